@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml constraints.txt .packaging/hook.py \
+	$(wildcard model/machine/*.py model/machine/policies/*.py)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test test-hardware lint install clean
+
+demo: install
+	$(BIN)/hyperlag demo
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n auto
+
+test-hardware: .venv/installed-dev
+	bash tests/hardware/setup.sh
+	$(BIN)/pytest -q -m hardware
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) -e .
+	touch $@
+
+.venv/installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	touch .venv/installed $@
+
+clean:
+	rm -rf .venv .editable model/machine/compiled

@@ -1,0 +1,1 @@
+"""From measurements to profiles: readers, runs, fitting, tails and the harness."""

@@ -1,0 +1,71 @@
+"""The `hyperlag` command. Each subcommand's file is imported only when it is called."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from hyperlag import __version__
+from hyperlag.cli.output import fail
+from hyperlag.model.errors import InputError, TargetError, suggest
+
+COMMANDS = {
+    "demo": "demo",
+    "list": "listing",
+    "show": "show",
+    "new": "new",
+    "schema": "schema",
+    "convert": "convert",
+    "simulate": "simulate",
+    "analyze": "analyze",
+    "sweep": "sweep",
+    "tune": "tune",
+    "study": "study",
+    "export": "export",
+    "inspect": "inspect",
+    "import": "importing",
+    "measure": "measure",
+    "calibrate": "calibrate",
+    "wcet": "wcet",
+    "validate": "validate",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            raise InputError(f'unknown command "{cmd_name}"; {suggest(cmd_name, COMMANDS)}')
+        command: click.Command = import_module(f"hyperlag.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="hyperlag")
+def hyperlag() -> None:
+    """Will a real-time task in a virtual machine meet its deadline?"""
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Exit status: 0 done, 1 a failed --check, 2 bad input, 3 a failed target, 130 interrupted."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    as_json = "--json" in arguments
+    try:
+        return int(hyperlag.main(arguments, prog_name="hyperlag", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "hyperlag"
+        return fail(f"{error.format_message()} See `{path} --help`.", 2, as_json)
+    except InputError as error:
+        return fail(str(error), 2, as_json)
+    except TargetError as error:
+        return fail(str(error), 3, as_json)
+    except (click.Abort, KeyboardInterrupt):
+        return fail("interrupted", 130, as_json)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return fail(f"{place}{error.strerror or error}; check the path and its rights", 2, as_json)

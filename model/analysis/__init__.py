@@ -1,0 +1,1 @@
+"""Analytical bounds and miss probabilities, independent of the simulator."""

@@ -1,0 +1,1 @@
+"""Other tools' configurations to scenarios, and back."""

@@ -1,0 +1,27 @@
+"""The failures that a user can mend. Each takes one message: where, what, and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HyperlagError(Exception):
+    """Base of every error that hyperlag raises on purpose."""
+
+
+class InputError(HyperlagError):
+    """A file, option or value is wrong. The command line exits with 2."""
+
+
+class TargetError(HyperlagError):
+    """A measurement target or cluster could not be reached, or failed. Exit status 3."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest known one, or else the list."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := get_close_matches(word.casefold()[:100], by_folded, n=1):
+        return f'did you mean "{by_folded[close[0]]}"?'
+    if not by_folded:
+        return "none is defined, so define it first"
+    names = sorted(by_folded.values())
+    return f"use one of {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}"

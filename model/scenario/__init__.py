@@ -1,0 +1,1 @@
+"""Scenarios: the file's schema, its loading, and the system that it describes."""

@@ -1,0 +1,93 @@
+"""Interrupts, cameras and chains, as a scenario states them."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from hyperlag.model.description import Description, Duration, Period, PositiveDuration
+from hyperlag.model.distributions import Time
+from hyperlag.model.profile import Delivery
+from hyperlag.model.scenario.host import CoreNumber
+
+
+class Device(Description):
+    period: Period | None = None
+    """A time or a rate. For Poisson arrivals, the mean; for bursts, from one burst to the next."""
+    rate: Period | None = None
+    """Another name for `period`."""
+    offset: Duration = 0
+    jitter: Duration = 0
+    vcpu: int = Field(default=0, ge=0)
+    core: CoreNumber | None = None
+    """Where the physical interrupt lands. Default: the core that its vCPU last ran on."""
+    handler: Time | None = None
+    """The guest's handler (default: the profile's); without a VM, the host's own work."""
+    delivery: Delivery | None = None
+
+    @model_validator(mode="after")
+    def _one_period(self) -> Self:
+        if self.period and self.rate:
+            raise ValueError('"period" and "rate" say the same thing; keep one')
+        return self
+
+    @property
+    def interval(self) -> int | None:
+        return self.period or self.rate
+
+
+class Interrupt(Device):
+    vm: str | None = None
+    """Left out, the interrupt is the host's own load."""
+    arrival: Literal["periodic", "poisson", "external"] = "periodic"
+    """external: raised only by your own SimPy process."""
+    min_gap: Duration = 0
+    """poisson: no two are closer than this, which gives the analysis a worst case."""
+    burst: int = Field(default=1, ge=1, le=10_000)
+    """Interrupts per arrival."""
+    burst_gap: Duration = 0
+    releases: str | None = None
+    """A task of the VM."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.interval is None and self.arrival != "external":
+            raise ValueError('needs a "period" or a "rate"; add one')
+        if self.arrival == "poisson" and self.jitter:
+            raise ValueError('Poisson arrivals take no "jitter"; remove it')
+        if self.arrival == "periodic" and self.min_gap:
+            raise ValueError('"min_gap" is for arrival = "poisson"; remove one of them')
+        if self.interval and self.min_gap >= self.interval:
+            raise ValueError('"min_gap" must be below the mean period; lower it')
+        if self.interval and (self.burst - 1) * self.burst_gap >= self.interval:
+            raise ValueError('a burst outlasts the period; lower "burst" or "burst_gap"')
+        if self.releases and self.vm is None:
+            raise ValueError('an interrupt that releases a task needs a "vm"; add it')
+        return self
+
+
+class Camera(Device):
+    """A frame source. Without a period it takes the profile's `frame_interval`."""
+
+    vm: str
+    releases: str
+    """The task that processes each frame."""
+    width: int = Field(default=640, ge=1, le=100_000)
+    height: int = Field(default=480, ge=1, le=100_000)
+    buffers: int = Field(default=4, ge=1, le=1000)
+    """Frames held, the one in work included. With none free a new frame is dropped."""
+    capture: Time | None = None
+    """Default: the profile's `frame_capture` at this resolution."""
+    capture_core: CoreNumber | None = None
+    """Capture as host work on this core, instead of as the first part of the task's job."""
+
+    @property
+    def pixels(self) -> int:
+        return self.width * self.height
+
+
+class Chain(Description):
+    """Tasks that release each other in turn, timed from the first's release to the last's end."""
+
+    tasks: tuple[str, ...] = Field(min_length=2)
+    """Each as "VM.TASK"."""
+    deadline: PositiveDuration | None = None

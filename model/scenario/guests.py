@@ -1,0 +1,153 @@
+"""VMs and their tasks, as a scenario states them."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from hyperlag.model import limits
+from hyperlag.model.description import Description, Duration, Period, PositiveDuration
+from hyperlag.model.distributions import Time
+from hyperlag.model.profile import Delivery, GuestKind
+from hyperlag.model.scenario.host import Cores
+from hyperlag.model.units import format_duration
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[^.\x00-\x1f\x7f]{1,200}", name):
+        raise ValueError("a name has 1 to 200 printable characters and no dot; rename it")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+References = Annotated[
+    tuple[str, ...],
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, str) else given,
+        json_schema_input_type=str | list[str],
+    ),
+]
+Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
+
+
+class Section(Description):
+    """A stretch of each job during which it holds others up. It ends with the job at the latest."""
+
+    kind: Literal["non_preemptible", "interrupts_off", "lock"] = "non_preemptible"
+    at: Duration = 0
+    """How much of the job's work comes before it."""
+    length: PositiveDuration
+    lock: str | None = None
+    """For a lock, its name. Its ceiling is the highest priority among the VM's tasks that take it.
+    In an EDF guest a lock is a non-preemptible section."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.kind == "lock") != (self.lock is not None):
+            raise ValueError('kind = "lock" and lock = "NAME" go together; give both')
+        return self
+
+
+class Exits(Description):
+    """Exits that each job causes, by where they are handled."""
+
+    kernel: int = Field(default=0, ge=0, le=10_000)
+    user: int = Field(default=0, ge=0, le=10_000)
+
+
+class Task(Description):
+    """Released by its own timer (`period`), by whatever names it in `releases`, or `busy`."""
+
+    period: Period | None = None
+    extra_gap: Time | None = None
+    """Makes the task sporadic: releases are the period plus this much apart."""
+    cost: Time | None = None
+    """Work per job. A camera's task may leave it to the profile."""
+    deadline: PositiveDuration | None = None
+    """Default: the period, or that of whatever releases the task."""
+    priority: Priority | None = None
+    """Higher is more urgent. Default: deadline-monotonic, below every stated priority."""
+    offset: Duration = 0
+    jitter: Duration = 0
+    """Each release is late by up to this much, uniformly."""
+    overrun: Literal["queue", "skip", "abort"] = "queue"
+    """skip drops releases while a job is unfinished; abort ends a job at its deadline."""
+    busy: bool = False
+    """Never blocks."""
+    releases: References = ()
+    """Tasks released as each job completes: "TASK", or "VM.TASK" by a message to another VM."""
+    message_bytes: int = Field(default=0, ge=0, le=2**30)
+    initial: bool = False
+    """Release one job at the offset, to start a loop of tasks that release each other."""
+    sections: tuple[Section, ...] = Field(default=(), max_length=100)
+    exits: Exits = Exits()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = {key for key in self.model_fields_set if getattr(self, key)}
+        if self.busy and (extra := sorted(given - {"busy", "offset", "priority"})):
+            raise ValueError(f'a busy task has no jobs, so remove "{extra[0]}", or remove "busy"')
+        if self.period is None and (extra := sorted(given & {"jitter", "extra_gap"})):
+            raise ValueError(f'"{extra[0]}" needs a "period"; add one')
+        if self.period is not None and self.initial:
+            raise ValueError('a periodic task starts by itself; remove "initial"')
+        end = 0
+        for section in sorted(self.sections, key=lambda section: section.at):
+            if section.at < end:
+                raise ValueError('sections overlap; move one with "at"')
+            end = section.at + section.length
+        return self
+
+
+class Vm(Description):
+    kind: GuestKind | None = None
+    """A container or a process takes no VM exit. Default: the profile's."""
+    vcpus: int = Field(default=1, ge=1, le=limits.CORES)
+    cores: Cores | None = None
+    """Affinity; by default every core of its pool."""
+    pinning: tuple[Cores, ...] | None = None
+    """An affinity for each vCPU, in place of `cores`."""
+    pool: str | None = None
+    scheduler: Literal["fp", "edf"] = "fp"
+    """Inside the guest; global across its vCPUs."""
+    budget: PositiveDuration | None = None
+    """Per vCPU and period: fp, edf, rtds, hellfire (a real-time VM), linux's deadline class."""
+    period: Period | None = None
+    deadline: PositiveDuration | None = None
+    """hellfire and linux's deadline class; default: the period."""
+    extratime: bool = True
+    """rtds: run on, behind everyone else, when the budget is spent."""
+    weight: int | None = Field(default=None, ge=1, le=65535)
+    """credit and credit2 (default 256); linux's fair class (default 1024, or from `nice`)."""
+    cap: int = Field(default=0, ge=0)
+    """credit and credit2: percent of one core for the whole VM; 0 is no cap."""
+    priority: Priority | None = None
+    """fp, and linux's fifo and rr (1 to 99). Higher is more urgent."""
+    scheduling_class: Literal["fair", "fifo", "rr", "deadline"] = Field("fair", alias="class")
+    """linux: the class of its threads."""
+    nice: int = Field(default=0, ge=-20, le=19)
+    cpus: float | None = Field(default=None, gt=0, le=limits.CORES)
+    """linux: a cgroup quota in cores, as Docker's --cpus."""
+    quota_period: PositiveDuration = 100_000_000
+    shielded: bool = False
+    """Keeps every other VM, and interrupts that are not its own, off its cores."""
+    preemptible: bool = True
+    """hellfire: fast delivery may take over its quantum."""
+    delivery: Delivery | None = None
+    tick: Period | None = None
+    """The period of the guest's own timer tick, on each vCPU."""
+    tick_handler: Time | None = None
+    tasks: dict[Name, Task] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.budget and self.period and self.budget > self.period:
+            raise ValueError(
+                f"budget {format_duration(self.budget)} exceeds period "
+                f"{format_duration(self.period)}; lower the budget"
+            )
+        if self.cap > 100 * self.vcpus:
+            raise ValueError(f"cap {self.cap} exceeds 100 percent per vCPU; lower it")
+        if self.pinning is not None and (self.cores or len(self.pinning) != self.vcpus):
+            raise ValueError('"pinning" replaces "cores" and has one list of cores for each vCPU')
+        return self

@@ -1,0 +1,110 @@
+"""The scenario: a whole system to simulate or analyze."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PrivateAttr
+
+from hyperlag.model import limits
+from hyperlag.model.description import Description, PositiveDuration, check_version
+from hyperlag.model.errors import InputError
+from hyperlag.model.files import parse_toml, read_toml
+from hyperlag.model.scenario.devices import Camera, Chain, Interrupt
+from hyperlag.model.scenario.guests import Name, Vm
+from hyperlag.model.scenario.host import Hypervisor, Platform, Pool
+from hyperlag.model.scenario.settings import apply_setting, merge, rewrite_paths
+
+VERSION = 1
+
+
+class Scenario(Description):
+    version: Literal[1] = 1
+    extends: str | None = None
+    """A scenario file whose keys this one adds to and replaces."""
+    description: str = ""
+    duration: PositiveDuration = 10**10
+    seed: int = Field(default=1, ge=0, lt=2**63)
+    platform: Platform = Platform()
+    hypervisor: Hypervisor = Hypervisor()
+    pools: dict[Name, Pool] = {}
+    vms: dict[Name, Vm] = Field(min_length=1, max_length=limits.VMS)
+    interrupts: dict[Name, Interrupt] = Field(default={}, max_length=limits.INTERRUPTS)
+    cameras: dict[Name, Camera] = Field(default={}, max_length=limits.INTERRUPTS)
+    chains: dict[Name, Chain] = {}
+    _where: str = PrivateAttr("<scenario>")
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @classmethod
+    def from_document(
+        cls, document: Mapping[str, Any], where: str = "<scenario>", folder: Path | None = None
+    ) -> Self:
+        """Build a scenario from the tables that a file would hold."""
+        folder = folder or Path.cwd()
+        scenario = super().from_document(_inherit(document, where, folder), where, folder)
+        scenario._where, scenario._folder = where, folder
+        return scenario
+
+    @property
+    def where(self) -> str:
+        """The file it came from, for messages."""
+        return self._where
+
+    def with_settings(self, settings: Mapping[str, object]) -> Self:
+        """A copy with paths like "vms.control.budget" set; None removes a key."""
+        document = self.to_document()
+        for path, value in settings.items():
+            apply_setting(document, path, value, self._where)
+        return self.from_document(document, self._where, self._folder)
+
+    def to_toml(self, folder: Path | None = None) -> str:
+        """The text of a file to be stored in `folder`, with paths relative to it."""
+        import tomli_w
+
+        document = self.to_document()
+        if folder is not None:
+            document = rewrite_paths(
+                document, lambda path: os.path.relpath(path, folder) if _is_absolute(path) else path
+            )
+        return tomli_w.dumps(document)
+
+
+def _is_absolute(path: str) -> bool:
+    return Path(path).is_absolute()
+
+
+def _inherit(
+    document: Mapping[str, Any], where: str, folder: Path, depth: int = 0
+) -> Mapping[str, Any]:
+    check_version(document, VERSION, where)
+    own = {key: value for key, value in document.items() if key.casefold() != "extends"}
+    if len(own) == len(document):
+        return document
+    (reference,) = [value for key, value in document.items() if key not in own][:1]
+    if not isinstance(reference, str) or not os.path.isfile(folder / reference):  # noqa: PTH113
+        raise InputError(f'{where}: extends: "{reference}" is not a file in {folder}; fix the path')
+    if depth >= limits.NESTING:
+        raise InputError(f"{where}: extends: the files extend each other in a loop; break it")
+    path = (folder / reference).absolute()
+
+    def anchor(name: str) -> str:
+        return str(path.parent / name) if os.path.isfile(path.parent / name) else name  # noqa: PTH113
+
+    base = _inherit(read_toml(path), str(path), path.parent, depth + 1)
+    return merge(rewrite_paths(base, anchor), own)
+
+
+def load_scenario(path: str | Path, settings: Mapping[str, object] | None = None) -> Scenario:
+    """Read a scenario file, with `settings` applied before it is checked."""
+    path = Path(path)
+    folder = path.parent.absolute()
+    document = dict(_inherit(read_toml(path), str(path), folder))
+    for key, value in (settings or {}).items():
+        apply_setting(document, key, value, str(path))
+    return Scenario.from_document(document, str(path), folder)
+
+
+def parse_scenario(text: str) -> Scenario:
+    """Read a scenario from TOML text; paths are relative to the working directory."""
+    return Scenario.from_document(parse_toml(text, "<scenario>"))

@@ -1,0 +1,159 @@
+"""A scenario with every default filled in and every reference checked.
+
+Simulation and analysis both start here, so they cannot disagree on what a file means.
+"""
+
+from dataclasses import dataclass
+
+from hyperlag.model.costs import Cost, Costs
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.profile import Delivery, Profile, Vwfi, load_profile
+from hyperlag.model.scenario import host_rules
+from hyperlag.model.scenario.devices import Camera, Interrupt
+from hyperlag.model.scenario.guests import Vm
+from hyperlag.model.scenario.placement import Pool, Vcpu, check_core, place, with_host_defaults
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.workload import Task, camera_period, capture_cost, resolve_tasks
+
+
+@dataclass(frozen=True)
+class Line:
+    """An interrupt line: a device's interrupt or a camera's."""
+
+    name: str
+    given: Interrupt | Camera
+    vm: str | None
+    period: int | None
+    core: int | None
+    """Where it lands; None follows its vCPU."""
+    delivery: Delivery
+    handler: Cost
+    task: str | None
+    capture: Cost | None
+    """Host work that follows the ISR: a camera's capture, where it has a core of its own."""
+
+
+@dataclass(frozen=True)
+class System:
+    scenario: Scenario
+    costs: Costs
+    vwfi: Vwfi
+    pools: tuple[Pool, ...]
+    vms: dict[str, Vm]
+    """With `kind`, `delivery` and the host scheduler's defaults filled in."""
+    vcpus: dict[str, tuple[Vcpu, ...]]
+    tasks: dict[str, Task]
+    lines: dict[str, Line]
+    warnings: tuple[str, ...]
+
+    def pool_of(self, vm: str) -> Pool:
+        return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)
+
+    def tick_handler(self, vm: str) -> Cost:
+        own = self.vms[vm].tick_handler
+        return self.costs["guest_handler"] if own is None else self.costs.work("handler", own)
+
+    def never_blocks(self, vm: str) -> bool:
+        """Whether an idle guest keeps its vCPU runnable, once that has woken."""
+        scheduler = self.pool_of(vm).settings.scheduler
+        if scheduler == "hellfire":
+            return True
+        return self.vwfi == "native" and scheduler != "linux" and self.vms[vm].kind == "vm"
+
+
+def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
+    """Check the scenario as a whole. `profile` stands in for the one that it names."""
+    profile = profile or load_profile(scenario.platform.profile)
+    costs = Costs(profile, scenario.platform, scenario.where)
+    for name, stall in scenario.platform.stalls.items():
+        check_core(scenario, f"platform.stalls.{name}.cores", stall.cores or ())
+    pools = place(scenario)
+    vcpus: dict[str, tuple[Vcpu, ...]] = dict.fromkeys(scenario.vms, ())
+    vms = dict(scenario.vms)
+    warnings: list[str] = []
+    for pool in pools:
+        for vcpu in pool.vcpus:
+            vcpus[vcpu.vm] += (vcpu,)
+        for name in {vcpu.vm for vcpu in pool.vcpus}:
+            vm = scenario.vms[name]
+            delivery = vm.delivery or scenario.hypervisor.delivery or profile.delivery
+            vms[name] = with_host_defaults(vm, pool.settings.scheduler).model_copy(
+                update={"kind": vm.kind or profile.kind, "delivery": delivery}
+            )
+        for problem in host_rules.problems(pool, vms):
+            raise InputError(f"{scenario.where}: {problem}")
+        given = scenario.pools.get(pool.name) or scenario.hypervisor
+        warnings += host_rules.ignored_settings(pool, given, scenario.vms)
+    _check_devices(scenario)
+    tasks = resolve_tasks(scenario, costs)
+    lines = _lines(scenario, costs, vms, vcpus, tasks)
+    costs.stalls  # noqa: B018  looked up now, so that their warnings are in the list
+    vwfi = scenario.hypervisor.vwfi or profile.vwfi
+    return System(
+        scenario, costs, vwfi, pools, vms, vcpus, tasks, lines, (*costs.warnings, *warnings)
+    )
+
+
+def _devices(scenario: Scenario) -> list[tuple[str, str, Interrupt | Camera]]:
+    return [
+        *((f"interrupts.{name}", name, given) for name, given in scenario.interrupts.items()),
+        *((f"cameras.{name}", name, given) for name, given in scenario.cameras.items()),
+    ]
+
+
+def _check_devices(scenario: Scenario) -> None:
+    for key, name, device in _devices(scenario):
+        where = f"{scenario.where}: {key}"
+        if isinstance(device, Camera):
+            if name in scenario.interrupts:
+                raise InputError(f"{where}: an interrupt has the same name; rename one")
+            if device.capture_core is not None:
+                check_core(scenario, f"{key}.capture_core", (device.capture_core,))
+        if device.core is not None:
+            check_core(scenario, f"{key}.core", (device.core,))
+        if device.vm is None:
+            continue
+        if device.vm not in scenario.vms:
+            raise InputError(f'{where}.vm: no VM "{device.vm}"; {suggest(device.vm, scenario.vms)}')
+        if device.vcpu >= scenario.vms[device.vm].vcpus:
+            raise InputError(f"{where}.vcpu: the VM has no vCPU {device.vcpu}; they count from 0")
+
+
+def _lines(
+    scenario: Scenario,
+    costs: Costs,
+    vms: dict[str, Vm],
+    vcpus: dict[str, tuple[Vcpu, ...]],
+    tasks: dict[str, Task],
+) -> dict[str, Line]:
+    shields = {c: n for n, vm in vms.items() if vm.shielded for v in vcpus[n] for c in v.cores}
+    open_core = next((core for core in range(scenario.platform.cores) if core not in shields), 0)
+    released = {t.releaser: name for name, t in tasks.items() if t.release != "task"}
+    lines = {}
+    for _, name, device in _devices(scenario):
+        core, period, capture = device.core, device.interval, None
+        if isinstance(device, Camera):
+            period = camera_period(scenario, costs, name)
+            if device.capture_core is not None:
+                core, capture = device.capture_core, capture_cost(costs, device)
+        if core is None and device.vm is None:
+            core = 0
+        if core is not None and shields.get(core, device.vm) != device.vm:
+            core = open_core
+        if device.handler is not None:
+            handler = costs.work("handler", device.handler)
+        else:
+            handler = costs["guest_handler" if device.vm else "irq_thread"]
+        delivery = device.delivery or (vms[device.vm].delivery if device.vm else None)
+        lines[name] = Line(
+            name=name,
+            given=device,
+            vm=device.vm,
+            period=period,
+            core=core,
+            delivery=delivery or "reinject",
+            handler=handler,
+            task=released.get(name),
+            capture=capture,
+        )
+    return lines

@@ -1,0 +1,228 @@
+"""Who releases which task, and each task's deadline, priority and cost with defaults filled in."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hyperlag.model import limits
+from hyperlag.model.costs import Cost, Costs
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.scenario import guests
+from hyperlag.model.scenario.devices import Camera
+from hyperlag.model.scenario.schema import Scenario
+
+Release = Literal["timer", "interrupt", "camera", "task", "once", "busy"]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    """As "VM.TASK"."""
+    vm: str
+    given: guests.Task
+    release: Release
+    releaser: str | None
+    """The name of the interrupt, camera or task that releases it."""
+    period: int | None
+    """Its own, or that of the timer or device at the root of its chain (a mean for Poisson)."""
+    deadline: int | None
+    priority: int
+    """Equal priorities are served in order of arrival."""
+    work: tuple[Cost, ...]
+    """A job's work is the sum of these, slowdown included. Empty for a busy task."""
+    successors: tuple[str, ...]
+    in_loop: bool
+    """It lies on, or behind, a loop of tasks that release each other."""
+
+
+def camera_period(scenario: Scenario, costs: Costs, name: str) -> int:
+    camera = scenario.cameras[name]
+    interval = costs.under("frame_interval", {"pixels": camera.pixels})
+    if not (period := camera.interval or round(interval.expectation)):
+        raise InputError(f'{scenario.where}: cameras.{name}: needs a rate; add rate = "30Hz"')
+    return period
+
+
+def capture_cost(costs: Costs, camera: Camera) -> Cost:
+    if camera.capture is not None:
+        return costs.work("capture", camera.capture)
+    return costs.under("frame_capture", {"pixels": camera.pixels})
+
+
+def _releasers(
+    scenario: Scenario, given: dict[str, guests.Task]
+) -> tuple[dict[str, tuple[Release, str]], dict[str, list[str]]]:
+    releasers: dict[str, tuple[Release, str]] = {}
+    successors: dict[str, list[str]] = {name: [] for name in given}
+
+    def link(key: str, vm: str, reference: str, kind: Release, releaser: str) -> str:
+        name = reference if "." in reference else f"{vm}.{reference}"
+        where = f"{scenario.where}: {key}.releases"
+        if name not in given or (kind != "task" and not name.startswith(f"{vm}.")):
+            known = given if "." in reference and kind == "task" else scenario.vms[vm].tasks
+            raise InputError(f'{where}: no task "{name}" here; {suggest(reference, known)}')
+        if name in releasers or given[name].period or given[name].busy:
+            raise InputError(
+                f'{where}: "{name}" is already periodic, busy or released by something else, and a '
+                "task has one source of jobs; remove one of them"
+            )
+        releasers[name] = kind, releaser
+        return name
+
+    for name, interrupt in scenario.interrupts.items():
+        if interrupt.releases and interrupt.vm:
+            link(f"interrupts.{name}", interrupt.vm, interrupt.releases, "interrupt", name)
+    for name, camera in scenario.cameras.items():
+        link(f"cameras.{name}", camera.vm, camera.releases, "camera", name)
+    for name, task in given.items():
+        for reference in task.releases:
+            successors[name].append(link(_key(name), name.split(".")[0], reference, "task", name))
+    return releasers, successors
+
+
+def _key(name: str) -> str:
+    return "vms." + name.replace(".", ".tasks.")
+
+
+def _periods(
+    scenario: Scenario,
+    costs: Costs,
+    given: dict[str, guests.Task],
+    releasers: dict[str, tuple[Release, str]],
+    successors: dict[str, list[str]],
+) -> dict[str, int | None]:
+    """The period of every task that a timer or a device drives. Tasks of loops are left out."""
+    periods: dict[str, int | None] = {}
+    for name, task in given.items():
+        kind, releaser = releasers.get(name, ("timer", ""))
+        if kind == "interrupt":
+            periods[name] = scenario.interrupts[releaser].interval
+        elif kind == "camera":
+            periods[name] = camera_period(scenario, costs, releaser)
+        elif kind == "timer":
+            periods[name] = task.period
+    frontier = list(periods)
+    for name in frontier:
+        periods |= dict.fromkeys(successors[name], periods[name])
+        frontier += successors[name]
+    return periods
+
+
+def _work(
+    scenario: Scenario, costs: Costs, name: str, task: guests.Task, camera: Camera | None
+) -> tuple[Cost, ...]:
+    if task.busy:
+        return ()
+    if task.cost is not None:
+        work = costs.work("work", task.cost)
+    elif camera is not None and not (frame := _processing(costs, camera)).is_zero:
+        work = frame
+    else:
+        raise InputError(f'{scenario.where}: {_key(name)}.cost: is missing; add cost = "1ms"')
+    if camera is not None and camera.capture_core is None:
+        return capture_cost(costs, camera), work
+    return (work,)
+
+
+def _processing(costs: Costs, camera: Camera) -> Cost:
+    return costs.under("frame_processing", {"pixels": camera.pixels})
+
+
+def _with_default_priorities(tasks: list[Task]) -> list[Task]:
+    """Below the stated priorities: deadline-monotonic, then no deadline, then busy tasks."""
+
+    def urgency(task: Task) -> tuple[bool, bool, int]:
+        return task.release == "busy", task.deadline is None, task.deadline or 0
+
+    floor = min((task.priority for task in tasks if task.given.priority is not None), default=None)
+    levels = sorted({urgency(task) for task in tasks if task.given.priority is None})
+    top = len(levels) if floor is None else floor - 1
+    priorities = {level: top - rank for rank, level in enumerate(levels)}
+    return [
+        task
+        if task.given.priority is not None
+        else replace(task, priority=priorities[urgency(task)])
+        for task in tasks
+    ]
+
+
+def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, Task]:
+    given = {f"{vm}.{n}": task for vm, g in scenario.vms.items() for n, task in g.tasks.items()}
+    if len(given) > limits.TASKS:
+        raise InputError(f"{scenario.where}: vms: more than {limits.TASKS} tasks; use fewer")
+    releasers, successors = _releasers(scenario, given)
+    periods = _periods(scenario, costs, given, releasers, successors)
+    by_vm: dict[str, list[Task]] = {vm: [] for vm in scenario.vms}
+    for name, task in given.items():
+        where = f"{scenario.where}: {_key(name)}"
+        own: Release = "busy" if task.busy else "timer" if task.period else "once"
+        release, releaser = releasers.get(name, (own, None))
+        if release == "once" and not task.initial:
+            raise InputError(
+                f'{where}: nothing releases it; give it a "period" or busy = true, or name it in '
+                'the "releases" of an interrupt or a task'
+            )
+        if task.offset and releaser and not task.initial:
+            raise InputError(f'{where}.offset: "{releaser}" releases it; put the offset there')
+        deadline = task.deadline or periods.get(name)
+        if task.overrun == "abort" and deadline is None:
+            raise InputError(f'{where}: overrun = "abort" needs a "deadline"; add one')
+        vm = name.split(".")[0]
+        if scenario.vms[vm].vcpus > 1 and any(section.lock for section in task.sections):
+            raise InputError(
+                f"{where}.sections: a priority ceiling protects a lock on one vCPU only; "
+                "set vcpus = 1, or use a non-preemptible section"
+            )
+        camera = scenario.cameras[releaser] if releaser and release == "camera" else None
+        by_vm[vm].append(
+            Task(
+                name=name,
+                vm=vm,
+                given=task,
+                release=release,
+                releaser=releaser,
+                period=periods.get(name),
+                deadline=deadline,
+                priority=task.priority or 0,
+                work=_work(scenario, costs, name, task, camera),
+                successors=tuple(successors[name]),
+                in_loop=name not in periods,
+            )
+        )
+    tasks = {t.name: t for own in by_vm.values() for t in _with_default_priorities(own)}
+    _check_starts(scenario, tasks)
+    _check_chains(scenario, tasks)
+    return tasks
+
+
+def _check_starts(scenario: Scenario, tasks: dict[str, Task]) -> None:
+    started = [name for name, task in tasks.items() if task.given.initial or not task.in_loop]
+    reached = set(started)
+    for name in started:
+        fresh = [successor for successor in tasks[name].successors if successor not in reached]
+        reached.update(fresh)
+        started += fresh
+    for name in tasks:
+        if name not in reached:
+            raise InputError(
+                f"{scenario.where}: {_key(name)}: it waits on a loop of tasks that nothing starts; "
+                "add initial = true to one of them"
+            )
+
+
+def _check_chains(scenario: Scenario, tasks: dict[str, Task]) -> None:
+    heads = {chain.tasks[0] for chain in scenario.chains.values()}
+    for name, chain in scenario.chains.items():
+        where = f"{scenario.where}: chains.{name}.tasks"
+        for member in chain.tasks:
+            if member not in tasks:
+                raise InputError(f'{where}: no task "{member}"; {suggest(member, tasks)}')
+        for first, second in zip(chain.tasks, chain.tasks[1:], strict=False):
+            if second not in tasks[first].successors:
+                raise InputError(
+                    f'{where}: "{first}" does not release "{second}"; add releases = "{second}"'
+                )
+            if second in heads:
+                raise InputError(
+                    f'{where}: "{second}" starts a chain, so it cannot also continue one; '
+                    "let overlapping chains start at the same task"
+                )

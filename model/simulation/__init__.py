@@ -1,0 +1,1 @@
+"""Builds a machine from a scenario and drives it."""

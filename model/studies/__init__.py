@@ -1,0 +1,1 @@
+"""Sweeps, searches and generated task sets."""

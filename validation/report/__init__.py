@@ -1,0 +1,1 @@
+"""All plots and HTML."""
