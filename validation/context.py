@@ -1,0 +1,41 @@
+"""What a suite is given to work with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hyperlag.model.files import bundled
+from hyperlag.model.profile import Profile
+from hyperlag.model.results import Result
+from hyperlag.model.scenario.schema import Scenario, load_scenario
+from hyperlag.validation.criteria import Criteria
+
+
+@dataclass(frozen=True)
+class Context:
+    criteria: Criteria
+    progress: Callable[[float], None] = lambda fraction: None
+    """Takes the fraction of this suite that is done."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """Changes to every scenario, which show that a wrong model is noticed."""
+    measure: bool = False
+    """The suite was asked for by name, so it may take new measurements."""
+    target: str | None = None
+    folder: Path | None = None
+    """Where the report goes; new measurements belong below it."""
+    seeds: set[int] = field(default_factory=set)
+
+    def simulate(
+        self, scenario: Scenario, profile: Profile | None = None, keep_jobs: bool = False
+    ) -> Result:
+        """Suites predict through this, so that `settings` apply and the seeds are recorded."""
+        from hyperlag.model.simulation.run import simulate
+
+        if self.settings:
+            scenario = scenario.with_settings(self.settings)
+        self.seeds.add(scenario.seed)
+        return simulate(scenario, profile=profile, keep_jobs=keep_jobs)
+
+
+def bundled_scenario(name: str, settings: Mapping[str, object] | None = None) -> Scenario:
+    return load_scenario(bundled("scenarios", f"{name}.toml"), settings)
