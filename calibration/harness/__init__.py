@@ -1,0 +1,1 @@
+"""Takes fresh measurements on a Linux machine, a KVM host or a board."""

@@ -1,0 +1,26 @@
+"""The probes that a plan can name, and the kinds of target."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from hyperlag.calibration.harness.probe import Probe, Target
+from hyperlag.calibration.harness.targets import open_local, open_ssh
+from hyperlag.model.errors import InputError
+
+PROBES: dict[str, type[Probe]] = {}
+
+TARGETS: dict[str, Callable[[str, Path | None], Target]] = {
+    "local": open_local,
+    "ssh": open_ssh,
+}
+"""By scheme. Each takes the whole address, and an SSH configuration file if one was given."""
+
+
+def open_target(address: str, ssh_config: Path | None = None) -> Target:
+    scheme = address.strip().partition("://")[0].casefold()
+    if scheme not in TARGETS:
+        raise InputError(
+            f'--target "{address}": not a target; write local, ssh://[USER@]HOST[:PORT] or '
+            "serial:///dev/DEVICE"
+        )
+    return TARGETS[scheme](address.strip(), ssh_config)

@@ -1,0 +1,140 @@
+"""What a target offers, and what a probe takes and returns."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Protocol, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from hyperlag.calibration.harness.programs import Programs
+from hyperlag.calibration.harness.shell import Shell, Unsupported
+from hyperlag.calibration.runs import Series
+from hyperlag.model import limits
+from hyperlag.model.description import Conditions, Description, Duration, PositiveDuration
+
+LONGEST_TRIAL_NS = 24 * 3600 * 10**9
+
+
+def _within_a_day(nanoseconds: int) -> int:
+    if nanoseconds > LONGEST_TRIAL_NS:
+        raise ValueError("is above the limit of 24h; shorten it and raise the repeats")
+    return nanoseconds
+
+
+Length = Annotated[PositiveDuration, AfterValidator(_within_a_day)]
+Warmup = Annotated[Duration, AfterValidator(_within_a_day)]
+Core = Annotated[int, Field(ge=0, lt=limits.CORES)]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that will spoil or limit a measurement."""
+
+    check: str
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a target is, found by reading only. It holds no host or user name."""
+
+    provenance: dict[str, str] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    emulated: bool = False
+    cores: tuple[int, ...] = ()
+    """The Linux cores that probes may use."""
+
+
+class Target(Protocol):
+    @property
+    def shell(self) -> Shell | None:
+        """Where Linux probes and loads run; None on a bare serial line."""
+
+    def survey(self) -> Survey: ...
+
+    def close(self) -> None: ...
+
+
+class Tuning(Description):
+    """How a probe's thread is scheduled, and which system settings hold while it runs."""
+
+    priority: int | None = Field(default=None, ge=1, le=98)
+    """SCHED_FIFO at this priority; left out, the normal class."""
+    core: Core | Literal["last"] | None = None
+    """Pin to this core."""
+    shield: bool = False
+    """Move loads, other processes and movable interrupts off that core."""
+    governor: str | None = Field(default=None, pattern=r"^[a-z_]{1,30}$")
+    """A cpufreq governor for every core."""
+    idle_latency: Duration | None = None
+    """Forbid idle states that take longer than this to leave."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.shield and self.core is None:
+            raise ValueError('a shield needs a core; add core = "last"')
+        return self
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One repeat of one configuration. Its load is running and its settings are in force."""
+
+    target: Target
+    survey: Survey
+    programs: Programs
+    duration_ns: int
+    warmup_ns: int
+    priority: int | None
+    core: int | None
+    repeat: int
+    """From 1."""
+    folder: Path
+    """Paths in the plan are relative to this."""
+
+    @property
+    def shell(self) -> Shell:
+        if self.target.shell is None:
+            raise Unsupported("it needs Linux on the target; use --target local or ssh://HOST")
+        return self.target.shell
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one trial yields. The harness adds the plan's conditions and the survey."""
+
+    series: dict[str, Series]
+    conditions: Conditions = field(default_factory=dict)
+    provenance: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    skipped: dict[str, int] = field(default_factory=dict)
+    emulated: bool = False
+
+
+class Probe(Description):
+    """A table under [measurements]. A subclass adds its own keys and takes the measurement."""
+
+    probe: str
+    loads: tuple[str, ...] = Field(default=("none",), min_length=1)
+    tunings: tuple[str, ...] = Field(default=("none",), min_length=1)
+    duration: Length | None = None
+    """Default: the plan's; likewise `warmup` and `repeats`."""
+    warmup: Warmup | None = None
+    repeats: int | None = Field(default=None, ge=1, le=1000)
+    conditions: Conditions = {}
+
+    tools: ClassVar[tuple[str, ...]] = ()
+    """Programs that it needs on a Linux target."""
+
+    def longest_seconds(self, duration_ns: int, warmup_ns: int) -> float:
+        """After this, loads stop and settings are restored even if the link has gone silent."""
+        return 2 * (duration_ns + warmup_ns) / 1e9 + 120
+
+    @abstractmethod
+    def measure(self, trial: Trial) -> Reading:
+        """Raise Unsupported to be skipped, TargetError to stop the plan."""

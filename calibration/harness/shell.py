@@ -1,0 +1,218 @@
+"""Commands on a Linux target. Whatever starts here ends by itself if the harness goes away."""
+
+import math
+import secrets
+import shlex
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from hyperlag.model.errors import TargetError
+
+_SUPERVISOR = Path(__file__).with_name("supervise.sh").read_text()
+_START = b"hyperlag-output-starts\n"  # a login script may print before us
+_READY = "hyperlag-is-ready"
+_GRACE_SECONDS = 15
+_SSH_FAILED = 255
+FOREVER_SECONDS = 30 * 24 * 3600
+
+Command = Sequence[str | int]
+
+
+class Unsupported(TargetError):
+    """The target lacks a right, tool or feature: why, and the remedy. A plan skips and goes on."""
+
+
+@dataclass(frozen=True)
+class Completed:
+    status: int
+    output: bytes
+    errors: str
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+    @property
+    def complaint(self) -> str:
+        """The end of what it said, on one line."""
+        lines = (self.errors.strip() or self.text.strip()).splitlines()
+        return "; ".join(lines[-3:])[-600:] or f"exit status {self.status}"
+
+
+def script(text: str, *arguments: str | int) -> list[str | int]:
+    """A command that runs shell `text`. Values go in as $1, $2, ..., and are never parsed."""
+    return ["sh", "-c", text, "sh", *arguments]
+
+
+def _content(file: IO[bytes]) -> bytes:
+    # By name: seeking would move the offset that the child writes at.
+    return Path(file.name).read_bytes()
+
+
+class Process:
+    """A running command. Its output goes to files, so it never blocks on a full pipe."""
+
+    def __init__(self, shell: "Shell", command: Command, seconds: float, undo: Command) -> None:
+        self._shell, self._name, self._seconds = shell, str(command[0]), seconds
+        self._files = ExitStack()
+        self._output = self._files.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        self._errors = self._files.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        self._started = time.monotonic()
+        self._result: Completed | None = None
+        text = (
+            f"{{\nset -- {_join(command)}\nlimit={math.ceil(seconds)}\n"
+            f"undo={shlex.quote(_join(undo))}\necho {_START.decode()}{_SUPERVISOR}}}\n"
+        )
+        # Its own session keeps Ctrl-C from killing it before it has cleaned up.
+        self._child = subprocess.Popen(
+            [*shell.prefix, "sh"],
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=self._errors,
+            start_new_session=True,
+        )
+        assert self._child.stdin
+        self._lifeline = self._child.stdin
+        with suppress(BrokenPipeError):
+            self._lifeline.write(text.encode())
+            self._lifeline.flush()
+
+    @property
+    def running(self) -> bool:
+        return self._child.poll() is None
+
+    def await_output(self, text: str, seconds: float = 60) -> bool:
+        """Wait until it has printed `text`. False if it ends, or the time passes, before that."""
+        deadline = time.monotonic() + seconds
+        while True:
+            last_look = not self.running or time.monotonic() > deadline
+            if (found := text.encode() in _content(self._output)) or last_look:
+                return found
+            time.sleep(0.01)
+
+    def wait(self) -> Completed:
+        """Let it finish. A timeout or a lost connection is a TargetError."""
+        # Not a timed wait, which polls: its wake-ups would disturb a local measurement.
+        with _alarm(self._child, self._seconds + _GRACE_SECONDS):
+            self._child.wait()
+        elapsed = time.monotonic() - self._started
+        result = self.stop()
+        if self._shell.prefix and result.status == _SSH_FAILED:
+            raise TargetError(
+                f"{self._shell.address}: the connection failed ({result.complaint}); "
+                "check the link, then repeat the command to resume"
+            )
+        if result.status and elapsed >= self._seconds:
+            raise TargetError(
+                f"{self._shell.address}: {self._name} did not end within {self._seconds:.0f} s "
+                "and was stopped; check that the target is not overloaded"
+            )
+        return result
+
+    def stop(self) -> Completed:
+        """End it if it still runs, wait for its clean-up, and return what it printed."""
+        if self._result is None:
+            with suppress(BrokenPipeError):
+                self._lifeline.close()
+            with _alarm(self._child, _GRACE_SECONDS):
+                status = self._child.wait()
+            output = _content(self._output).partition(_START)[2]
+            self._result = Completed(
+                status, output, _content(self._errors).decode(errors="replace")
+            )
+            self._files.close()
+        return self._result
+
+
+@contextmanager
+def _alarm(child: "subprocess.Popen[bytes]", seconds: float) -> Iterator[None]:
+    timer = threading.Timer(seconds, child.kill)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _join(command: Command) -> str:
+    return shlex.join(map(str, command))
+
+
+class Shell:
+    """A POSIX shell, here or behind `prefix` (an ssh command). Commands are lists of words."""
+
+    def __init__(self, address: str = "local", prefix: Sequence[str] = ()) -> None:
+        self.address = address
+        self.prefix = tuple(prefix)
+        self._session = ExitStack()
+        self._folder: str | None = None
+
+    @contextmanager
+    def start(self, command: Command, seconds: float, undo: Command = ()) -> Iterator[Process]:
+        """Run in the background, until the block ends or for `seconds` at most; then `undo`."""
+        process = Process(self, command, seconds, undo)
+        try:
+            yield process
+        finally:
+            process.stop()
+
+    def run(self, command: Command, seconds: float = 60, check: bool = True) -> Completed:
+        with self.start(command, seconds) as process:
+            result = process.wait()
+        if check and result.status:
+            raise TargetError(
+                f"{self.address}: {command[0]} failed ({result.complaint}); "
+                "mend that on the target, then repeat the command to resume"
+            )
+        return result
+
+    @contextmanager
+    def hold(self, change: Command, undo: Command, seconds: float) -> Iterator[None]:
+        """Make a change for the length of the block. The target itself undoes it, even if the
+        harness is killed or the link is lost. `undo` must cope with a half-made change."""
+        keep = script(f'"$@" && echo {_READY} && exec sleep {math.ceil(seconds) + 9}', *change)
+        with self.start(keep, seconds, undo) as process:
+            if not process.await_output(_READY):
+                raise Unsupported(process.wait().complaint)
+            yield
+
+    @property
+    def folder(self) -> str:
+        """A private scratch folder on the target, removed when the shell closes."""
+        if self._folder is None:
+            base = self.run(script('echo "${TMPDIR:-/tmp}"')).text.strip()
+            folder = f"{base}/hyperlag-{secrets.token_hex(6)}"
+            make, remove = ["mkdir", "-m", "700", folder], ["rm", "-rf", folder]
+            self._session.enter_context(self.hold(make, remove, FOREVER_SECONDS))
+            self._folder = folder
+        return self._folder
+
+    def put(self, name: str, content: bytes, executable: bool = False) -> str:
+        """Store a file in the scratch folder, and return its path there."""
+        path = f"{self.folder}/{name}"
+        store = script('cat > "$1" && chmod "$2" "$1"', path, "700" if executable else "600")
+        command = [*self.prefix, _join(store)] if self.prefix else list(map(str, store))
+        result = subprocess.run(command, input=content, capture_output=True, check=False)
+        if result.returncode:
+            raise TargetError(
+                f"{self.address}: cannot write {path} "
+                f"({result.stderr.decode(errors='replace').strip()}); check the link and free space"
+            )
+        return path
+
+    def get(self, path: str) -> bytes:
+        return self.run(["cat", path], seconds=600).output
+
+    def has(self, program: str) -> bool:
+        return not self.run(script('command -v "$1"', program), check=False).status
+
+    def close(self) -> None:
+        self._session.close()
