@@ -1,0 +1,176 @@
+"""Other tools' configurations as one commented scenario. Nothing in them is run or fetched."""
+
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from hyperlag.model import limits
+from hyperlag.model.converters import libvirt, rt_app, workloads, xl_config, xl_output
+from hyperlag.model.converters.assembly import assemble
+from hyperlag.model.converters.draft import Draft, Notes
+from hyperlag.model.errors import InputError
+from hyperlag.model.files import parse_toml, read_text
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.settings import apply_setting
+from hyperlag.model.scenario.system import resolve
+from hyperlag.model.units import parse_duration
+
+FILE_BYTES = 4 * 2**20
+_RECOGNISERS = {
+    "rt-app": rt_app.recognises,
+    "libvirt": libvirt.recognises,
+    "xl output": xl_output.recognises,
+    "xl configuration": xl_config.recognises,
+}
+# What a running system reports comes last, and so overrides what it was configured with.
+_HOST_READERS = {
+    "libvirt": libvirt.read,
+    "xl configuration": xl_config.read,
+    "xl output": xl_output.read,
+}
+_PLACEHOLDER = {"period": "10ms", "cost": "100us"}
+_REMARKS = {
+    "profile": "the board's costs; see `hyperlag list profiles`",
+    "pinning": "the cores of each vCPU in turn",
+    "cap": "percent of one core; 0 is no cap",
+    "extratime": "whether it may run on when its budget is spent",
+    "cpus": "its quota, in cores",
+    "placeholder": "not from the files: put this VM's own tasks here",
+}
+_LISTED = 200
+
+
+@dataclass(frozen=True)
+class Conversion:
+    text: str
+    scenario: Scenario
+    formats: dict[str, str]
+    ignored: list[str]
+    filled_in: list[str]
+
+
+def recognise(text: str, where: str) -> str:
+    if "\0" not in text:
+        for name, recognises in _RECOGNISERS.items():
+            if recognises(text):
+                return name
+    problem = "is not in a format that can be converted" if text.strip() else "is empty"
+    raise InputError(
+        f"{where}: {problem}; give an xl configuration, what `xl sched-credit`, `sched-credit2`, "
+        "`sched-rtds` or `vcpu-list` printed with its header, libvirt XML, or rt-app JSON"
+    )
+
+
+def convert(
+    paths: Sequence[Path],
+    *,
+    folder: Path | None = None,
+    cores: int | None = None,
+    into: Sequence[str] = (),
+    settings: Mapping[str, object] | None = None,
+) -> Conversion:
+    """Merge the files of one host. The scenario is to be stored in `folder`."""
+    if len(paths) > limits.VMS:
+        raise InputError(f"more than {limits.VMS} files; convert fewer")
+    texts = {str(path): read_text(path, FILE_BYTES) for path in paths}
+    formats = {where: recognise(text, where) for where, text in texts.items()}
+    draft = Draft()
+    notes, sources = draft.notes, ", ".join(texts)
+    for kind, read in _HOST_READERS.items():
+        for where in (where for where in texts if formats[where] == kind):
+            read(texts[where], where, draft)
+    loads = [rt_app.read(texts[w], w, notes) for w in texts if formats[w] == "rt-app"]
+    draft.cores = cores or draft.cores
+    if draft.guests:
+        tables = assemble(draft)
+        workloads.load_into(tables["vms"], loads, into, notes)
+    elif draft.host is None:
+        tables = workloads.on_their_own(loads, cores, notes)
+    else:
+        raise InputError(f"{sources}: no guest is named; add its configuration, or `xl vcpu-list`")
+    document = _complete(tables, paths, loads, notes)
+    for path, value in (settings or {}).items():
+        apply_setting(document, path, value, sources)
+    _note_profile(document, notes)
+    ignored, filled_in = _brief(notes.ignored), _brief(notes.filled_in)
+    where = f"{sources} (as converted)"
+    resolve(Scenario.from_document(document, where, folder))
+    text = _header(ignored, filled_in) + "\n".join(_lines(document)) + "\n"
+    scenario = Scenario.from_document(parse_toml(text, where), where, folder)
+    return Conversion(text, scenario, formats, ignored, filled_in)
+
+
+def _complete(
+    tables: dict[str, Any], paths: Sequence[Path], loads: Sequence[rt_app.Workload], notes: Notes
+) -> dict[str, Any]:
+    durations = [load.duration for load in loads if load.duration]
+    if not durations:
+        notes.filled_in.append('duration = "10s"')
+    if idle := [name for name, vm in tables["vms"].items() if "tasks" not in vm]:
+        notes.filled_in.append(
+            f"no file says what runs in {', '.join(idle)}, so each has a placeholder task; "
+            "replace it, with busy = true for a neighbour at its worst"
+        )
+    for name in idle:
+        tables["vms"][name]["tasks"] = {"placeholder": dict(_PLACEHOLDER)}
+    tables["platform"] = {"profile": "ideal"} | tables["platform"]
+    return {
+        "description": _printable(f"Converted from {', '.join(path.name for path in paths)}."),
+        "duration": max(durations, key=parse_duration, default="10s"),
+    } | tables
+
+
+def _note_profile(document: Mapping[str, Any], notes: Notes) -> None:
+    platform = document.get("platform")
+    if isinstance(platform, dict) and platform.get("profile") == "ideal":
+        notes.filled_in.append('platform.profile = "ideal", which has no overheads; see --profile')
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", text)
+
+
+def _brief(notes: list[str]) -> list[str]:
+    unique = list(dict.fromkeys(notes))
+    more = [f"and {len(unique) - _LISTED} more"] if len(unique) > _LISTED else []
+    return [_printable(note[:2000]) for note in unique[:_LISTED]] + more
+
+
+def _header(ignored: list[str], filled_in: list[str]) -> str:
+    lines = ["# Written by `hyperlag convert`."]
+    for title, notes in (("Filled in, so check these:", filled_in), ("Ignored:", ignored)):
+        lines += ["#", f"# {title}"] if notes else []
+        for note in notes:
+            lines += textwrap.wrap(
+                note, 100, initial_indent="#  - ", subsequent_indent="#    ", break_on_hyphens=False
+            )
+    return "\n".join(lines) + "\n\n"
+
+
+def _value(value: object) -> str:
+    """On one line, whatever it holds."""
+    holder = tomlkit.array()
+    holder.append(value)
+    return holder.as_string()[1:-1]
+
+
+def _lines(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[str]:
+    def remarked(line: str, key: str) -> str:
+        return f"{line:<30}  # {_REMARKS[key]}" if key in _REMARKS else line
+
+    lines = [
+        remarked(f"{tomlkit.key(key).as_string()} = {_value(value)}", key)
+        for key, value in table.items()
+        if not isinstance(value, dict)
+    ]
+    if path and lines:
+        heading = f"[{'.'.join(tomlkit.key(part).as_string() for part in path)}]"
+        lines = ["", remarked(heading, path[-1] if table == _PLACEHOLDER else ""), *lines]
+    for key, value in table.items():
+        lines += _lines(value, (*path, key)) if isinstance(value, dict) else []
+    return lines

@@ -1,0 +1,160 @@
+"""libvirt's domain XML, or a fragment of it such as <cputune>. No entity is ever expanded."""
+
+import re
+from pathlib import PurePath
+from xml.etree.ElementTree import Element, ParseError
+from xml.parsers.expat import ErrorString
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import fromstring
+
+from hyperlag.model import limits
+from hyperlag.model.converters.cpusets import parse_cpu_set
+from hyperlag.model.converters.draft import Draft, Guest, Settings, microseconds, whole_number
+from hyperlag.model.errors import InputError
+from hyperlag.model.units import write_duration
+
+_KINDS = {"kvm": "vm", "qemu": "vm", "xen": "vm", "lxc": "container"}
+_READ = {"vcpupin", "vcpusched", "shares", "period", "quota", "global_period", "global_quota"}
+_IDLE_WEIGHT = 3
+_DEFAULT_PERIOD = "100000"
+
+
+def recognises(text: str) -> bool:
+    return bool(re.search(r"^[^\S\n]*+<(\?xml|domain|cputune|vcpu|!DOCTYPE)", text, re.MULTILINE))
+
+
+def _parse(text: str, where: str) -> Element:
+    """Inside a root of our own, so that fragments and a pasted prompt line also parse."""
+    if re.search(r"<!(DOCTYPE|ENTITY)", text):
+        raise InputError(f"{where}: has a DOCTYPE or an ENTITY, which are never read; remove it")
+    body = re.sub(r"<\?xml[^<>\n]*+>", "", text)
+    try:
+        return fromstring(f"<file>{body}</file>", forbid_dtd=True)
+    except ParseError as error:
+        line, reason = error.position[0], ErrorString(error.code)
+        raise InputError(f"{where}: line {line}: not valid XML ({reason}); mend it") from None
+    except DefusedXmlException as error:
+        raise InputError(f"{where}: {error} is never read; remove it") from None
+
+
+def read(text: str, where: str, draft: Draft) -> None:
+    root = _parse(text, where)
+    if domains := root.findall("domain"):
+        for domain in domains:
+            _read_domain(domain, where, draft)
+        return
+    if root.find("vcpupin") is not None or root.find("vcpusched") is not None:
+        tuning, root = root, Element("file")
+        tuning.tag = "cputune"
+        root.append(tuning)
+    if root.find("cputune") is None and root.find("vcpu") is None:
+        found = f"<{_tag(root[0])}>" if len(root) else "no element"
+        raise InputError(
+            f"{where}: holds {found}, not a libvirt <domain> or <cputune>; "
+            "give the output of `virsh dumpxml NAME`"
+        )
+    _read_domain(root, where, draft)
+
+
+def _tag(element: Element) -> str:
+    return element.tag.rpartition("}")[2][:40]
+
+
+def _read_domain(domain: Element, where: str, draft: Draft) -> None:
+    driver = domain.get("type", "kvm").casefold()
+    if driver not in _KINDS:
+        raise InputError(
+            f'{where}: <domain type="{driver[:40]}"> cannot be modelled; '
+            f"use one of {', '.join(_KINDS)}"
+        )
+    draft.runs_on("Xen" if driver == "xen" else "Linux", where)
+    if not (name := (domain.findtext("name") or "").strip()):
+        name = PurePath(where).stem
+        draft.notes.filled_in.append(f'{where} has no <name>, so it is "{name}", after the file')
+    guest = draft.configure(name, where)
+    if _KINDS[driver] != "vm":
+        guest.settings["kind"] = _KINDS[driver]
+    _read_vcpus(domain, guest, where, draft)
+    for tuning in domain.findall("cputune"):
+        _read_tuning(tuning, guest, where, draft)
+    others = dict.fromkeys(
+        f"<{_tag(e)}>" for e in domain if e.tag not in ("name", "vcpu", "cputune")
+    )
+    if others:
+        draft.notes.ignored.append(f"{where}: {', '.join(others)}: no part of CPU scheduling")
+
+
+def _read_vcpus(domain: Element, guest: Guest, where: str, draft: Draft) -> None:
+    if (vcpu := domain.find("vcpu")) is None:
+        return
+    online = vcpu.get("current", vcpu.text or "")
+    guest.vcpus = whole_number(online, f"{where}: <vcpu>", 1, limits.CORES)
+    if vcpu.get("placement") == "auto":
+        draft.notes.ignored.append(f'{where}: placement="auto": numad chooses cores at run time')
+    elif "cpuset" in vcpu.attrib:
+        guest.affinity = parse_cpu_set(vcpu.attrib["cpuset"], f"{where}: <vcpu cpuset>")
+
+
+def _read_tuning(tuning: Element, guest: Guest, where: str, draft: Draft) -> None:
+    for element in tuning:
+        place = f"{where}: <{_tag(element)}>"
+        cores = parse_cpu_set(element.attrib["cpuset"], place) if element.get("cpuset") else None
+        vcpus = parse_cpu_set(element.attrib["vcpus"], place) if element.get("vcpus") else None
+        draft.mention_core(cores.highest_named if cores else 0)
+        guest.mention_vcpu(vcpus.highest_named if vcpus else 0)
+        if element.tag == "vcpupin":
+            if cores is None:
+                raise InputError(f'{place}: has no cpuset; add cpuset="0-3"')
+            index = whole_number(element.get("vcpu", ""), f"{place} vcpu", 0, limits.CORES - 1)
+            guest.mention_vcpu(index)
+            guest.vcpu_affinity[index] = cores
+        elif element.tag == "vcpusched":
+            if vcpus is None:
+                raise InputError(f'{place}: has no vcpus; add vcpus="0"')
+            settings = _scheduling_class(element, place, draft)
+            guest.vcpu_settings |= dict.fromkeys(vcpus.within(range(guest.vcpu_count)), settings)
+    if (shares := tuning.findtext("shares")) is not None:
+        weight = whole_number(shares, f"{where}: <shares>", 0, 262_144)
+        if weight > 65535:
+            draft.notes.ignored.append(f"{where}: <shares> above 65535, the greatest weight")
+        guest.settings |= {"weight": min(weight, 65535)} if weight else {}
+    _read_quota(tuning, guest, where, draft)
+    if others := dict.fromkeys(f"<{_tag(e)}>" for e in tuning if e.tag not in _READ):
+        draft.notes.ignored.append(
+            f"{where}: {', '.join(others)}: only vCPU threads are modelled; add a VM with "
+            'kind = "process" for an emulator or I/O thread that shares their cores'
+        )
+
+
+def _scheduling_class(element: Element, place: str, draft: Draft) -> Settings:
+    policy = element.get("scheduler", "").casefold()
+    if policy in ("fifo", "rr"):
+        priority = whole_number(element.get("priority", ""), f"{place} priority", 1, 99)
+        return {"class": policy, "priority": priority}
+    if policy not in ("batch", "idle"):
+        raise InputError(
+            f'{place}: scheduler="{policy[:40]}" cannot be converted; use fifo, rr, batch or idle'
+        )
+    draft.notes.ignored.append(f"{place}: how {policy} threads wake; they are in the fair class")
+    return {"weight": _IDLE_WEIGHT} if policy == "idle" else {}
+
+
+def _read_quota(tuning: Element, guest: Guest, where: str, draft: Draft) -> None:
+    """A scenario has one quota for a whole VM, so the tighter of libvirt's two is kept."""
+    quotas = []
+    for prefix, threads in (("", guest.vcpu_count), ("global_", 1)):
+        place = f"{where}: <{prefix}quota>"
+        quota = whole_number(tuning.findtext(f"{prefix}quota", "0"), place, -(2**63), 2**63)
+        if quota > 0:
+            given = tuning.findtext(f"{prefix}period", _DEFAULT_PERIOD)
+            period = microseconds(given, f"{where}: <{prefix}period>", 0) or 10**8
+            quotas.append((threads * quota * 1000 / period, period, threads, place))
+    quotas.sort()
+    for rank, (cpus, period, threads, place) in enumerate(quotas):
+        if rank or cpus >= guest.vcpu_count:
+            draft.notes.ignored.append(f"{place}: another limit, or the vCPU count, is tighter")
+            continue
+        guest.settings |= {"cpus": cpus, "quota_period": write_duration(period)}
+        if threads > 1:
+            draft.notes.ignored.append(f"{place}: that it is per vCPU; here they share their sum")
