@@ -25,6 +25,7 @@ COMMANDS = {
     "inspect": "inspect",
     "import": "importing",
     "measure": "measure",
+    "firmware": "firmware",
     "calibrate": "calibrate",
     "wcet": "wcet",
     "validate": "validate",

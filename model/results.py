@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hyperlag.model.profile import COSTS, STAGES
 from hyperlag.model.statistics import Stats
 
 WAITING = {
@@ -21,6 +22,25 @@ WAITING = {
     "stalls": "stalls of the core",
 }
 """The causes that a response divides into, with their meanings."""
+
+CORE_TIME = {
+    "work": "guests' tasks",
+    "idle": "nothing to run, or leaving an idle state",
+    **{stage: COSTS[stage] for stage in STAGES},
+    "host_work": "the host's own interrupt handlers, and frame capture on this core",
+    "direct_delivery": COSTS["direct_delivery"],
+    "guest_handler": "guests' interrupt handlers and ticks",
+    "guest_wakeup": COSTS["guest_wakeup"],
+    "task_switch": COSTS["task_switch"],
+    "vcpu_switch": COSTS["vcpu_switch"],
+    "scheduler_tick": COSTS["scheduler_tick"],
+    "exits": "VM exits that jobs cause",
+    "stall": "stalls",
+    "message_copy": "copying messages between VMs",
+    "halt_polling": "a halted vCPU polling before it sleeps",
+    "guest_idle": "an idle guest that keeps its core",
+}
+"""The causes that a core's time divides into. A trace also shows "idle_exit" apart from "idle"."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""The machine's only view of chance: numbers drawn elsewhere, read one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import final
+
+from mypy_extensions import i64
+
+
+@final
+class Draws:
+    """Reads `values`, then asks `refill` for more; without one, the values repeat."""
+
+    def __init__(self, values: list[int], refill: Callable[[], list[int]] | None = None) -> None:
+        self.values: list[int] = values
+        self.refill: Callable[[], list[int]] | None = refill
+        self.size: i64 = len(values)
+        self.position: i64 = 0
+        self.fixed: i64 = values[0] if refill is None and len(values) == 1 else -1
+        self.used: bool = False
+
+    def next(self) -> i64:
+        self.used = True
+        if self.fixed >= 0:
+            return self.fixed
+        if self.position == self.size:
+            self.position = 0
+            refill = self.refill
+            if refill is not None:
+                self.values = refill()
+                self.size = len(self.values)
+        value: i64 = self.values[self.position]
+        self.position += 1
+        return value

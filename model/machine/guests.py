@@ -1,0 +1,93 @@
+"""Inside a guest: interrupt handlers, the end of a job's work, and the guest's scheduler."""
+
+from __future__ import annotations
+
+from hyperlag.model.machine import host, interrupts, jobs
+from hyperlag.model.machine.cores import touch
+from hyperlag.model.machine.ledger import DIRECT_DELIVERY, GUEST_HANDLER, GUEST_WAKEUP, VM_ENTRY
+from hyperlag.model.machine.state import Agenda, Core, Guest, Interrupt, Task, Vcpu
+
+
+def schedule(agenda: Agenda, guest: Guest) -> None:
+    """Give each vCPU its task. The guest does not know which of its vCPUs hold a core."""
+    policy = guest.policy
+    now = agenda.now
+    policy.plan(now)
+    while policy.attention.count:
+        processor = policy.next_change(now)
+        vcpu = guest.vcpus[processor.index]
+        unit = processor.unit
+        if vcpu.core is not None:
+            touch(agenda, vcpu.core)
+        if unit is not None:
+            _assign(agenda, vcpu, guest.tasks[unit.index])
+            continue
+        vcpu.task = None
+        if vcpu.handling is None and vcpu.injected.first is None and vcpu.arrived.first is None:
+            host.halt(agenda, vcpu)
+
+
+def _assign(agenda: Agenda, vcpu: Vcpu, task: Task) -> None:
+    if task is vcpu.task:
+        return
+    vcpu.task = task
+    if task.vcpu is not vcpu:
+        jobs.follow(agenda, task, vcpu)
+    ipi = vcpu.ipi
+    if ipi is None:
+        host.wake(agenda, vcpu)
+    elif vcpu.polling or not vcpu.unit.runnable:
+        interrupts.fire(agenda, ipi)
+    elif vcpu.core is not None and vcpu.rescheduled_at != agenda.now:
+        interrupts.fire(agenda, ipi)  # another vCPU decided this, and has to say so
+
+
+def end_work(agenda: Agenda, core: Core, task: Task) -> None:
+    """The running task reached the edge of a section, or the end of its job."""
+    if jobs.work_left(task):
+        if task.in_section:
+            jobs.leave_section(agenda, task)
+        return
+    chain_start = task.oldest.chain_start
+    jobs.complete(agenda, task)
+    if agenda.now == task.outcomes.horizon:
+        return
+    for successor in task.successors:
+        jobs.release(agenda, successor, jobs.arrive(agenda, successor, chain_start))
+    for line in task.messages:
+        line.core = core
+        interrupts.fire(agenda, line, chain_start)
+    if task.serves is not None:
+        interrupts.resume_threaded(agenda, core, task.serves)
+
+
+def begin_handler(vcpu: Vcpu, interrupt: Interrupt) -> None:
+    vcpu.handling = interrupt
+    vcpu.kernel.subject = interrupt.line.name
+    interrupt.stage = VM_ENTRY
+
+
+def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: Interrupt) -> None:
+    """Take the interrupt through the guest's stages, until one takes time or it is done."""
+    kernel = vcpu.kernel
+    task = interrupt.line.task
+    while not kernel.left:
+        if interrupt.line.watched and interrupt.stage >= GUEST_HANDLER:
+            interrupts.announce(agenda, interrupt, interrupt.stage)
+        kernel.cause = interrupt.stage = interrupt.stage + 1
+        if kernel.cause == DIRECT_DELIVERY:
+            kernel.left = interrupt.direct_delivery
+        elif kernel.cause == GUEST_HANDLER:
+            interrupts.record(agenda, interrupt)
+            kernel.left = interrupt.guest_handler
+        elif kernel.cause == GUEST_WAKEUP:
+            kernel.left = interrupt.guest_wakeup if interrupt.job >= 0 else 0
+        else:
+            vcpu.handling = None
+            vcpu.rescheduled_at = agenda.now
+            if task is not None:
+                jobs.release(agenda, task, interrupt.job)
+            interrupts.discard(interrupt)
+            vcpu.guest.policy.tickle(vcpu.processor)  # it may have nothing left to do
+            agenda.changed_guests.raise_(vcpu.guest.flag)
+            return

@@ -1,0 +1,134 @@
+"""The host's side of scheduling: waking and halting vCPUs, and acting on a policy's answers."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from hyperlag.model.machine.cores import start_waiting, touch, update_waits
+from hyperlag.model.machine.state import Agenda, Core, Pool, Vcpu
+
+_FIRST_POLL_WINDOW: Final = 10_000
+
+
+def wake(agenda: Agenda, vcpu: Vcpu) -> None:
+    """End the vCPU's halt, if it is in one."""
+    pool = vcpu.pool
+    if vcpu.polling:
+        _stop_polling(agenda, vcpu)
+    elif not vcpu.unit.runnable:
+        update_waits(vcpu, agenda.now)
+        pool.policy.report_wake(vcpu.unit, agenda.now)
+        agenda.changed_pools.raise_(pool.flag)
+    else:
+        return
+    if pool.longest_poll:
+        _adapt_poll_window(agenda, vcpu)
+
+
+def halt(agenda: Agenda, vcpu: Vcpu) -> None:
+    """The guest has nothing for this vCPU to do."""
+    if vcpu.guest.never_blocks or vcpu.polling or not vcpu.unit.runnable:
+        return
+    vcpu.halted_at = agenda.now
+    core = vcpu.core
+    if vcpu.poll_window and core is not None:
+        touch(agenda, core)
+        core.in_guest = False
+        vcpu.polling = True
+        vcpu.poll.left = vcpu.poll_window
+        vcpu.pool.polling += 1
+        agenda.changed_pools.raise_(vcpu.pool.flag)
+    else:
+        block(agenda, vcpu)
+
+
+def block(agenda: Agenda, vcpu: Vcpu) -> None:
+    if vcpu.polling:
+        _stop_polling(agenda, vcpu)
+    update_waits(vcpu, agenda.now)
+    vcpu.pool.policy.report_block(vcpu.unit, agenda.now)
+    agenda.changed_pools.raise_(vcpu.pool.flag)
+
+
+def _stop_polling(agenda: Agenda, vcpu: Vcpu) -> None:
+    vcpu.polling = False
+    vcpu.pool.polling -= 1
+    touch(agenda, vcpu.home)
+
+
+def _adapt_poll_window(agenda: Agenda, vcpu: Vcpu) -> None:
+    """KVM polls for longer after a halt that it nearly caught, and gives up after a long one."""
+    halted = agenda.now - vcpu.halted_at
+    pool = vcpu.pool
+    window = vcpu.poll_window
+    if halted <= window or not vcpu.guest.virtualized:
+        return
+    if halted > pool.longest_poll:
+        window = window // 2 if pool.poll_shrinks_by_half else 0
+        vcpu.poll_window = window if window >= _FIRST_POLL_WINDOW else 0
+    else:
+        window = 2 * window if 2 * window > _FIRST_POLL_WINDOW else _FIRST_POLL_WINDOW
+        vcpu.poll_window = window if window < pool.longest_poll else pool.longest_poll
+
+
+def schedule(agenda: Agenda, pool: Pool) -> None:
+    """Let the policy decide for one processor; the pool comes back if more are tickled."""
+    policy = pool.policy
+    now = agenda.now
+    policy.plan(now)
+    if policy.attention.count:
+        processor = policy.next_change(now)
+        core = pool.cores[processor.index]
+        unit = processor.unit
+        vcpu = None if unit is None else pool.vcpus[unit.index]
+        if vcpu is not core.vcpu:
+            _switch(agenda, core, vcpu)
+        if processor.owes_tick or processor.reload:
+            touch(agenda, core)
+            core.owes_tick = core.owes_tick or processor.owes_tick
+            core.owes_switch = core.owes_switch or processor.reload
+            processor.owes_tick = False
+            processor.reload = False
+        agenda.timers.set(core.slice_end, processor.until if processor.until > now else now + 1)
+    if policy.attention.count:
+        agenda.changed_pools.raise_(pool.flag)
+    elif pool.polling:
+        _yield_polled_cores(agenda, pool)
+    agenda.timers.set(pool.alarm, policy.alarm if policy.alarm > now else now + 1)
+
+
+def _yield_polled_cores(agenda: Agenda, pool: Pool) -> None:
+    for core in pool.cores:
+        vcpu = core.vcpu
+        if vcpu is not None and vcpu.polling and pool.policy.is_contended(core.processor):
+            block(agenda, vcpu)
+
+
+def _switch(agenda: Agenda, core: Core, vcpu: Vcpu | None) -> None:
+    _vacate(agenda, core)
+    if vcpu is None:
+        return
+    if vcpu.core is not None:
+        _vacate(agenda, vcpu.core)
+    update_waits(vcpu, agenda.now)
+    vcpu.core = core
+    vcpu.home = core
+    core.vcpu = vcpu
+    core.asleep = False
+    if core.loaded is not None and core.loaded is not vcpu:
+        core.owes_switch = True
+    core.loaded = vcpu
+
+
+def _vacate(agenda: Agenda, core: Core) -> None:
+    touch(agenda, core)
+    vcpu = core.vcpu
+    if vcpu is None:
+        return
+    core.vcpu = None
+    core.entering = None
+    core.in_guest = False
+    vcpu.core = None
+    start_waiting(vcpu, agenda.now)
+    if vcpu.polling:
+        block(agenda, vcpu)

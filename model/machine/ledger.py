@@ -1,0 +1,123 @@
+"""Where time goes. Every nanosecond of a core, and of a vCPU, has exactly one cause."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+WORK: Final = 0
+IDLE: Final = 1
+# An interrupt passes through these in rising order, skipping those that do not apply.
+IDLE_EXIT: Final = 2
+VM_EXIT: Final = 3
+AFTER_EXIT: Final = 4
+HOST_ISR: Final = 5
+HOST_WORK: Final = 6
+HOST_SCHEDULING: Final = 7
+BEFORE_ENTRY: Final = 8
+VM_ENTRY: Final = 9
+DIRECT_DELIVERY: Final = 10
+GUEST_HANDLER: Final = 11
+GUEST_WAKEUP: Final = 12
+TASK_SWITCH: Final = 13
+VCPU_SWITCH: Final = 14
+SCHEDULER_TICK: Final = 15
+EXITS: Final = 16
+STALL: Final = 17
+MESSAGE_COPY: Final = 18
+HALT_POLLING: Final = 19
+GUEST_IDLE: Final = 20
+
+CAUSES: Final = (
+    "work",
+    "idle",
+    "idle_exit",
+    "vm_exit",
+    "after_exit",
+    "host_isr",
+    "host_work",
+    "host_scheduling",
+    "before_entry",
+    "vm_entry",
+    "direct_delivery",
+    "guest_handler",
+    "guest_wakeup",
+    "task_switch",
+    "vcpu_switch",
+    "scheduler_tick",
+    "exits",
+    "stall",
+    "message_copy",
+    "halt_polling",
+    "guest_idle",
+)
+
+
+@final
+class Account:
+    """A sum that can stand in a list and still grow without allocating."""
+
+    def __init__(self) -> None:
+        self.total: i64 = 0
+
+
+@final
+class Activity:
+    """Something that a core can spend time on. It ends when `left` reaches zero."""
+
+    def __init__(self, cause: i64, left: i64 = 0, subject: str = "") -> None:
+        self.cause: i64 = cause
+        self.left: i64 = left
+        self.spent: i64 = 0
+        self.subject: str = subject
+
+
+@final
+class Waits:
+    """A vCPU's time so far, as its jobs see it. A job's breakdown is the difference of two."""
+
+    def __init__(self) -> None:
+        self.work: i64 = 0
+        self.interrupt_path: i64 = 0
+        self.guest_kernel: i64 = 0
+        self.other_vms: i64 = 0
+        self.throttled: i64 = 0
+        self.switches: i64 = 0
+        self.exits: i64 = 0
+        self.stalls: i64 = 0
+
+    def add(self, cause: i64, time: i64) -> None:
+        if cause == WORK:
+            self.work += time
+        elif GUEST_HANDLER <= cause <= GUEST_WAKEUP:
+            self.guest_kernel += time
+        elif TASK_SWITCH <= cause <= SCHEDULER_TICK:
+            self.switches += time
+        elif cause == EXITS:
+            self.exits += time
+        elif cause == STALL:
+            self.stalls += time
+        else:
+            self.interrupt_path += time
+
+    def copy(self, other: Waits) -> None:
+        self.work = other.work
+        self.interrupt_path = other.interrupt_path
+        self.guest_kernel = other.guest_kernel
+        self.other_vms = other.other_vms
+        self.throttled = other.throttled
+        self.switches = other.switches
+        self.exits = other.exits
+        self.stalls = other.stalls
+
+    def subtract_from(self, other: Waits) -> None:
+        """Become `other` less this."""
+        self.work = other.work - self.work
+        self.interrupt_path = other.interrupt_path - self.interrupt_path
+        self.guest_kernel = other.guest_kernel - self.guest_kernel
+        self.other_vms = other.other_vms - self.other_vms
+        self.throttled = other.throttled - self.throttled
+        self.switches = other.switches - self.switches
+        self.exits = other.exits - self.exits
+        self.stalls = other.stalls - self.stalls

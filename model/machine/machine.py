@@ -1,0 +1,162 @@
+"""The machine's step: settle everything due at one instant, then say when the next one is.
+
+Within an instant, in this order:
+
+1. whatever a core was doing ends: a job completes, a stage is over;
+2. the host's slices end, then its policies' alarms ring (budgets are refilled);
+3. jobs that have reached their deadlines are aborted;
+4. stalls begin;
+5. interrupts leave their wires, and lines are raised in the order of their names;
+6. the host takes interrupts, guests schedule their tasks, hosts schedule their vCPUs, and cores
+   go on. An earlier one of these four is always served first.
+
+So a job that ends on its deadline, or as its budget runs out, has made it. At the horizon only
+the first item happens.
+"""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs
+from hyperlag.model.machine.cores import charge, touch
+from hyperlag.model.machine.state import (
+    DEADLINE,
+    LINE,
+    POLICY_ALARM,
+    SLICE_END,
+    STALL_START,
+    Agenda,
+    Core,
+    Guest,
+    Line,
+    Pool,
+    StallSource,
+    Task,
+)
+from hyperlag.model.machine.timers import NEVER, Timer
+
+_MOST_DECISIONS: Final = 1_000_000  # at one instant
+
+
+@final
+class Machine:
+    def __init__(self, horizon: i64) -> None:
+        self.horizon: i64 = horizon
+        self.agenda: Agenda = Agenda()
+        self.pools: list[Pool] = []
+        self.cores: list[Core] = []
+        self.guests: list[Guest] = []
+        self.tasks: list[Task] = []
+        self.lines: list[Line] = []
+        self.stalls: list[StallSource] = []
+
+    def start(self) -> None:
+        """Set the first timers. The first step is at time 0."""
+        timers = self.agenda.timers
+        for guest in self.guests:
+            guest.policy.start()
+        for pool in self.pools:
+            pool.policy.start()
+            self.agenda.changed_pools.raise_(pool.flag)
+        for line in self.lines:
+            timers.set(line.timer, line.first)
+        for stall in self.stalls:
+            timers.set(stall.timer, stall.gaps.next())
+
+    def step(self, now: i64) -> i64:
+        """Settle the instant `now`, and return the next that needs attention (it may be `now`)."""
+        agenda = self.agenda
+        self._complete(now)
+        while agenda.timers.first.when <= now:
+            self._ring(agenda.timers.first)
+        self._settle()
+        completion = agenda.completions.first.when
+        timer = agenda.timers.first.when
+        return completion if completion < timer else timer
+
+    def run(self, now: i64, steps: i64) -> i64:
+        """Step from `now` to the horizon, but stop after `steps` so that Python sees signals."""
+        while steps and now < self.horizon:
+            now = self.step(now)
+            steps -= 1
+        return now
+
+    def raise_line(self, line: Line, now: i64) -> None:
+        """An interrupt from outside. Every earlier instant must be settled; `now` needs a step."""
+        self.step(now)
+        interrupts.fire(self.agenda, line)
+
+    def close(self) -> None:
+        """End the run at the horizon."""
+        self._complete(self.horizon)
+        for core in self.cores:
+            charge(core, self.horizon)
+        for task in self.tasks:
+            jobs.close(self.agenda, task)
+
+    def _complete(self, now: i64) -> None:
+        agenda = self.agenda
+        agenda.now = now
+        completions = agenda.completions
+        while completions.first.when <= now:
+            core = self.cores[completions.first.index]
+            completions.set(core.completion, NEVER)
+            dispatch.finish(agenda, core)
+
+    def _ring(self, timer: Timer) -> None:
+        agenda = self.agenda
+        now = agenda.now
+        kind = timer.kind
+        if kind == LINE:
+            line = self.lines[timer.index]
+            agenda.timers.set(timer, now + line.gaps.next())
+            interrupts.fire(agenda, line)
+            return
+        agenda.timers.set(timer, NEVER)
+        if kind == SLICE_END:
+            core = self.cores[timer.index]
+            core.processor.until = NEVER
+            core.pool.policy.expire(core.processor, now)
+            agenda.changed_pools.raise_(core.pool.flag)
+        elif kind == POLICY_ALARM:
+            pool = self.pools[timer.index]
+            pool.policy.alarm = NEVER
+            pool.policy.on_alarm(now)
+            agenda.changed_pools.raise_(pool.flag)
+        elif kind == DEADLINE:
+            jobs.abort(agenda, self.tasks[timer.index])
+        elif kind == STALL_START:
+            self._stall(self.stalls[timer.index])
+        else:
+            interrupts.land(agenda, agenda.interrupts[timer.index])
+
+    def _stall(self, source: StallSource) -> None:
+        """Stalls that overlap queue up, so that their total is what was calibrated."""
+        agenda = self.agenda
+        stall = source.core.stall
+        touch(agenda, source.core)
+        stall.left += source.lengths.next()
+        if stall.left > self.horizon:
+            stall.left = self.horizon
+        agenda.timers.set(source.timer, agenda.now + source.gaps.next())
+
+    def _settle(self) -> None:
+        agenda = self.agenda
+        decisions: i64 = 0
+        while True:
+            if agenda.interrupted_cores.count:
+                interrupts.serve(agenda, self.cores[agenda.interrupted_cores.take()])
+            elif agenda.changed_guests.count:
+                guests.schedule(agenda, self.guests[agenda.changed_guests.take()])
+            elif agenda.changed_pools.count:
+                host.schedule(agenda, self.pools[agenda.changed_pools.take()])
+                decisions += 1
+                if decisions > _MOST_DECISIONS:
+                    raise RuntimeError("the host's policy keeps changing its mind at one instant")
+            elif agenda.changed_cores.count:
+                dispatch.resume(agenda, self.cores[agenda.changed_cores.take()])
+            else:
+                return

@@ -1,0 +1,88 @@
+"""What is counted about the jobs of a task, a chain and an interrupt line."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from hyperlag.model.machine.ledger import Waits
+from hyperlag.model.machine.recorder import Recorder
+from hyperlag.model.machine.timers import NEVER
+
+BATCHES: Final = 32
+
+
+@final
+class Worst:
+    """The job with the longest response so far."""
+
+    def __init__(self) -> None:
+        self.response: i64 = -1
+        self.due: i64 = 0
+        self.completed: bool = False
+        self.own_work: i64 = 0
+        self.earlier_jobs: i64 = 0
+        self.waits: Waits = Waits()
+
+
+@final
+class TaskOutcomes:
+    def __init__(self, duration: i64) -> None:
+        self.horizon: i64 = duration
+        self.released: i64 = 0
+        self.late: i64 = 0
+        self.aborted: i64 = 0
+        self.skipped: i64 = 0
+        self.overdue: i64 = 0
+        self.responses: Recorder = Recorder()
+        self.worst: Worst = Worst()
+        self.miss_run: i64 = 0
+        self.longest_miss_run: i64 = 0
+        # Misses by equal stretches of the run, whose spread shows how much they cluster.
+        self.batch_length: i64 = duration // BATCHES + 1
+        self.batch_misses: list[int] = [0] * BATCHES
+        self.samples: list[int] | None = None  # due time and response, in turn
+        self.intervals: Recorder | None = None
+        self.last_completion: i64 = -1
+
+    def count_miss(self, due: i64) -> None:
+        self.batch_misses[due // self.batch_length] += 1
+
+    def extend_miss_run(self, misses: i64) -> None:
+        self.miss_run += misses
+        if self.miss_run > self.longest_miss_run:
+            self.longest_miss_run = self.miss_run
+
+    def count_completion(self, due: i64, now: i64) -> None:
+        self.responses.add(now - due)
+        if self.samples is not None:
+            self.samples.append(due)
+            self.samples.append(now - due)
+        if self.intervals is not None:
+            if self.last_completion >= 0:
+                self.intervals.add(now - self.last_completion)
+            self.last_completion = now
+
+
+@final
+class ChainOutcomes:
+    def __init__(self, deadline: i64 = NEVER) -> None:
+        self.deadline: i64 = deadline
+        self.missed: i64 = 0
+        self.latencies: Recorder = Recorder()
+
+
+@final
+class LineOutcomes:
+    def __init__(self) -> None:
+        self.latencies: Recorder = Recorder()
+        self.vm_exit: Recorder = Recorder()
+        self.after_exit: Recorder = Recorder()
+        self.host_isr: Recorder = Recorder()
+        self.host_scheduling: Recorder = Recorder()
+        self.before_entry: Recorder = Recorder()
+        self.vm_entry: Recorder = Recorder()
+        self.delays: Recorder = Recorder()
+        self.waits: Recorder = Recorder()
+        self.samples: list[int] | None = None

@@ -1,0 +1,70 @@
+"""Statistics of a stream of times, in constant memory."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from hyperlag.model.machine.timers import NEVER
+
+_BITS: Final = 10  # bins are at most 1/512 wide, so their middles are within 0.1%
+_ROW: Final = 512
+
+
+@final
+class Recorder:
+    """Exact count, sum and extremes, and a log-linear histogram. Call `flush` before reading."""
+
+    def __init__(self) -> None:
+        self.count: i64 = 0
+        self.total: int = 0
+        self.least: i64 = NEVER
+        self.greatest: i64 = -1
+        self.rows: list[list[int]] = []
+        self.last: i64 = 0
+        self.repeats: i64 = 0
+
+    def add(self, value: i64) -> None:
+        if value != self.last:
+            self.flush()
+            self.last = value
+        self.repeats += 1
+
+    def flush(self) -> None:
+        repeats = self.repeats
+        if not repeats:
+            return
+        value = self.last
+        self.repeats = 0
+        self.count += repeats
+        # An unbounded integer: the sum of an overloaded run can pass 64 bits.
+        self.total += int(value) if repeats == 1 else int(value) * int(repeats)
+        if value < self.least:
+            self.least = value
+        if value > self.greatest:
+            self.greatest = value
+        shift: i64 = int(value >> _BITS).bit_length()
+        column = value >> shift
+        number = shift + (column >> (_BITS - 1))
+        while len(self.rows) <= number:
+            self.rows.append([])
+        row = self.rows[number]
+        if not row:
+            row.extend([0] * _ROW)
+        row[column & (_ROW - 1)] += int(repeats)
+
+    def bins(self) -> tuple[list[int], list[int]]:
+        """The middle and the count of each bin that is not empty, in rising order."""
+        self.flush()
+        middles: list[int] = []
+        counts: list[int] = []
+        for number, row in enumerate(self.rows):
+            shift = max(number - 1, 0)
+            for column, count in enumerate(row):
+                if count:
+                    low = (column + (_ROW if number else 0)) << shift
+                    middle = low + ((1 << shift) >> 1)
+                    middles.append(min(max(middle, int(self.least)), int(self.greatest)))
+                    counts.append(count)
+        return middles, counts

@@ -1,0 +1,205 @@
+"""Builds a machine from a resolved scenario."""
+
+from collections.abc import Mapping
+
+from hyperlag.model.costs import Cost
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.machine import state
+from hyperlag.model.machine.draws import Draws
+from hyperlag.model.machine.machine import Machine
+from hyperlag.model.machine.outcomes import ChainOutcomes, TaskOutcomes
+from hyperlag.model.machine.policies.base import Policy, Processor, Unit
+from hyperlag.model.machine.recorder import Recorder
+from hyperlag.model.machine.timers import NEVER
+from hyperlag.model.scenario.placement import Pool
+from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.workload import Task
+from hyperlag.model.simulation import streams
+from hyperlag.model.simulation.lines import LineBuilder, exponential
+from hyperlag.model.simulation.policies import GUEST_POLICIES, configure, host_policy
+from hyperlag.model.simulation.threads import with_interrupt_threads
+
+TRACE_SPANS = 500_000
+
+
+class Build:
+    """A machine at time 0, with its parts by name.
+
+    Parts are made in the order of their names, so the order of a file's tasks and interrupts
+    changes nothing. VMs keep the file's order, which round robin and time tables follow.
+    """
+
+    def __init__(self, system: System, policies: Mapping[str, Policy] | None = None) -> None:
+        self.system = with_interrupt_threads(system)
+        self.seed = system.scenario.seed
+        self.machine = Machine(system.scenario.duration)
+        self.line_builder = LineBuilder(self.system, self.machine)
+        self.guests: dict[str, state.Guest] = {}
+        self.tasks: dict[str, state.Task] = {}
+        self.devices: dict[str, state.Line] = {}
+        self.chains: dict[str, ChainOutcomes] = {}
+        self.drawn: list[tuple[Draws, Cost]] = []
+        """Costs outside the interrupt path, each with the draws that show whether it was used."""
+        self.trace: state.Trace | None = None
+
+        policies = policies or {}
+        known = [pool.name for pool in system.pools] + [f"vms.{name}" for name in system.vms]
+        for name in policies:
+            if name not in known:
+                raise InputError(f'policies: no pool or guest "{name}"; {suggest(name, known)}')
+        for name in self.system.vms:
+            self._add_guest(name, policies.get(f"vms.{name}"))
+        for pool in self.system.pools:
+            self._add_pool(pool, policies.get(pool.name))
+        self.machine.cores.sort(key=lambda core: core.number)
+        for name in sorted(self.system.tasks):
+            self._add_task(self.system.tasks[name])
+        self._add_lines()
+        self._add_chains()
+        self._add_stalls()
+        self.machine.start()
+
+    def keep_samples(self) -> None:
+        for task in self.tasks.values():
+            task.outcomes.samples = []
+        for line in self.devices.values():
+            assert line.outcomes is not None
+            line.outcomes.samples = []
+
+    def keep_trace(self, start: int, end: int) -> None:
+        self.trace = state.Trace(max(start, 0), min(end, NEVER), TRACE_SPANS)
+        for core in self.machine.cores:
+            core.trace = self.trace
+
+    def _draws(self, source: str, cost: Cost) -> Draws:
+        draws = streams.single(self.seed, source, cost)
+        self.drawn.append((draws, cost))
+        return draws
+
+    def _add_guest(self, name: str, policy: Policy | None) -> None:
+        vm = self.system.vms[name]
+        guest = state.Guest(len(self.guests), policy or GUEST_POLICIES[vm.scheduler]())
+        guest.virtualized = vm.kind == "vm"
+        guest.never_blocks = self.system.never_blocks(name)
+        on_linux = self.system.pool_of(name).settings.scheduler == "linux"
+        guest.sections_hold_core = on_linux and not guest.virtualized
+        guest.policy.processors = [Processor(index) for index in range(vm.vcpus)]
+        self.guests[name] = guest
+        self.machine.guests.append(guest)
+
+    def _add_pool(self, given: Pool, policy: Policy | None) -> None:
+        costs = self.system.costs
+        policy = policy or host_policy(self.system, given)
+        pool = state.Pool(len(self.machine.pools), policy)
+        self.machine.pools.append(pool)
+        if given.settings.scheduler == "linux":
+            pool.longest_poll = given.settings.halt_poll
+            pool.poll_shrinks_by_half = given.settings.kernel == "6.12"
+        processors = {number: Processor(index) for index, number in enumerate(given.cores)}
+        policy.processors = list(processors.values())
+        for number, processor in processors.items():
+            core = state.Core(number, pool, processor, self.line_builder.for_core(number))
+            core.switch_costs = self._draws(f"core {number}", costs["vcpu_switch"])
+            core.tick_costs = self._draws(f"core {number}", costs["scheduler_tick"])
+            pool.cores.append(core)
+        self.machine.cores += pool.cores
+        groups: dict[str, int] = {}
+        starting = dict.fromkeys(processors.values(), 0)
+        for index, placed in enumerate(given.vcpus):
+            allowed = [processors[number] for number in placed.cores]
+            unit = Unit(index, f"{placed.vm}/{placed.index}", allowed, len(processors))
+            configure(unit, self.system.vms[placed.vm])
+            unit.group = groups.setdefault(placed.vm, len(groups))
+            unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
+            starting[unit.last] += 1
+            policy.units.append(unit)
+            guest = self.guests[placed.vm]
+            vcpu = state.Vcpu(guest, pool, unit, guest.policy.processors[placed.index])
+            vcpu.switch_costs = self._draws(f"vcpu {unit.name}", costs["task_switch"])
+            guest.vcpus.append(vcpu)
+            pool.vcpus.append(vcpu)
+
+    def _add_task(self, given: Task) -> None:
+        guest, costs = self.guests[given.vm], self.system.costs
+        processors = guest.policy.processors
+        unit = Unit(len(guest.tasks), given.name, processors, len(processors))
+        unit.priority = given.priority
+        unit.period = given.period or 0
+        unit.relative_deadline = given.deadline or 0
+        outcomes = TaskOutcomes(self.system.scenario.duration)
+        task = state.Task(len(self.tasks), guest, unit, outcomes)
+        task.deadline = given.deadline or NEVER
+        task.aborts = given.given.overrun == "abort"
+        task.sections = self._sections(given)
+        if given.release == "busy":
+            task.deadline += NEVER // 2  # behind every job that merely has no deadline
+        else:
+            # A loop of jobs that take no time would stop the clock.
+            task.costs = streams.rows(self.seed, given.name, [given.work], least=int(given.in_loop))
+            self.drawn += [(task.costs, cost) for cost in given.work]
+        if guest.virtualized:
+            counts = given.given.exits
+            exits = [(costs["kernel_exit"], counts.kernel), (costs["user_exit"], counts.user)]
+            task.exit_costs = streams.repeated(self.seed, given.name, exits)
+            self.drawn += [(task.exit_costs, cost) for cost, count in exits if count]
+        if given.release == "camera" and given.releaser is not None:
+            task.capacity = self.system.scenario.cameras[given.releaser].buffers
+            outcomes.intervals = Recorder()
+        if given.given.overrun == "skip":
+            task.capacity = 1
+        guest.policy.units.append(unit)
+        guest.tasks.append(task)
+        self.machine.tasks.append(task)
+        self.tasks[given.name] = task
+
+    def _sections(self, task: Task) -> list[state.Section]:
+        def ceiling(lock: str | None) -> int:
+            if lock is None:
+                return NEVER
+            return max(
+                other.priority
+                for other in self.system.tasks.values()
+                if other.vm == task.vm and any(s.lock == lock for s in other.given.sections)
+            )
+
+        return [
+            state.Section(s.at, s.at + s.length, ceiling(s.lock), s.kind == "interrupts_off")
+            for s in sorted(task.given.sections, key=lambda section: section.at)
+        ]
+
+    def _add_lines(self) -> None:
+        builder = self.line_builder
+        for name, task in self.tasks.items():
+            given = self.system.tasks[name]
+            if given.release in ("timer", "busy") or given.given.initial:
+                builder.timer(given, task)
+            for successor in (self.tasks[other] for other in given.successors):
+                if successor.guest is task.guest:
+                    task.successors.append(successor)
+                else:
+                    task.messages.append(builder.message(given, successor))
+        for name in sorted(self.system.lines):
+            self.devices[name] = builder.device(self.system.lines[name], self.guests, self.tasks)
+        for name in sorted(self.guests):
+            for vcpu in self.guests[name].vcpus:
+                builder.for_vcpu(name, vcpu)
+
+    def _add_chains(self) -> None:
+        for name, given in self.system.scenario.chains.items():
+            chain = self.chains[name] = ChainOutcomes(given.deadline or NEVER)
+            members = [self.tasks[member] for member in given.tasks]
+            members[0].starts_chain = True
+            members[-1].ends_chains.append(chain)
+            for member in members:
+                member.in_chains.append(chain)
+
+    def _add_stalls(self) -> None:
+        stalls = self.machine.stalls
+        for stall in self.system.costs.stalls:
+            for number in stall.cores or range(len(self.machine.cores)):
+                source = f"core {number}/{stall.length.name}"
+                gap = Cost("gap", exponential(stall.every))
+                gaps = streams.rows(self.seed, source, [[gap]], least=1)
+                lengths = self._draws(source, stall.length)
+                core = self.machine.cores[number]
+                stalls.append(state.StallSource(len(stalls), core, gaps, lengths))
