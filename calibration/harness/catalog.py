@@ -3,11 +3,23 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from hyperlag.calibration.harness.camera import Camera
+from hyperlag.calibration.harness.latency import Exit, Gaps, Switch, Timer
+from hyperlag.calibration.harness.network import Ping
 from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.targets import open_local, open_ssh
+from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.model.errors import InputError
 
-PROBES: dict[str, type[Probe]] = {}
+PROBES: dict[str, type[Probe]] = {
+    "timer": Timer,
+    "exit": Exit,
+    "switch": Switch,
+    "gaps": Gaps,
+    "ping": Ping,
+    "taskset": TaskSet,
+    "camera": Camera,
+}
 
 TARGETS: dict[str, Callable[[str, Path | None], Target]] = {
     "local": open_local,

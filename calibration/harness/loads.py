@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from hyperlag.calibration.harness.probe import CoreState
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
 from hyperlag.model.description import Description
 from hyperlag.model.errors import TargetError
@@ -61,6 +62,14 @@ def load_cores(load: Load, cores: Sequence[int], probe: int | None, shielded: bo
     if not chosen:
         raise Unsupported("the load has no core beside the probe's; use a target with two")
     return chosen
+
+
+def core_state(load: Load, cores: Sequence[int], probe: int | None) -> CoreState:
+    """Whether a load on `cores` keeps the probe's core out of idle."""
+    if load.is_idle or (probe is not None and probe not in cores):
+        return "halted"
+    spinners = sum(len(cores) if count == "each" else count for count in (load.cpu, load.memory))
+    return "running" if spinners >= len(cores) else "unknown"
 
 
 @contextmanager

@@ -75,6 +75,10 @@ class Plan(Description):
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
         self._folder = (info.context or {}).get("folder", self._folder)
+        for name, tuning in self.tunings.items():
+            if tuning.otherwise is not None and tuning.otherwise not in self.all_tunings:
+                remedy = suggest(tuning.otherwise, self.all_tunings)
+                raise ValueError(f"tunings.{name}.otherwise: no such tuning; {remedy}")
         runs = 0
         for name, probe in self.measurements.items():
             for key, known in (("loads", self.all_loads), ("tunings", self.all_tunings)):
@@ -86,6 +90,10 @@ class Plan(Description):
                     )
                 if len(set(used)) < len(used):
                     raise ValueError(f'{where}: a name is given twice; use "repeats" instead')
+            try:
+                probe.check(probe.duration or self.duration)
+            except ValueError as error:
+                raise ValueError(f"measurements.{name}: {error}") from None
             runs += len(probe.loads) * len(probe.tunings) * (probe.repeats or self.repeats)
         if runs > MOST_RUNS:
             raise ValueError(f"{runs} runs are above the limit of {MOST_RUNS}; lower the repeats")

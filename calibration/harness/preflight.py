@@ -13,6 +13,7 @@ from hyperlag.model.errors import TargetError
 _SURVEY = Path(__file__).with_name("survey.sh").read_text()
 _CPUS = "/sys/devices/system/cpu"
 _DEEP_IDLE_US = 20
+NO_HYPERVISOR = "none detected"
 _HYPERVISORS = {
     "kvm-clock": "kvm",
     "kvm": "kvm",
@@ -98,7 +99,7 @@ def _hypervisor(facts: Facts) -> str:
         for word, name in _HYPERVISORS.items():
             if word in text:
                 return name
-    return "unknown" if "hypervisor" in facts.first("flags").split() else "none detected"
+    return "unknown" if "hypervisor" in facts.first("flags").split() else NO_HYPERVISOR
 
 
 def _is_emulated(facts: Facts) -> bool:

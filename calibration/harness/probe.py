@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, Protocol, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from hyperlag.calibration.harness.power import Meter
 from hyperlag.calibration.harness.programs import Programs
 from hyperlag.calibration.harness.shell import Shell, Unsupported
 from hyperlag.calibration.runs import Series
@@ -24,6 +25,7 @@ def _within_a_day(nanoseconds: int) -> int:
 
 Length = Annotated[PositiveDuration, AfterValidator(_within_a_day)]
 Warmup = Annotated[Duration, AfterValidator(_within_a_day)]
+CoreState = Literal["running", "halted", "unknown"]
 Core = Annotated[int, Field(ge=0, lt=limits.CORES)]
 
 
@@ -73,6 +75,8 @@ class Tuning(Description):
     """A cpufreq governor for every core."""
     idle_latency: Duration | None = None
     """Forbid idle states that take longer than this to leave."""
+    otherwise: str | None = None
+    """The tuning to use instead if the priority is refused."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -96,12 +100,20 @@ class Trial:
     """From 1."""
     folder: Path
     """Paths in the plan are relative to this."""
+    core_state: CoreState = "unknown"
+    """What the load leaves the probe's core doing while the probe sleeps."""
+    meter: Meter | None = None
 
     @property
     def shell(self) -> Shell:
         if self.target.shell is None:
             raise Unsupported("it needs Linux on the target; use --target local or ssh://HOST")
         return self.target.shell
+
+    @property
+    def scheduling(self) -> tuple[int, int]:
+        """The priority and the core, as the C probes take them."""
+        return self.priority or 0, -1 if self.core is None else self.core
 
 
 @dataclass(frozen=True)
@@ -130,6 +142,18 @@ class Probe(Description):
 
     tools: ClassVar[tuple[str, ...]] = ()
     """Programs that it needs on a Linux target."""
+    meters_itself: ClassVar[bool] = False
+    """It reads `Trial.meter` for each series; otherwise power is taken over the whole trial."""
+
+    def check(self, duration_ns: int) -> None:
+        """Raise ValueError, as the plan is read, if it cannot run for this long."""
+
+    def identity(self) -> str:
+        """All that shapes a run. A plan resumes only over runs for which this is unchanged."""
+        return self.model_dump_json(exclude={"loads", "tunings", "repeats"})
+
+    def prepare(self, trial: Trial) -> None:
+        """Build and copy what it needs, before the load starts."""
 
     def longest_seconds(self, duration_ns: int, warmup_ns: int) -> float:
         """After this, loads stop and settings are restored even if the link has gone silent."""

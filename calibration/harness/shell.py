@@ -1,6 +1,7 @@
 """Commands on a Linux target. Whatever starts here ends by itself if the harness goes away."""
 
 import math
+import os
 import secrets
 import shlex
 import subprocess
@@ -8,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -17,9 +18,11 @@ from hyperlag.model.errors import TargetError
 
 _SUPERVISOR = Path(__file__).with_name("supervise.sh").read_text()
 _START = b"hyperlag-output-starts\n"  # a login script may print before us
-_READY = "hyperlag-is-ready"
+READY = "hyperlag-is-ready"
+_NOT_UNDONE = "hyperlag-could-not-undo"
 _GRACE_SECONDS = 15
 _SSH_FAILED = 255
+_NOT_EXECUTABLE = 126
 FOREVER_SECONDS = 30 * 24 * 3600
 
 Command = Sequence[str | int]
@@ -27,6 +30,22 @@ Command = Sequence[str | int]
 
 class Unsupported(TargetError):
     """The target lacks a right, tool or feature: why, and the remedy. A plan skips and goes on."""
+
+
+class PriorityRefused(Unsupported):
+    """This user may not run real-time threads."""
+
+
+@contextmanager
+def explained(action: str, remedy: str) -> Iterator[None]:
+    """Say what was being tried, and the remedy, around the target's own words."""
+    try:
+        yield
+    except Unsupported as error:
+        raise Unsupported(f"cannot {action} ({error}); {remedy}") from None
+
+
+_REFUSALS = {77: Unsupported, 78: PriorityRefused}  # as in probes/probe.h
 
 
 @dataclass(frozen=True)
@@ -52,8 +71,8 @@ def script(text: str, *arguments: str | int) -> list[str | int]:
 
 
 def _content(file: IO[bytes]) -> bytes:
-    # By name: seeking would move the offset that the child writes at.
-    return Path(file.name).read_bytes()
+    # Seeking would move the offset that the child writes at.
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)
 
 
 class Process:
@@ -62,8 +81,8 @@ class Process:
     def __init__(self, shell: "Shell", command: Command, seconds: float, undo: Command) -> None:
         self._shell, self._name, self._seconds = shell, str(command[0]), seconds
         self._files = ExitStack()
-        self._output = self._files.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-        self._errors = self._files.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        self._output = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._errors = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._started = time.monotonic()
         self._result: Completed | None = None
         text = (
@@ -168,21 +187,54 @@ class Shell:
         with self.start(command, seconds) as process:
             result = process.wait()
         if check and result.status:
-            raise TargetError(
-                f"{self.address}: {command[0]} failed ({result.complaint}); "
-                "mend that on the target, then repeat the command to resume"
-            )
+            raise self._failure(command, result)
         return result
 
+    def probe(self, command: Command, seconds: float) -> Completed:
+        """Run one of our own programs, whose exit status says if the target cannot support it."""
+        return self.judge(command, self.run(command, seconds, check=False))
+
+    def judge(self, command: Command, result: Completed) -> Completed:
+        if result.status in _REFUSALS:
+            raise _REFUSALS[result.status](result.complaint)
+        if result.status:
+            raise self._failure(command, result)
+        return result
+
+    def _failure(self, command: Command, result: Completed) -> TargetError:
+        remedy = "mend that on the target"
+        if result.status == _NOT_EXECUTABLE:
+            remedy = "check that it is built for the target, and that TMPDIR there is not noexec"
+        return TargetError(
+            f"{self.address}: {Path(str(command[0])).name} failed ({result.complaint}); "
+            f"{remedy}, then repeat the command to resume"
+        )
+
     @contextmanager
-    def hold(self, change: Command, undo: Command, seconds: float) -> Iterator[None]:
-        """Make a change for the length of the block. The target itself undoes it, even if the
-        harness is killed or the link is lost. `undo` must cope with a half-made change."""
-        keep = script(f'"$@" && echo {_READY} && exec sleep {math.ceil(seconds) + 9}', *change)
-        with self.start(keep, seconds, undo) as process:
-            if not process.await_output(_READY):
+    def keep(self, command: Command, seconds: float, undo: Command = ()) -> Iterator[None]:
+        """Keep a command alive for the block, which starts once it has printed `READY`."""
+        with self.start(command, seconds, undo) as process:
+            if not process.await_output(READY):
                 raise Unsupported(process.wait().complaint)
             yield
+            expired = not process.running
+            result = process.wait() if expired else process.stop()
+        if _NOT_UNDONE in result.text:
+            raise TargetError(
+                f"{self.address}: could not undo a change ({result.complaint}); "
+                f"finish it by hand with: {_join(undo)}"
+            )
+        if expired:
+            raise TargetError(
+                f"{self.address}: a setting ended before the probe did ({result.complaint}); "
+                "repeat the command to resume"
+            )
+
+    def hold(self, change: Command, undo: Command, seconds: float) -> AbstractContextManager[None]:
+        """Make a change for the length of a block. The target itself undoes it, even if the
+        harness is killed or the link is lost. `undo` must cope with a half-made change."""
+        wait = f'"$@" && echo {READY} && exec sleep {math.ceil(seconds) + _GRACE_SECONDS}'
+        return self.keep(script(wait, *change), seconds, undo)
 
     @property
     def folder(self) -> str:
@@ -215,4 +267,6 @@ class Shell:
         return not self.run(script('command -v "$1"', program), check=False).status
 
     def close(self) -> None:
-        self._session.close()
+        # If the link is gone, the target has removed the folder itself.
+        with suppress(TargetError):
+            self._session.close()

@@ -20,5 +20,5 @@ status=$?
 end KILL "$watchdog"
 end KILL "$job"
 trap '' HUP INT PIPE TERM
-eval "$undo" || status=$?
+eval "$undo" || echo hyperlag-could-not-undo
 exit "$status"
