@@ -5,6 +5,7 @@ from typing import Literal
 
 from hyperlag.model.profile import Origin
 from hyperlag.model.results import Histogram
+from hyperlag.model.statistics import Stats
 from hyperlag.validation.criteria import Group
 
 Verdict = Literal["pass", "fail", "info"]
@@ -50,20 +51,26 @@ class Case:
         return (value - self.measured) / abs(self.measured)
 
     @property
+    def accepted(self) -> tuple[float, float]:
+        """The predictions that lie within the tolerance."""
+        low, high = self.measured_range or (self.measured, self.measured)
+        allowed = (self.group.relative or 0) * abs(self.measured) + (self.group.absolute or 0)
+        allowed *= 1 + 1e-9  # an error of exactly the tolerance must not fail by rounding
+        return low - allowed, high + allowed
+
+    @property
     def verdict(self) -> Verdict:
         group = self.group
         if not group.is_judged:
             return "info"
         if self.predicted is None:
             return "fail"
-        low, high = self.measured_range or (self.measured, self.measured)
-        distance = max(low - self.predicted, self.predicted - high, 0)
-        allowed = (group.relative or 0) * abs(self.measured) + (group.absolute or 0)
         rival = self.baseline if group.beats_baseline else None
         if rival is not None and abs(self.predicted - self.measured) >= abs(rival - self.measured):
             return "fail"
-        # The margin keeps an error of exactly the tolerance from failing by rounding.
-        return "pass" if distance <= allowed * (1 + 1e-9) else "fail"
+        least, most = (group.from_interval and self.interval) or (self.predicted, self.predicted)
+        low, high = self.accepted
+        return "pass" if most >= low and least <= high else "fail"
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,9 @@ class Distributions:
     measured: Histogram | None = None
     marks: dict[str, float] = field(default_factory=dict)
     """Times to mark, like {"deadline": 5e6, "analytical bound": 7e6}."""
+    summary: Stats | None = None
+    """The measurement, where only its percentiles and maximum are known."""
+    axis: str = "Time"
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ class Group(Description):
     relative: float | None = Field(default=None, ge=0)
     """A case passes if it errs by at most `relative` x measured + `absolute`."""
     absolute: float | None = Field(default=None, ge=0)
+    from_interval: bool = False
+    """The error counts from the nearer end of the prediction's interval: for noisy tails."""
     beats_baseline: bool = False
     """It must also be nearer to the measurement than its baseline is."""
     baseline: str = ""

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from hyperlag import __version__
-from hyperlag.model.units import format_duration
+from hyperlag.validation import wording
 from hyperlag.validation.report.style import figure_bytes
 
 
@@ -30,17 +30,6 @@ def picture(figure: Figure, title: str, caption: str = "") -> Picture:
     return Picture(title, caption, figure_bytes(figure))
 
 
-def duration(nanoseconds: float | None) -> str:
-    return format_duration(nanoseconds).replace(" us", " µs").replace(" ", "\N{NO-BREAK SPACE}")
-
-
-def percent(ratio: float | None) -> str:
-    """To three significant digits, so that a rare miss never reads as none."""
-    if ratio is None:
-        return "-"
-    return f"{ratio:.0%}" if abs(ratio) >= 10 else f"{100 * ratio:.3g}%"
-
-
 @cache
 def _templates() -> Environment:
     environment = Environment(
@@ -50,7 +39,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=duration, percent=percent, count="{:,}".format)
+    environment.filters.update(
+        count="{:,}".format,
+        duration=wording.duration,
+        percent=wording.percent,
+        quantity=wording.quantity,
+        signed_error=wording.signed_error,
+        tolerance=wording.tolerance,
+    )
     return environment
 
 
