@@ -1,0 +1,1 @@
+"""From runs to a profile: `calibrate.calibrate` is the entry point."""

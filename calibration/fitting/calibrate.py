@@ -1,0 +1,154 @@
+"""Combines all the evidence for one platform into a profile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from hyperlag.calibration.fitting import paths
+from hyperlag.calibration.fitting.advice import advise
+from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
+from hyperlag.calibration.fitting.cases import Fitted, Point, in_order
+from hyperlag.calibration.fitting.curve import Curve
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, folded, gather
+from hyperlag.calibration.fitting.frames import fit_frames
+from hyperlag.calibration.fitting.goodness import Fit, assess
+from hyperlag.calibration.fitting.latency import fit_path
+from hyperlag.calibration.fitting.modes import Mode, modes_of
+from hyperlag.calibration.fitting.power import fit_power
+from hyperlag.calibration.fitting.setup import Setup
+from hyperlag.calibration.fitting.single_costs import (
+    fit_differences,
+    fit_single_costs,
+    single_points,
+)
+from hyperlag.calibration.fitting.stalls import fit_stalls
+from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fit_slowdown
+from hyperlag.calibration.runs import Run
+from hyperlag.model.description import Conditions
+from hyperlag.model.profile import COSTS, Cost, Profile, Vwfi
+
+_PARTITIONING = ("jailhouse", "bao")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    profile: Profile
+    measurements: tuple[Measurement, ...]
+    """What it was fitted on, with like series pooled."""
+    warnings: tuple[str, ...]
+    findings: tuple[str, ...]
+    advice: tuple[str, ...]
+
+    @cached_property
+    def fits(self) -> list[Fit]:
+        return assess(self.measurements, self.profile)
+
+    @cached_property
+    def modes(self) -> dict[str, list[Mode]]:
+        """Of each latency that has several."""
+        raw = [m for m in self.measurements if m.quantity in paths.END_TO_END and not m.is_summary]
+        found = {measurement.label: modes_of(measurement.curve) for measurement in raw}
+        return {label: modes for label, modes in found.items() if len(modes) > 1}
+
+
+def calibrate(
+    runs: Sequence[Run], setup: Setup | None = None, *, native: Sequence[Run] = ()
+) -> Calibration:
+    """`native` holds runs of the same machine without virtualisation, for comparison."""
+    setup, notes = setup or Setup(), Notes()
+    measurements = _without_responses(gather(runs, setup, notes), notes)
+    references = _without_responses(gather(native, setup, notes), Notes())
+    vwfi = setup.vwfi or _usual_vwfi(runs)
+    defaults = _default_conditions(measurements, setup)
+    latencies = [m for m in measurements if m.quantity in paths.END_TO_END]
+    _warn_of_doubts(runs, latencies, notes)
+
+    fitted = _fit_costs(measurements, references, setup, vwfi, notes)
+    compared = compare_work(measurements, references, defaults)
+    fitted.costs = fit_quantum_cost(compared) | fitted.costs
+    state_known = all(measurement.state != "unknown" for measurement in latencies)
+    given = {"task_switch": _task_switch_stand_in(latencies, setup)} | setup.assume
+    assumed = missing_costs(fitted, given, setup.kind, vwfi, state_known)
+    for name in sorted(setup.assume.keys() - assumed.keys()):
+        notes.warn(f"the evidence covers {name}, so the value assumed for it is not used")
+
+    stalls = fit_stalls(latencies, [m for m in measurements if m.quantity == "gap"], notes)
+    slowdown = fit_slowdown(compared, notes)
+    costs = assumed | fitted.costs
+    fields = {
+        **setup.model_dump(include={"name", "description", "kind", "delivery"}),
+        "vwfi": vwfi,
+        "conditions": defaults,
+        "fitted_on": [part.source for m in (*measurements, *references) for part in m.parts],
+        "totals": fitted.totals,
+        "costs": {name: costs[name] for name in COSTS if name in costs},
+        "stalls": stalls,
+        "slowdown": {"work": slowdown} if slowdown else {},
+        "power": fit_power(measurements, notes),
+    }
+    profile = Profile.model_validate({key: value for key, value in fields.items() if value})
+    differences = fit_differences(measurements, profile)
+    found = {name: cost for name, cost in differences.items() if name in assumed}
+    profile = profile.model_copy(update={"costs": profile.costs | found})
+    if runs and not (fitted.costs or found or stalls or slowdown):
+        notes.warn("these runs fix none of the model's costs, so all of them are assumed")
+    return Calibration(
+        profile,
+        tuple(measurements),
+        tuple(notes.warnings),
+        tuple(notes.findings),
+        tuple(advise(measurements, profile)),
+    )
+
+
+def _fit_costs(
+    measurements: Sequence[Measurement],
+    native: Sequence[Measurement],
+    setup: Setup,
+    vwfi: Vwfi,
+    notes: Notes,
+) -> Fitted:
+    points = single_points(measurements, setup, notes)
+    stand_in = _task_switch_stand_in(measurements, setup).all_cases[0].time.expectation
+    task_switch = points.get("task_switch") or [Point({}, Curve.flat(stand_in))]
+    path = fit_path(measurements, native, task_switch, setup, vwfi, notes)
+    single = fit_single_costs(points, measurements, setup, notes)
+    frames = fit_frames(measurements, native, notes)
+    return Fitted(single.costs | path.costs | frames, path.totals | single.totals)
+
+
+def _task_switch_stand_in(measurements: Sequence[Measurement], setup: Setup) -> Cost:
+    quickest = [m.curve.minimum for m in measurements if m.quantity in paths.END_TO_END]
+    return setup.assume.get("task_switch") or assumed_task_switch(min(quickest, default=None))
+
+
+def _without_responses(measurements: Sequence[Measurement], notes: Notes) -> list[Measurement]:
+    if any(measurement.quantity == "response" for measurement in measurements):
+        notes.find("response times are what the model predicts, so they are left for validation")
+    return [measurement for measurement in measurements if measurement.quantity != "response"]
+
+
+def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:
+    texts = [f"{run.provenance.get('hypervisor', '')} {run.tool}".casefold() for run in runs]
+    return "native" if any(name in text for text in texts for name in _PARTITIONING) else "trap"
+
+
+def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Conditions:
+    """Those of the first latency, or failing that of the first series; numbers at their lowest."""
+    usable = [m for m in measurements if not paths.is_direct(m)]
+    latencies = [m for m in usable if m.quantity in paths.END_TO_END]
+    points = in_order([Point(m.conditions, Curve.flat(0)) for m in latencies or usable])
+    first = points[0].when if points else {}
+    unused = ("pixels", "benchmark", "quantum_ms")
+    return {name: v for name, v in first.items() if name not in unused} | folded(setup.conditions)
+
+
+def _warn_of_doubts(runs: Sequence[Run], latencies: Sequence[Measurement], notes: Notes) -> None:
+    if emulated := [run.name for run in runs if run.origin == "emulated"]:
+        notes.warn(f"{emulated[0]} was taken under emulation, so its times are not hardware's")
+    for measurement in latencies:
+        if any(
+            part.series.stats.min is not None and part.series.stats.min < 0
+            for part in measurement.parts
+        ):
+            notes.warn(f"{measurement.label}: negative latencies count as zero; check the clock")

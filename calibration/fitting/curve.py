@@ -1,0 +1,195 @@
+"""A quantile function made of straight lines: the one form in which fitting handles a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hyperlag.model.distributions import Distribution, Floats, constant, quantiles
+
+DIGITS = 4
+"""Significant digits of all that is written, so that a refit is the same on any machine."""
+TOLERANCE = 0.01
+_VISIBLE_STEP = 0.03
+
+
+def rounded(number: float) -> float:
+    return float(f"{number:.{DIGITS}g}")
+
+
+def rounded_time(nanoseconds: float) -> int:
+    # Twice, so that noise in the last bits cannot decide an exact half.
+    return round(rounded(round(nanoseconds, 3)))
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Neither array falls. Equal probabilities make a gap, and equal values an atom."""
+
+    probabilities: Floats
+    values: Floats
+
+    @classmethod
+    def through(cls, probabilities: ArrayLike, values: ArrayLike) -> Self:
+        rising = np.maximum.accumulate(np.maximum(np.asarray(values, dtype=float), 0))
+        return cls(np.clip(np.asarray(probabilities, dtype=float), 0, 1), rising)
+
+    @classmethod
+    def flat(cls, value: float) -> Self:
+        return cls.through([0, 1], [value, value])
+
+    @classmethod
+    def of_histogram(cls, values: ArrayLike, counts: ArrayLike) -> "Curve":
+        """Keeps a coarse clock's steps, and draws a line through those too small to matter."""
+        times, weights = np.asarray(values, dtype=float), np.asarray(counts, dtype=float)
+        times, weights = times[weights > 0], weights[weights > 0]
+        edges = np.cumsum(weights)[:-1] / weights.sum()
+        below, above = times[:-1], times[1:]
+        small = above - below <= _VISIBLE_STEP * below
+        sides = np.where(small, (below + above) / 2, [below, above])
+        curve = cls.through(
+            np.concatenate([[0], np.repeat(edges, 2), [1]]),
+            np.concatenate([times[:1], sides.T.ravel(), times[-1:]]),
+        )
+        return curve._thinned(TOLERANCE / 10).with_mean(float(times @ weights / weights.sum()))
+
+    def quantile(self, probability: ArrayLike) -> Floats:
+        """At a gap, its lower side: the least value that this share does not exceed."""
+        share = np.asarray(probability, dtype=float)
+        lower = np.interp(-share, -self.probabilities[::-1], self.values[::-1])
+        return np.asarray(np.where(share >= 1, self.maximum, lower))
+
+    def share_up_to(self, time: ArrayLike) -> Floats:
+        return np.asarray(np.interp(np.asarray(time, float), self.values, self.probabilities, 0, 1))
+
+    def share_below(self, time: ArrayLike) -> Floats:
+        mirrored = -np.asarray(time, dtype=float)
+        return np.asarray(np.interp(mirrored, -self.values[::-1], self.probabilities[::-1], 1, 0))
+
+    @property
+    def minimum(self) -> float:
+        return float(self.values[0])
+
+    @property
+    def maximum(self) -> float:
+        return float(self.values[-1])
+
+    @cached_property
+    def median(self) -> float:
+        return float(self.quantile(0.5))
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.trapezoid(self.values, self.probabilities))
+
+    @cached_property
+    def mean_square(self) -> float:
+        low, high = self.values[:-1], self.values[1:]
+        return float(np.diff(self.probabilities) @ (low * low + low * high + high * high) / 3)
+
+    def scaled(self, factor: float) -> "Curve":
+        return Curve.through(self.probabilities, self.values * factor)
+
+    def shifted(self, offset: float) -> "Curve":
+        return Curve.through(self.probabilities, self.values + offset)
+
+    def up_to(self, limit: float) -> "Curve":
+        """The distribution of the values that do not exceed `limit`."""
+        if limit >= self.maximum:
+            return self
+        share = float(self.share_up_to(limit))
+        kept = self.values <= limit
+        top = self.values[kept][-1] if share == self.probabilities[kept][-1] else limit
+        return Curve.through(
+            np.append(self.probabilities[kept] / share, 1), np.append(self.values[kept], top)
+        )
+
+    def with_mean(self, mean: float) -> "Curve":
+        """Mend a small error in the mean. The ends stay, and no quantile moves by over 2%."""
+        values = self.values
+        room = np.minimum.reduce([values - self.minimum, self.maximum - values, 0.02 * values])
+        leverage = float(np.trapezoid(room, self.probabilities))
+        if leverage <= 0 or abs(mean - self.mean) <= 1e-4 * mean:
+            return self
+        pull = min(max((mean - self.mean) / leverage, -1), 1)
+        return Curve.through(self.probabilities, values + pull * room)
+
+    def _thinned(self, tolerance: float) -> "Curve":
+        """Douglas-Peucker on relative error, held tighter where the curve is nearly flat."""
+        shares, values = self.probabilities, self.values
+        spread = np.abs(values - self.median) + np.ptp(self.quantile([0.25, 0.75]))
+        allowed = np.maximum(tolerance * np.minimum(values, 10 * spread), 1)
+        kept, spans = {0, len(values) - 1}, [(0, len(values) - 1)]
+        while spans:
+            first, last = spans.pop()
+            if last - first < 2 or shares[first] == shares[last]:
+                continue
+            inner = slice(first + 1, last)
+            line = np.interp(shares[inner], shares[[first, last]], values[[first, last]])
+            errors = np.round(np.abs(line - values[inner]) / allowed[inner], 6)
+            if errors.max() > 1:
+                worst = first + 1 + int(errors.argmax())
+                kept.add(worst)
+                spans += [(first, worst), (worst, last)]
+        order = sorted(kept)
+        return Curve(shares[order], values[order])
+
+    @cached_property
+    def tidy(self) -> "Curve":
+        """Few knots in round figures. Probabilities rise strictly, so such curves add up."""
+        thin = self._thinned(TOLERANCE)
+        shares: list[float] = []
+        values: list[float] = []
+        for exact, value in zip(thin.probabilities, thin.values, strict=True):
+            share, just_before = _round_share(float(exact))
+            if shares and share <= shares[-1]:
+                if share == 0:
+                    share = shares[-1] + 1e-9
+                elif just_before > shares[-2]:
+                    shares[-1] = just_before
+                else:
+                    del shares[-1], values[-1]
+            shares.append(share)
+            values.append(value)
+        mended = Curve.through(shares, values).with_mean(self.mean)
+        return Curve.through(shares, [rounded_time(value) for value in mended.values])
+
+    def distribution(self) -> Distribution:
+        tidy = self.tidy
+        if tidy.minimum == tidy.maximum:
+            return constant(tidy.minimum)
+        return quantiles(tidy.probabilities, tidy.values)
+
+
+def _round_share(share: float) -> tuple[float, float]:
+    """A probability to four digits of its distance from 1, and the round figure before it."""
+    share = round(share, 13)
+    places = 12 if share >= 1 else min(DIGITS - 1 - math.floor(math.log10(1 - share) - 1e-9), 12)
+    near = round(share, places)
+    return near, round(near - 10.0**-places, places)
+
+
+def mixture(curves: Sequence[Curve], weights: ArrayLike) -> Curve:
+    """The distribution of a draw from one of the curves, chosen by weight."""
+    if len(curves) == 1:
+        return curves[0]
+    shares = np.asarray(weights, dtype=float) / np.sum(np.asarray(weights, dtype=float))
+    times = np.unique(np.concatenate([curve.values for curve in curves]))
+    below = shares @ np.array([curve.share_below(times) for curve in curves])
+    up_to = shares @ np.array([curve.share_up_to(times) for curve in curves])
+    probabilities = np.maximum.accumulate(np.column_stack([below, up_to]).ravel())
+    return Curve.through(probabilities / probabilities[-1], np.repeat(times, 2))
+
+
+def common_grid(curves: Sequence[Curve]) -> Floats:
+    return np.unique(np.concatenate([curve.tidy.probabilities for curve in curves]))
+
+
+def weighted_sum(curves: Sequence[Curve], weights: Sequence[float]) -> Curve:
+    """Quantile by quantile: the sum of times that move together."""
+    grid = common_grid(curves)
+    return Curve.through(grid, np.array(weights) @ [curve.tidy.quantile(grid) for curve in curves])

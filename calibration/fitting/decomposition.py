@@ -1,0 +1,109 @@
+"""Splits overlapping measured sums into blocks of costs, so that nothing is counted twice.
+
+A block holds the costs that every measurement sees either all of or none of. Within an interrupt
+all blocks take the same quantile, so the split is made quantile by quantile.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hyperlag.calibration.fitting.cases import Point
+from hyperlag.calibration.fitting.curve import Curve, common_grid
+from hyperlag.calibration.fitting.paths import WEIGHTS, weight
+from hyperlag.model.distributions import Floats
+
+Block = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """Some costs' sum, under each set of conditions."""
+
+    name: str
+    costs: Block
+    points: Sequence[Point]
+    binding: bool
+    """An end-to-end latency, which the blocks must add up to. Other sums are only aimed at."""
+    measured: bool = True
+    running: bool = False
+
+
+def blocks_of(sums: Sequence[Sum]) -> list[Block]:
+    blocks: dict[tuple[bool, ...], Block] = {}
+    for name in WEIGHTS:
+        if any(seen_by := tuple(name in one.costs for one in sums)):
+            blocks[seen_by] = (*blocks.get(seen_by, ()), name)
+    return list(blocks.values())
+
+
+def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, Curve]:
+    """For one set of conditions."""
+    grid = common_grid(list(curves.values()))
+    totals = {one: curve.tidy.quantile(grid) for one, curve in curves.items()}
+    aims = _aims(totals, blocks)
+    takers = _remainder_takers(list(totals), blocks)
+    rest = [block for block in blocks if block not in takers.values()]
+    within = {one: [block for block in rest if block[0] in one.costs] for one in takers}
+    values = _follow({block: aims[block] for block in rest}, within, totals)
+    for one, taker in takers.items():
+        values[taker] = totals[one] - sum(values[block] for block in within[one])
+    return {block: Curve.through(grid, values[block]) for block in blocks}
+
+
+def _aims(totals: Mapping[Sum, Floats], blocks: Sequence[Block]) -> dict[Block, Floats]:
+    """The narrowest sum speaks first; each wider one shares out what is left of it."""
+    aims: dict[Block, Floats] = {}
+    for one in sorted(
+        totals, key=lambda s: (s.binding, not s.measured, len(s.costs), not s.running)
+    ):
+        inside = [block for block in blocks if block[0] in one.costs]
+        free = [block for block in inside if block not in aims]
+        left = totals[one] - sum(aims[block] for block in inside if block in aims)
+        left = np.maximum.accumulate(np.maximum(left, 0))
+        aims |= {block: left * weight(block) / sum(map(weight, free)) for block in free}
+    return aims
+
+
+def _remainder_takers(sums: Sequence[Sum], blocks: Sequence[Block]) -> dict[Sum, Block]:
+    """For each binding sum, the least known of the blocks that no other binding sum contains.
+
+    A sum that lies wholly inside others has none, and is only aimed at.
+    """
+    takers = {}
+    binding = sorted((one for one in sums if one.binding), key=lambda one: -len(one.costs))
+    widest = [
+        one
+        for n, one in enumerate(binding)
+        if not any(set(one.costs) <= set(other.costs) for other in binding[:n])
+    ]
+    for one in widest:
+        others = {name for other in widest if other is not one for name in other.costs}
+        if own := [b for b in blocks if b[0] in one.costs and b[0] not in others]:
+            takers[one] = min(own, key=lambda b: (sum(b[0] in s.costs for s in sums), -weight(b)))
+    return takers
+
+
+def _follow(
+    aims: Mapping[Block, Floats], within: Mapping[Sum, list[Block]], totals: Mapping[Sum, Floats]
+) -> dict[Block, Floats]:
+    """Each block rises towards its aim, but together never faster than a sum that holds them.
+
+    So what is left of each sum never falls, and is a quantile function itself.
+    """
+    if not aims:
+        return {}
+    wanted = np.array(list(aims.values())).T
+    limits = [
+        (np.array([block in inside for block in aims]), np.diff(totals[one], prepend=0))
+        for one, inside in within.items()
+    ]
+    values, reached = np.zeros_like(wanted), np.zeros(len(aims))
+    for knot, aim in enumerate(wanted):
+        rise = np.maximum(aim - reached, 0)
+        for inside, steps in limits:
+            if (asked := rise[inside].sum()) > steps[knot] and asked > 0:
+                rise[inside] *= steps[knot] / asked
+        values[knot] = reached = reached + rise
+    return dict(zip(aims, values.T, strict=True))

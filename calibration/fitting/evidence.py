@@ -1,0 +1,234 @@
+"""Sorts the series of some runs by what they measure, and pools those that are alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from hyperlag.calibration.fitting.bootstrap import Spread, mean_spread
+from hyperlag.calibration.fitting.curve import Curve, mixture
+from hyperlag.calibration.fitting.setup import Setup
+from hyperlag.calibration.fitting.summaries import curve_of, has_times, is_summary
+from hyperlag.calibration.runs import Quantity, Run, Series
+from hyperlag.model.description import Conditions, parse_condition
+from hyperlag.model.errors import InputError
+from hyperlag.model.profile import Source
+from hyperlag.model.units import format_duration
+
+_IDENTITY = ("board", "cpu", "kernel", "hypervisor")
+_DISAGREEMENT = 1.2
+
+
+@dataclass
+class Notes:
+    """What a fit has to tell: doubts about the evidence, and what it concluded."""
+
+    warnings: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def find(self, text: str) -> None:
+        if text not in self.findings:
+            self.findings.append(text)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One series of one run."""
+
+    run: Run
+    run_number: int
+    name: str
+    series: Series
+    conditions: Conditions
+
+    @cached_property
+    def curve(self) -> Curve:
+        return curve_of(self.series)
+
+    @property
+    def count(self) -> int:
+        return self.series.stats.count or sum(self.series.counts) or len(self.series.samples) or 1
+
+    @property
+    def label(self) -> str:
+        return f"{self.run.name}:{self.name}"
+
+    @property
+    def source(self) -> Source:
+        given = {"credit": self.run.credit, "conditions": self.conditions}
+        return Source.model_validate(
+            {"name": self.label, "origin": self.run.origin, "digest": self.series.digest}
+            | {key: value for key, value in given.items() if value}
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """All the series of one quantity, in one state, under one set of conditions."""
+
+    quantity: Quantity
+    state: str
+    subject: tuple[str, ...]
+    """The costs of traced stages, or the name of a benchmark."""
+    conditions: Conditions
+    parts: tuple[Part, ...]
+
+    @cached_property
+    def curve(self) -> Curve:
+        timed = [part for part in self.parts if has_times(part.series)]
+        return mixture([part.curve for part in timed], [part.count for part in timed])
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts if has_times(part.series))
+
+    @property
+    def is_summary(self) -> bool:
+        return any(is_summary(part.series) for part in self.parts)
+
+    @property
+    def label(self) -> str:
+        state = "" if self.state == "unknown" else self.state
+        words = (self.quantity, " + ".join(self.subject), state, describe(self.conditions))
+        return ", ".join(word for word in words if word)
+
+    def spread(self, limit: float = np.inf) -> Spread:
+        """The interval on the mean of the samples up to `limit`."""
+        parts = [part for part in self.parts if part.curve.median <= limit]
+        samples = [np.array(part.series.samples, dtype=float) for part in parts]
+        return mean_spread(
+            [
+                (part.curve.up_to(limit), part.count, own[own <= limit])
+                for part, own in zip(parts, samples, strict=True)
+            ],
+            [part.run_number for part in parts],
+        )
+
+
+def describe(conditions: Conditions) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in conditions.items())
+
+
+def folded(conditions: Mapping[str, object]) -> Conditions:
+    """Conditions as a scenario will match them: lower case, numbers as numbers, sorted."""
+    pairs = {name.casefold(): parse_condition(str(value)) for name, value in conditions.items()}
+    return dict(sorted(pairs.items()))
+
+
+def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]:
+    pools: dict[tuple[Quantity, str, tuple[str, ...], tuple[object, ...]], list[Part]] = {}
+    ignored = {name.casefold() for name in setup.pool}
+    for number, run in enumerate(runs):
+        for name, series in _usable(run, notes):
+            stated = folded(run.conditions | series.conditions)
+            conditions = {key: value for key, value in stated.items() if key not in ignored}
+            subject = {"stages": series.costs, "work": (name,)}.get(series.quantity, ())
+            key = (series.quantity, series.vcpu_state, subject, tuple(conditions.items()))
+            pool, part = pools.setdefault(key, []), Part(run, number, name, series, conditions)
+            if twin := next((other for other in pool if _same_data(other, part)), None):
+                notes.warn(f"{part.label} holds the same data as {twin.label}; it counts once")
+            else:
+                pool.append(part)
+    measurements = [
+        Measurement(quantity, state, subject, parts[0].conditions, tuple(parts))
+        for (quantity, state, subject, _), parts in pools.items()
+    ]
+    for measurement in measurements:
+        _check_pool(measurement, setup, notes)
+    if difference := _unlike(runs):
+        notes.warn(f"one profile describes one platform, but {difference}")
+    return measurements
+
+
+def merged(group: Sequence[Measurement], setup: Setup, notes: Notes) -> list[Measurement]:
+    """One for each set of conditions, where the model does not tell their states apart."""
+    pools: dict[str, Measurement] = {}
+    for measurement in group:
+        if other := pools.get(key := describe(measurement.conditions)):
+            measurement = replace(other, parts=other.parts + measurement.parts)
+            _check_pool(measurement, setup, notes)
+        pools[key] = measurement
+    return list(pools.values())
+
+
+def _same_data(one: Part, other: Part) -> bool:
+    return (
+        one.run_number != other.run_number
+        and has_times(one.series)
+        and one.series.digest == other.series.digest
+    )
+
+
+def _usable(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
+    timed = {n: s for n, s in run.series.items() if has_times(s) or s.quantity == "gap"}
+    if not timed:
+        raise InputError(f"{run.name}: holds no times; leave it out")
+    known = {name: series for name, series in timed.items() if series.quantity != "unknown"}
+    if not known:
+        first = next(iter(timed))
+        known = {first: timed[first].model_copy(update={"quantity": "timer_wakeup"})}
+        notes.warn(
+            f'{run.name} does not say what it measures, so its series "{first}" is taken as a '
+            "timer's wake-up latency; correct that with --quantity and --series"
+        )
+    if left := [name for name in timed if name not in known]:
+        names = ", ".join(left[:6]) + (", ..." if len(left) > 6 else "")
+        notes.find(f"{run.name}: not used, as their quantity is unknown: {names}")
+    for name, series in known.items():
+        if not _is_total(series, [other for key, other in known.items() if key != name]):
+            yield name, series
+
+
+def _is_total(series: Series, others: Sequence[Series]) -> bool:
+    """Whether a series only repeats the others, as the last column of `cyclictest -H` does."""
+    alike = [other.stats for other in others if other.quantity == series.quantity]
+    return (
+        len(alike) > 1
+        and bool(series.stats.count)
+        and series.stats.count == sum(stats.count or 0 for stats in alike)
+        and series.stats.max == max(stats.max or 0 for stats in alike)
+    )
+
+
+def _unlike(runs: Sequence[Run]) -> str:
+    for key in ("origin", *_IDENTITY):
+        seen: dict[str, str] = {}
+        for run in runs:
+            hardware = "emulated" if run.origin == "emulated" else "hardware"
+            if value := hardware if key == "origin" else run.provenance.get(key):
+                seen.setdefault(value, run.name)
+        if len(seen) > 1:
+            (one, first), (other, second) = list(seen.items())[:2]
+            return f'{first} and {second} differ in {key} ("{one}", "{other}")'
+    return ""
+
+
+def _check_pool(measurement: Measurement, setup: Setup, notes: Notes) -> None:
+    if not setup.pool_unlike and (difference := _unlike([p.run for p in measurement.parts])):
+        raise InputError(
+            f"{difference}, so they are not pooled; calibrate them apart, tell them apart with "
+            "`hyperlag import --condition NAME=VALUE`, or add --pool-unlike"
+        )
+    parts = [part for part in measurement.parts if has_times(part.series)]
+    if len(parts) < 2 or measurement.quantity == "gap":
+        return
+    for figure, share, factor in (("median", 0.5, _DISAGREEMENT), ("99th percentile", 0.99, 3)):
+        ranked = sorted((float(p.curve.quantile(share)), n) for n, p in enumerate(parts))
+        (least, low), (most, high) = ((value, parts[n]) for value, n in (ranked[0], ranked[-1]))
+        if most > factor * least + _clock_step(low.series):
+            what = "series of one run" if low.run_number == high.run_number else "repeats"
+            notes.warn(
+                f"{what} disagree: the {figure} is {format_duration(least)} in {low.label} and "
+                f"{format_duration(most)} in {high.label}; they are pooled as one mixture, so "
+                "choose with --series, or give them conditions, if they are not alike"
+            )
+            return
+
+
+def _clock_step(series: Series) -> int:
+    return int(np.gcd.reduce(series.values)) if len(series.values) > 1 else 0

@@ -1,0 +1,215 @@
+"""The costs of the interrupt path, from end-to-end latencies, traces, traps and native runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hyperlag.calibration.fitting import paths
+from hyperlag.calibration.fitting.cases import (
+    Fitted,
+    Point,
+    filled_in,
+    in_order,
+    measured_point,
+    nearest,
+)
+from hyperlag.calibration.fitting.curve import Curve
+from hyperlag.calibration.fitting.decomposition import Block, Sum, blocks_of, split
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, merged
+from hyperlag.calibration.fitting.modes import smoothed
+from hyperlag.calibration.fitting.setup import Setup
+from hyperlag.calibration.fitting.stalls import stall_limit
+from hyperlag.model.description import Conditions
+from hyperlag.model.profile import Cost, Vwfi
+
+LABEL = "interrupt"
+_MOST_OF = 0.9
+"""Indirect evidence may claim this much of a measured sum; the other costs keep the rest."""
+
+
+def fit_path(
+    measurements: Sequence[Measurement],
+    native: Sequence[Measurement],
+    task_switch: Sequence[Point],
+    setup: Setup,
+    vwfi: Vwfi,
+    notes: Notes,
+) -> Fitted:
+    sums = _measured_sums(measurements, task_switch, setup, vwfi, notes)
+    if not sums:
+        return Fitted()
+    sums = _without_tracing_cost(sums, notes)
+    if setup.kind == "vm":
+        sums += _from_traps(measurements, sums) + _from_native(native, sums, notes)
+    blocks = blocks_of(sums)
+    cases: dict[Block, list[Point]] = {block: [] for block in blocks}
+    for when in _all_conditions(sums):
+        points = {one: nearest(one.points, when) for one in sums}
+        curves = split({one: point.curve for one, point in points.items()}, blocks)
+        for block, curve in curves.items():
+            source = points[_witness(block, sums)]
+            cases[block].append(replace(source, when=when, curve=curve))
+    fitted = Fitted()
+    for block, own in cases.items():
+        _enter(fitted, block, own, sums)
+    return fitted
+
+
+def _measured_sums(
+    measurements: Sequence[Measurement],
+    task_switch: Sequence[Point],
+    setup: Setup,
+    vwfi: Vwfi,
+    notes: Notes,
+) -> list[Sum]:
+    alike: dict[tuple[str, Block, bool], list[Measurement]] = {}
+    for measurement in measurements:
+        traced = measurement.quantity == "stages" and not other_costs(measurement)
+        if traced or (
+            measurement.quantity in paths.END_TO_END and not paths.is_direct(measurement)
+        ):
+            costs = paths.costs_on_path(measurement, setup.kind, vwfi)
+            running = paths.is_running(measurement, setup.kind, vwfi)
+            if costs:
+                alike.setdefault((measurement.quantity, costs, running), []).append(measurement)
+    sums = []
+    for (quantity, costs, running), group in alike.items():
+        state = "running" if running else "halted"
+        name = f"{state}_{'_and_'.join(costs) if quantity == 'stages' else quantity}"
+        points = [_per_event(m, task_switch, setup, notes) for m in merged(group, setup, notes)]
+        points = filled_in(points, name, notes)
+        sums.append(Sum(name, costs, points, quantity != "stages", running=running))
+    return sums
+
+
+def other_costs(measurement: Measurement) -> list[str]:
+    """The costs in a traced stretch that are not part of an interrupt's own path."""
+    names = [name for name in measurement.subject if name not in paths.WEIGHTS]
+    alone = len(names) == len(measurement.subject)
+    return [name for name in names if alone or name not in ("task_switch", "wire")]
+
+
+def _per_event(
+    measurement: Measurement, task_switch: Sequence[Point], setup: Setup, notes: Notes
+) -> Point:
+    """A latency less what the simulation adds by itself: stalls, and a switch of tasks."""
+    point = measured_point(measurement, stall_limit(measurement.curve))
+    curve = smoothed(point.curve) if setup.smooth else point.curve
+    if paths.pays_task_switch(measurement):
+        switch = nearest(task_switch, point.when).curve.mean
+        if switch > curve.median:
+            notes.warn(
+                f"{measurement.label}: a task switch alone takes longer than this latency, which "
+                "includes one; measure both again under the same conditions"
+            )
+        curve = curve.shifted(-switch)
+    return replace(point, curve=curve)
+
+
+def _without_tracing_cost(sums: list[Sum], notes: Notes) -> list[Sum]:
+    """Tracing slows what it traces. Stages that outgrow the untraced total count as its shares."""
+    adjusted = {one: one for one in sums}
+    for total in sorted((one for one in sums if one.binding), key=lambda one: len(one.costs)):
+        stages: list[Sum] = []
+        for one in sums:
+            taken = {name for stage in stages for name in stage.costs}
+            fits = set(one.costs) <= set(total.costs) - taken
+            if not one.binding and one.running == total.running and fits:
+                stages.append(one)
+        for stage in stages:
+            factors = [_shrinkage(stages, total, point.when) for point in stage.points]
+            if min(factors) < 0.98:
+                points = [
+                    replace(point, curve=point.curve.scaled(factor))
+                    for point, factor in zip(stage.points, factors, strict=True)
+                ]
+                adjusted[stage] = replace(stage, points=points, measured=False)
+                notes.find(f"the traced stages exceed {total.name}, so they count as its shares")
+    return list(adjusted.values())
+
+
+def _shrinkage(stages: Sequence[Sum], total: Sum, when: Conditions) -> float:
+    covered = sum(len(stage.costs) for stage in stages) == len(total.costs)
+    traced = sum(nearest(stage.points, when).curve.median for stage in stages)
+    room = nearest(total.points, when).curve.median * (1 if covered else _MOST_OF)
+    return min(room / max(traced, 1), 1)
+
+
+def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> list[Sum]:
+    """A trap leaves and enters the guest as an interrupt does, with next to nothing between."""
+    costs = (*paths.FROM_GUEST, *paths.INTO_GUEST)
+    traps = [m for m in measurements if m.quantity == "exit_round_trip"]
+    totals = [one for one in sums if one.binding]
+    if not traps or not totals:
+        return []
+    cheapest = [Point(trap.conditions, Curve.flat(trap.curve.median), trap.count) for trap in traps]
+    points = []
+    for when in _all_conditions(sums):
+        trap = nearest(cheapest, when)
+        room = _MOST_OF * min(nearest(one.points, when).curve.median for one in totals)
+        points.append(replace(trap, when=when, curve=Curve.flat(min(trap.curve.median, room))))
+    return [Sum("exit_round_trip", costs, points, binding=False, measured=False)]
+
+
+def _from_native(native: Sequence[Measurement], sums: Sequence[Sum], notes: Notes) -> list[Sum]:
+    """A guest does what the same kernel does natively. The difference is the hypervisor's."""
+    wakeups = [m for m in native if m.quantity == "timer_wakeup"]
+    totals = [one for one in sums if one.binding and "guest_wakeup" in one.costs]
+    if not wakeups or not totals:
+        return []
+    wakeups = [m for m in wakeups if m.state == wakeups[0].state]
+    own = [measured_point(m, stall_limit(m.curve)) for m in wakeups]
+    own = filled_in(own, "the native wake-up", notes)
+    points = []
+    for when in _all_conditions(sums):
+        point = nearest(own, when)
+        room = _MOST_OF * min(nearest(one.points, when).curve.mean for one in totals)
+        if point.curve.mean > room:
+            notes.warn("native wake-ups are not clearly faster than virtualised ones; check both")
+            point = replace(point, curve=point.curve.scaled(room / point.curve.mean))
+        points.append(replace(point, when=when))
+    return [Sum("native_timer_wakeup", paths.IN_GUEST, points, binding=False, measured=False)]
+
+
+def _all_conditions(sums: Sequence[Sum]) -> list[Conditions]:
+    points = [point for one in sums if one.binding for point in one.points]
+    for one in sums:
+        points += [
+            point
+            for point in one.points
+            if not any(point.when.items() <= other.when.items() for other in points)
+        ]
+    return list({str(point.when): point.when for point in in_order(points)}.values())
+
+
+def _witness(block: Block, sums: Sequence[Sum]) -> Sum:
+    """The narrowest sum that holds a block."""
+    holders = [one for one in sums if block[0] in one.costs]
+    return min(holders, key=lambda one: (len(one.costs), not one.running))
+
+
+def _enter(fitted: Fitted, block: Block, points: list[Point], sums: Sequence[Sum]) -> None:
+    witness = _witness(block, sums)
+    intact = witness.costs == block and all(
+        abs(point.curve.mean - nearest(witness.points, point.when).curve.mean)
+        <= 0.03 * point.curve.mean
+        for point in points
+    )
+    holders = ", ".join(one.name for one in sums if block[0] in one.costs)
+    if intact and witness.measured:
+        measured, reason = True, "as measured, less any stalls and task switch"
+    else:
+        measured, reason = False, f"its part of {holders}, split so that each measured sum holds"
+    cases = tuple(point.case() for point in points)
+    entry = Cost(
+        basis="measured" if measured else "inferred", reason=reason, together=LABEL, cases=cases
+    )
+    if len(block) == 1:
+        fitted.costs[block[0]] = entry
+        return
+    name = witness.name if witness.costs == block else "_and_".join(block)
+    fitted.totals[name] = entry
+    shares = [round(paths.WEIGHTS[cost] / paths.weight(block), 4) for cost in block]
+    shares[-1] = round(1 - sum(shares[:-1]), 4)
+    for cost, share in zip(block, shares, strict=True):
+        reason = "a conventional share: only the sum is known"
+        fitted.costs[cost] = Cost(basis="inferred", reason=reason, share=share, of=name)

@@ -1,0 +1,52 @@
+"""Watts against frame rate and busy cores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hyperlag.calibration.fitting.curve import rounded
+from hyperlag.calibration.fitting.evidence import Measurement, Notes
+from hyperlag.model.profile import Power
+
+_LEAST_FOR_A_SLOPE = 3
+
+
+def fit_power(measurements: Sequence[Measurement], notes: Notes) -> Power | None:
+    """From series with `power_watts`. Cores count only if runs state the condition busy_cores."""
+    from sklearn.linear_model import LinearRegression
+
+    rows = [
+        (
+            1e9 / max(part.curve.mean, 1) if measurement.quantity == "frame_time" else 0,
+            cores if not isinstance(cores := part.conditions.get("busy_cores", 0), str) else 0,
+            part.series.power_watts,
+        )
+        for measurement in measurements
+        for part in measurement.parts
+        if part.series.power_watts is not None
+    ]
+    if not rows:
+        return None
+    table = np.array(rows, dtype=float)
+    features, watts = table[:, :2], table[:, 2]
+    varied = np.ptp(features, axis=0) > 0.05 * features.mean(axis=0)
+    varied[0] &= len(rows) >= _LEAST_FOR_A_SLOPE
+    base, slopes = float(watts.mean()), np.zeros(2)
+    if varied.any():
+        fit = LinearRegression().fit(features[:, varied], watts)
+        if fit.intercept_ >= 0:
+            base, slopes[varied] = float(fit.intercept_), fit.coef_
+    error = np.abs(base + features @ slopes - watts).mean()
+    notes.find(f"power: {len(rows)} readings, fitted with a mean error of {error:.3f} W")
+    if slopes[0] < 0:
+        notes.find("power falls as the frame rate rises, so joules_per_frame is no frame's energy")
+    reason = "least squares on the measured watts"
+    if not varied[1]:
+        reason += "; the base includes the cores that were busy then"
+    return Power(
+        basis="inferred",
+        reason=reason,
+        base_watts=rounded(base),
+        watts_per_busy_core=rounded(slopes[1]),
+        joules_per_frame=rounded(slopes[0]),
+    )

@@ -1,0 +1,34 @@
+"""What the person calibrating knows and the runs do not say."""
+
+from pydantic import field_validator
+
+from hyperlag.model.description import Conditions, Description
+from hyperlag.model.errors import suggest
+from hyperlag.model.profile import COSTS, Cost, Delivery, GuestKind, Vwfi
+
+
+class Setup(Description):
+    name: str = "calibrated"
+    description: str = ""
+    kind: GuestKind = "vm"
+    delivery: Delivery = "reinject"
+    vwfi: Vwfi | None = None
+    """Default: native for runs taken under Jailhouse or Bao, else trap."""
+    conditions: Conditions = {}
+    """The profile's defaults; otherwise those of the first run, or the lowest number."""
+    pool: tuple[str, ...] = ()
+    """Conditions to ignore: runs that differ only in these become one mixture."""
+    pool_unlike: bool = False
+    """Pool runs even if their board, kernel, hypervisor or origin differs."""
+    smooth: bool = False
+    """Write each latency's fitted mixture of log-normal modes in place of its histogram."""
+    assume: dict[str, Cost] = {}
+    """Stand in for the built-in assumptions, for costs that the evidence does not fix."""
+
+    @field_validator("assume")
+    @classmethod
+    def _known_costs(cls, costs: dict[str, Cost]) -> dict[str, Cost]:
+        for name in costs:
+            if name not in COSTS:
+                raise ValueError(f'unknown cost "{name}"; {suggest(name, COSTS)}')
+        return costs

@@ -1,0 +1,109 @@
+"""Costs that one measurement gives by itself, or by one subtraction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from hyperlag.calibration.fitting import paths
+from hyperlag.calibration.fitting.cases import Fitted, Point, filled_in, measured_point
+from hyperlag.calibration.fitting.curve import Curve
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, merged
+from hyperlag.calibration.fitting.latency import other_costs
+from hyperlag.calibration.fitting.setup import Setup
+from hyperlag.calibration.fitting.stalls import stall_limit
+from hyperlag.model.costs import Costs
+from hyperlag.model.description import Conditions
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.profile import COSTS, Basis, Cost, Profile
+from hyperlag.model.scenario.host import Platform
+
+_BY_QUANTITY = {
+    "exit_round_trip": "kernel_exit",
+    "user_exit_round_trip": "user_exit",
+    "task_switch": "task_switch",
+    "vcpu_switch": "vcpu_switch",
+}
+KEPT = ("network_round_trip",)
+"""No cost of the model, but kept among the totals for a scenario's author to use."""
+
+
+def cost_measured_by(measurement: Measurement) -> str | None:
+    if paths.is_direct(measurement):
+        return "direct_delivery"
+    if measurement.quantity == "stages":
+        for name in measurement.subject:
+            if name not in COSTS:
+                where = measurement.parts[0].label
+                raise InputError(f'{where}: costs: unknown cost "{name}"; {suggest(name, COSTS)}')
+        alone = len(measurement.subject) == 1 and other_costs(measurement)
+        return measurement.subject[0] if alone else None
+    return _BY_QUANTITY.get(measurement.quantity)
+
+
+def single_points(
+    measurements: Sequence[Measurement], setup: Setup, notes: Notes
+) -> dict[str, list[Point]]:
+    groups: dict[str, list[Measurement]] = {}
+    for measurement in measurements:
+        if name := cost_measured_by(measurement):
+            when = {k: v for k, v in measurement.conditions.items() if k != "delivery"}
+            groups.setdefault(name, []).append(replace(measurement, conditions=when))
+    return {name: _points(name, group, setup, notes) for name, group in groups.items()}
+
+
+def _points(name: str, group: Sequence[Measurement], setup: Setup, notes: Notes) -> list[Point]:
+    own = [measured_point(m, stall_limit(m.curve)) for m in merged(group, setup, notes)]
+    return filled_in(own, name, notes)
+
+
+def cost_of(points: Sequence[Point], basis: Basis, reason: str) -> Cost:
+    return Cost(basis=basis, reason=reason, cases=tuple(point.case() for point in points))
+
+
+def fit_single_costs(
+    points: Mapping[str, Sequence[Point]],
+    measurements: Sequence[Measurement],
+    setup: Setup,
+    notes: Notes,
+) -> Fitted:
+    reason = "as measured, less any stalls"
+    fitted = Fitted({name: cost_of(own, "measured", reason) for name, own in points.items()})
+    handled = [m for m in measurements if m.quantity == "exit_handling"]
+    if handled and "kernel_exit" not in points:
+        fitted.costs["kernel_exit"] = cost_of(
+            _points("kernel_exit", handled, setup, notes),
+            "inferred",
+            "the host's handling of all exits together; too low by the hardware's exit and entry",
+        )
+    for quantity in KEPT:
+        if group := [m for m in measurements if m.quantity == quantity]:
+            own = [measured_point(m) for m in merged(group, setup, notes)]
+            fitted.totals[quantity] = cost_of(own, "measured", "as measured; no cost draws on it")
+    return fitted
+
+
+def costs_under(profile: Profile, conditions: Conditions) -> Costs:
+    """As a scenario reads them. Conditions that the profile does not vary with are left out."""
+    entries = [*profile.costs.values(), *profile.totals.values(), *profile.stalls.values()]
+    known = [case.when for entry in entries for case in entry.cases]
+    chosen = {
+        name: value
+        for name, value in conditions.items()
+        if any(name in when and (when[name] == value or type(value) is not str) for when in known)
+    }
+    return Costs(profile, Platform(conditions=chosen), profile.name)
+
+
+def fit_differences(measurements: Sequence[Measurement], profile: Profile) -> dict[str, Cost]:
+    """A stretch that holds one cost beyond the interrupt path, such as a switch of vCPUs."""
+    found: dict[str, dict[str, Point]] = {}
+    for measurement in measurements:
+        if measurement.quantity != "stages" or len(measurement.subject) < 2:
+            continue
+        if len(extra := other_costs(measurement)) == 1:
+            costs = costs_under(profile, measurement.conditions)
+            known = sum(costs[n].expectation for n in measurement.subject if n not in extra)
+            mean = measurement.curve.up_to(stall_limit(measurement.curve)).mean
+            point = Point(measurement.conditions, Curve.flat(mean - known), measurement.count)
+            found.setdefault(extra[0], {}).setdefault(str(point.when), point)
+    reason = "the mean of a stretch that holds it, less the other costs in that stretch"
+    return {name: cost_of(list(own.values()), "inferred", reason) for name, own in found.items()}

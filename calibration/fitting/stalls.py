@@ -1,0 +1,148 @@
+"""Tells stalls, which come per second, from costs, which come per interrupt.
+
+A timer that expires at a random instant waits out the rest of any stall in progress. So a share
+`rate * E[max(length - t, 0)]` of wake-ups is later than t, and their mean is later by
+`rate * E[length^2] / 2`. Both are turned round here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hyperlag.calibration.fitting.cases import Point, distance, in_order, nearest
+from hyperlag.calibration.fitting.curve import Curve, mixture, rounded_time
+from hyperlag.calibration.fitting.evidence import Measurement, Notes
+from hyperlag.model.description import Conditions
+from hyperlag.model.errors import InputError
+from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.profile import Basis, Stall, StallCase
+from hyperlag.model.units import format_duration, write_duration
+
+SHORTEST = 250_000
+
+
+@dataclass(frozen=True)
+class Stalls:
+    when: Conditions
+    rate: float = 0
+    """Per nanosecond."""
+    length: Curve | None = None
+    seen: int = 0
+
+    @property
+    def mean_wait(self) -> float:
+        return self.rate * self.length.mean_square / 2 if self.length else 0
+
+
+def stall_limit(curve: Curve) -> float:
+    """Beyond this a delay is both rare and long, and no interrupt's own work explains it."""
+    return max(SHORTEST, 20 * curve.median, 2 * float(curve.quantile(0.98)))
+
+
+def fit_stalls(
+    latencies: Sequence[Measurement], gaps: Sequence[Measurement], notes: Notes
+) -> dict[str, Stall]:
+    watched = [_from_gaps(measurement) for measurement in gaps]
+    groups: list[list[Measurement]] = []
+    for measurement in latencies:
+        alike = [g for g in groups if not distance(g[0].conditions, measurement.conditions)]
+        if alike:
+            alike[0].append(measurement)
+        else:
+            groups.append([measurement])
+    felt = [_from_latencies(group) for group in groups]
+    if watched:
+        felt = [_beyond(stalls, nearest(watched, stalls.when)) for stalls in felt]
+    else:
+        _warn_of_skipped_periods(latencies, notes)
+    entries = {
+        "gaps": _entry(watched, "measured", "holes in the execution of a spinning thread"),
+        "long_delays": _entry(
+            felt,
+            "inferred",
+            "the rate and lengths that give the rare long delays among the measured latencies"
+            + (", beyond what the gaps explain" if watched else ""),
+        ),
+    }
+    return {name: entry for name, entry in entries.items() if entry}
+
+
+def _from_gaps(measurement: Measurement) -> Stalls:
+    for part in measurement.parts:
+        if not part.series.duration_ns:
+            raise InputError(
+                f"{part.label}: gaps give a rate only with the time for which they were watched; "
+                'add "duration_ns" to the series'
+            )
+    if not measurement.count:
+        return Stalls(measurement.conditions)
+    watched = sum(part.series.duration_ns or 0 for part in measurement.parts)
+    # A stall can only begin while the core is not stalled already.
+    free = max(watched - measurement.count * measurement.curve.mean, watched / 100)
+    return Stalls(
+        measurement.conditions, measurement.count / free, measurement.curve, measurement.count
+    )
+
+
+def _from_latencies(group: Sequence[Measurement]) -> Stalls:
+    """Grenander's estimate on bins that double: the waits' density can only fall, and each
+    fall is the rate of stalls that end there."""
+    from scipy.optimize import isotonic_regression
+
+    when, counts = group[0].conditions, np.array([m.count for m in group])
+    tailed = [m.curve for m in group if m.curve.maximum > stall_limit(m.curve)]
+    if not tailed:
+        return Stalls(when)
+    first = min(stall_limit(curve) - curve.median for curve in tailed)
+    last = max(curve.maximum - curve.median for curve in tailed)
+    edges = np.geomspace(first, last, max(round(np.log2(last / first)), 1) + 1)
+    shares, extra = np.zeros(len(edges)), 0.0
+    for measurement, weight in zip(group, counts / counts.sum(), strict=True):
+        curve, limit = measurement.curve, stall_limit(measurement.curve)
+        shares += weight * (1 - curve.share_up_to(np.maximum(edges + curve.median, limit)))
+        extra += weight * (curve.mean - curve.up_to(limit).mean)
+    shares[-1] = 0
+    widths = np.diff(edges)
+    density = isotonic_regression(-np.diff(shares) / widths, weights=widths, increasing=False).x
+    rates = -np.diff(np.append(density, 0))
+    if rates.sum() <= 0 or extra <= 0:
+        return Stalls(when)
+    length = Curve.of_histogram(edges[1:], np.where(rates > 1e-9 * rates.sum(), rates, 0))
+    seen = max(round(shares[0] * counts.sum()), 1)
+    return Stalls(when, 2 * extra / length.mean_square, length, seen)
+
+
+def _beyond(felt: Stalls, watched: Stalls) -> Stalls:
+    if felt.mean_wait <= watched.mean_wait:
+        return Stalls(felt.when)
+    return replace(felt, rate=felt.rate * (1 - watched.mean_wait / felt.mean_wait))
+
+
+def _warn_of_skipped_periods(latencies: Sequence[Measurement], notes: Notes) -> None:
+    for measurement in latencies:
+        longest = measurement.curve.maximum
+        interval = measurement.parts[0].series.interval_ns or 1_000_000
+        if longest > max(stall_limit(measurement.curve), 4 * interval):
+            notes.warn(
+                f"{measurement.label}: a delay of {format_duration(longest)} spans several "
+                "periods. The profile returns the samples as recorded, but a tool that skips "
+                "missed periods, as cyclictest does, records such a stall once; stalls may then be "
+                f"up to {longest / interval / 2:.0f} times as frequent. A gap probe settles it"
+            )
+
+
+def _entry(found: Sequence[Stalls], basis: Basis, reason: str) -> Stall | None:
+    real = [stalls for stalls in found if stalls.length and stalls.rate > 1 / LONGEST_TIME]
+    if not real:
+        return None
+    cases = []
+    for stalls in in_order(found):
+        # Where none was seen, the rate is nil; a neighbour's length keeps interpolation sound.
+        length = nearest(real, stalls.when).length
+        assert length is not None
+        every = max(rounded_time(1 / stalls.rate), 1) if stalls in real else LONGEST_TIME
+        fields = Point(stalls.when, length, stalls.seen).fields()
+        written = write_duration(min(every, LONGEST_TIME))
+        cases.append(StallCase.model_validate(fields | {"every": written}))
+    return Stall(basis=basis, reason=reason, cases=tuple(cases))
