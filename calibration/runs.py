@@ -2,21 +2,22 @@
 
 import hashlib
 import json
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hyperlag.model.description import Conditions, Description, check_version
-from hyperlag.model.errors import InputError
-from hyperlag.model.files import read_text, write_file
+from hyperlag.model.files import write_file
+from hyperlag.model.limits import LONGEST_TIME
 from hyperlag.model.profile import Origin
+from hyperlag.model.samples import RUN_FORMAT, RUN_VERSION, pick
 from hyperlag.model.statistics import PERCENTILES, Stats
-
-VERSION = 1
-FILE_BYTES = 2**29
+from hyperlag.model.tables.source import Source, open_source
+from hyperlag.model.tables.tally import COUNT
 
 Quantity = Literal[
     "timer_wakeup",  # a timer's expiry to the task's first instruction, as cyclictest reports it
@@ -24,6 +25,7 @@ Quantity = Literal[
     "stages",  # the consecutive costs named in `Series.costs`, together
     "exit_round_trip",  # a trap handled in the hypervisor
     "user_exit_round_trip",
+    "exit_handling",  # kvm_exit to kvm_entry: a lower bound on that exit's round trip
     "task_switch",
     "vcpu_switch",
     "gap",  # holes in a spinning thread's own execution, over `Series.duration_ns`
@@ -36,6 +38,7 @@ Quantity = Literal[
     "frame_drawing",
     "unknown",
 ]
+VcpuState = Literal["running", "halted", "unknown"]
 
 
 class Series(Description):
@@ -48,12 +51,14 @@ class Series(Description):
     """For `stages`: the profile's costs that lie between the clock's start and its stop."""
     clock_start: str = ""
     clock_stop: str = ""
-    vcpu_state: Literal["running", "halted", "unknown"] = "unknown"
+    vcpu_state: VcpuState = "unknown"
     conditions: Conditions = {}
     """In addition to the run's."""
     interval_ns: int | None = None
     """From one sample to the next, if periodic; it turns a share of samples into a rate."""
     duration_ns: int | None = None
+    resolution_ns: float | None = None
+    """The step in which the tool reported, if it is known to be coarser than a nanosecond."""
     samples: tuple[int, ...] = ()
     """In the order taken. For a very long series, only the first ones."""
     values: tuple[int, ...] = ()
@@ -68,6 +73,21 @@ class Series(Description):
     kurtosis: float | None = None
     """Not excess: a normal distribution has 3."""
     power_watts: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.values) != len(self.counts) or min(self.counts, default=1) < 1:
+            raise ValueError("values and counts must pair up, with counts above 0; import it again")
+        if any(low >= high for low, high in pairwise(self.values)):
+            raise ValueError("values must rise; import it again")
+        stats = self.stats
+        times = (*self.values[:1], *self.values[-1:], self.overflow_from_ns, stats.min, stats.max)
+        times += (min(self.samples, default=0), max(self.samples, default=0))
+        if any(abs(time or 0) > LONGEST_TIME for time in (*times, stats.mean)):
+            raise ValueError("holds a time of more than a year; check the unit")
+        if not all(0 <= n <= COUNT for n in (stats.count or 0, sum(self.counts), self.overflows)):
+            raise ValueError("holds a count beyond 0 to 1e15; check the file")
+        return self
 
     @classmethod
     def from_samples(cls, nanoseconds: ArrayLike, **details: object) -> Self:
@@ -112,7 +132,15 @@ class Run(Description):
     """Preflight findings and whatever else a reader should know."""
     skipped: dict[str, int] = {}
     """Lines or samples left out, by reason."""
+    events: dict[str, int] = {}
+    """For a trace: how often each event came."""
+    span_ns: int | None = None
+    """For a trace: from its first event to its last."""
     series: dict[str, Series] = Field(min_length=1)
+
+    def pick(self, name: str | None = None) -> tuple[str, Series]:
+        """The series of that name, or the only one."""
+        return pick(self.series, name, self.name)
 
 
 def save_run(run: Run, path: Path) -> None:
@@ -122,11 +150,16 @@ def save_run(run: Run, path: Path) -> None:
 
 
 def load_run(path: str | Path) -> Run:
+    with open_source(Path(path)) as source:
+        return read_run(source)
+
+
+def read_run(source: Source) -> Run:
     try:
-        document = json.loads(read_text(Path(path), FILE_BYTES))
+        document = json.loads(source.whole())
     except (ValueError, RecursionError):
-        document = None
-    if not isinstance(document, dict) or document.get("format") != "hyperlag-run":
-        raise InputError(f"{path}: not a stored run; make one with `hyperlag import`")
-    check_version(document, VERSION, str(path))
-    return Run.from_document(document, str(path))
+        raise source.error("not a whole stored run; make one with `hyperlag import`") from None
+    if not isinstance(document, dict) or document.get("format") != RUN_FORMAT:
+        raise source.error("not a stored run; make one with `hyperlag import`")
+    check_version(document, RUN_VERSION, str(source.path))
+    return Run.from_document(document, str(source.path))

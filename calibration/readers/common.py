@@ -1,0 +1,114 @@
+"""What every reader is given, what it returns, and the steps that several share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from pydantic import ValidationError
+
+from hyperlag.calibration.runs import Series
+from hyperlag.model.statistics import Stats
+from hyperlag.model.tables.cells import Decimal
+from hyperlag.model.tables.source import Source
+from hyperlag.model.tables.tally import Tally
+
+INTEGER = r"[0-9]{1,18}"
+NUMBER = rf"{INTEGER}(?:[.,][0-9]{{1,12}})?"
+OTHER_LINES = "other lines"
+
+
+@dataclass(frozen=True)
+class Options:
+    unit: float | None = None
+    """Nanoseconds per count, where the file states none."""
+    column: str | None = None
+    by: Sequence[str] | None = None
+    decimal: Decimal | None = None
+
+
+@dataclass
+class Reading:
+    series: dict[str, Series]
+    format: str = ""
+    """Where one reader knows several."""
+    provenance: dict[str, str] = field(default_factory=dict)
+    taken: str = ""
+    events: dict[str, int] = field(default_factory=dict)
+    span_ns: int | None = None
+
+
+def number(text: str) -> float:
+    """A match of NUMBER. Tools print the decimal mark of their user's language."""
+    return float(text.replace(",", "."))
+
+
+def stated_unit(source: Source, options: Options, unit: float) -> float:
+    """The file's own unit, which wins over the one given."""
+    if options.unit and options.unit != unit:
+        source.note("the file states its own unit, so the unit given was not used")
+    return unit
+
+
+def make_series(source: Source, stats: Stats, **details: object) -> Series:
+    try:
+        return Series.model_validate({"stats": stats, **details})
+    except ValidationError as error:
+        raise source.error(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
+def tallied(source: Source, tally: Tally, stats: Stats | None = None, **details: object) -> Series:
+    values, counts = tally.histogram
+    stats = stats or tally.stats()
+    if tally.bits < 64:
+        source.note(
+            "too many distinct values to keep: count, minimum, mean and maximum are exact, "
+            f"percentiles within {100 * 2.0**-tally.bits:.1g}%"
+        )
+    content = {"samples": tally.samples.tolist(), "values": values.tolist()}
+    return make_series(source, stats, counts=counts.tolist(), **content, **details)
+
+
+def summarised(
+    source: Source, count: int | None, least: float, mean: float, most: float, **details: object
+) -> Series:
+    if count == 0:
+        return make_series(source, Stats(), **details)
+    stats = Stats(count=count, min=round(least), mean=mean, max=round(most))
+    return make_series(source, stats, **details)
+
+
+@dataclass(frozen=True)
+class Overflows:
+    """Samples beyond a histogram's last bin, and what its footer says of all samples."""
+
+    count: int
+    start: int
+    least: int | None = None
+    most: int | None = None
+    mean_range: tuple[float, float] | None = None
+
+
+def binned(source: Source, tally: Tally, over: Overflows, **details: object) -> Series:
+    """A histogram whose overflows stay in the count, the mean and the maximum."""
+    if not over.count:
+        return tallied(source, tally, **details)
+    inside = tally.stats(above=over.count)
+    count = (inside.count or 0) + over.count
+    most = max(over.most or 0, over.start)
+    # One overflow is the maximum. The others are put at the geometric middle of their range,
+    # and then moved as far as the footer's rounded mean demands.
+    known = (inside.mean or 0) * (inside.count or 0) + most
+    lowest, mean, highest = (
+        (known + (over.count - 1) * time) / count
+        for time in (over.start, (over.start * most) ** 0.5, most)
+    )
+    if over.mean_range:
+        mean = min(max(mean, over.mean_range[0]), over.mean_range[1])
+    source.note(
+        "some samples overflowed the histogram: they are in the count and the maximum, but their "
+        "share of the mean is estimated; widen the histogram to see the whole tail"
+    )
+    least = inside.min if inside.count else max(over.least or 0, over.start)
+    mean = min(max(mean, lowest), highest)
+    stats = replace(inside, count=count, min=least, mean=mean, max=most, std=None)
+    details |= {"overflows": over.count, "overflow_from_ns": over.start}
+    return tallied(source, tally, stats, **details)

@@ -1,0 +1,291 @@
+"""cyclictest's text: summary lines, -v samples and histograms, from one run or several."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hyperlag.calibration.readers.common import (
+    INTEGER,
+    OTHER_LINES,
+    Options,
+    Overflows,
+    Reading,
+    binned,
+    stated_unit,
+    summarised,
+    tallied,
+)
+from hyperlag.calibration.runs import Series
+from hyperlag.model.tables.source import Source
+from hyperlag.model.tables.tally import Tallies, check_series_count
+
+MEANING = {
+    "quantity": "timer_wakeup",
+    "clock_start": "the timer's expiry",
+    "clock_stop": "the thread's return from sleep",
+}
+SIGNATURE = (
+    r"^# ?histogram[ \t]*$|^# ?(?:min|max) latencies:|^0{6}(?:[ \t]+[0-9]{6,18})+[ \t]*$"
+    r"|\bT: ?[0-9]+ ?\( *[0-9]+\) |^ {2,7}[0-9]+: +[0-9]+: +[0-9]+ *$"
+    r"|(?:^[ \t]*[0-9]+:[ \t]*[0-9]+:[ \t]+[0-9]+[ \t]*\n){2}"
+)
+BINS = 10_000_000
+# No machine's least latency is this many microseconds, and hardly any is this few nanoseconds.
+_DOUBTFUL = 500
+
+_SUMMARY = re.compile(
+    rf"T:\s*({INTEGER})\s*\(\s*({INTEGER})\).{{0,40}}?I:\s*({INTEGER})\s+C:\s*({INTEGER})\s+"
+    rf"Min:\s*(-?{INTEGER})\s+Act:(\s*-?{INTEGER})\s+Avg:\s*(-?{INTEGER})\s+Max:(\s*-?{INTEGER})",
+    re.IGNORECASE,
+)
+_SAMPLE = re.compile(rf"\s*({INTEGER}):\s*({INTEGER}):\s*(-?{INTEGER})(?:\s+{INTEGER})?\s*")
+_BIN = re.compile(rf"\s*{INTEGER}(?:\s+{INTEGER})+\s*")
+_FOOTER = re.compile(
+    r"#\s*(total|min|avg|max|histogram overflows)(?: latencies)?:([-0-9\s]+)$", re.IGNORECASE
+)
+_HEADING = re.compile(r"#\s*histogram\s*$", re.IGNORECASE)
+_KNOWN = re.compile(r"#\s*(histogram overflow at|thread [0-9]+:)", re.IGNORECASE)
+_COMMAND = re.compile(r"\bcyclictest +-.{0,500}")
+
+
+def describe_command(command: str) -> tuple[bool, int | None, int | None]:
+    """Whether it asks for nanoseconds; its interval; and the step between threads' intervals."""
+
+    def option(letter: str, name: str) -> int | None:
+        match = re.search(rf"\s(?:-[mnqvNSU]*{letter}\s*|--{name}[=\s]\s*)({INTEGER})", command)
+        return int(match[1]) * 1000 if match else None
+
+    nanoseconds = bool(re.search(r"\s(?:-[a-zA-Z]*N|--nsecs)", command))
+    return nanoseconds, option("i", "interval"), option("d", "distance")
+
+
+@dataclass
+class _Summary:
+    process: int
+    interval: int
+    count: int
+    figures: tuple[int, int, int]
+    """Minimum, mean and maximum."""
+    wide: bool
+    """In nanosecond mode, the field Act is printed 8 wide instead of 5."""
+
+
+@dataclass
+class _Run:
+    command: str
+    summaries: dict[int, _Summary] = field(default_factory=dict)
+    cycles: dict[int, int] = field(default_factory=dict)
+    """The last cycle number of each thread's samples."""
+    rows: list[list[int]] = field(default_factory=list)
+    """The histogram's rows, but for the empty ones."""
+    last_bin: int = -1
+    footer: dict[str, list[int]] = field(default_factory=dict)
+    unit: float | None = None
+
+
+class _Reader:
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source, self.options = source, options
+        self.runs = [_Run("")]
+        self.tallies = Tallies(source)
+        self.samples: list[tuple[int, int, int]] = []
+        self.cells = 0
+
+    def start_run(self, command: str | None = None) -> _Run:
+        self.flush()
+        last = self.runs[-1]
+        if not (last.summaries or last.cycles or last.last_bin >= 0 or last.footer):
+            self.runs.pop()
+        check_series_count(self.source, len(self.runs) + 1)
+        self.runs.append(_Run(last.command if command is None else command))
+        return self.runs[-1]
+
+    def read_block(self, block: str) -> None:
+        lines = block.split("\n")
+        if block.count(":") == 2 * (len(lines) - 1) and not self.source.unfinished:
+            try:
+                rows = np.loadtxt(block.replace(":", " ").split("\n"), np.int64, None, ndmin=2)
+            except ValueError:
+                pass
+            else:
+                if rows.shape[1] == 3:
+                    return self.add_samples(rows)
+        for line in lines:
+            if line.strip():
+                self.read_line(line)
+        return self.flush()
+
+    def read_line(self, line: str) -> None:
+        cut = line == self.source.unfinished
+        if match := _SAMPLE.fullmatch(line):
+            # Each field is printed 8 wide, so a narrower last one has lost digits.
+            if cut and match.end(2) - match.end(1) == 9 > match.end(3) - match.end(2):
+                self.source.skip("cut last line")
+            else:
+                self.samples.append((int(match[1]), int(match[2]), int(match[3])))
+        elif _BIN.fullmatch(line):
+            self.add_bin(line.split(), cut)
+        elif match := _SUMMARY.search(line):
+            self.add_summary(match, cut)
+        elif match := _FOOTER.search(line[-100_000:]):
+            self.add_footer(match[1].casefold(), re.findall(rf"-?{INTEGER}", match[2]), cut)
+        elif _HEADING.search(line[-200:]):
+            if self.runs[-1].last_bin >= 0 or self.runs[-1].footer:
+                self.start_run()
+        elif match := _COMMAND.search(line):
+            self.start_run(match[0].strip())
+        elif not _KNOWN.match(line):
+            self.source.skip("cut last line" if cut and line.startswith("T:") else OTHER_LINES)
+
+    def add_footer(self, key: str, cells: list[str], cut: bool) -> None:
+        if cut and cells and len(cells[-1]) < 5:
+            self.source.skip("cut last line")
+            cells = cells[:-1]
+        self.runs[-1].footer[key] = [int(cell) for cell in cells]
+
+    def add_bin(self, cells: list[str], cut: bool) -> None:
+        run, row = self.runs[-1], [int(cell) for cell in cells]
+        if cut and (len(cells[-1]) < 6 or (run.rows and len(row) < len(run.rows[0]))):
+            return self.source.skip("cut last line")
+        if row[0] <= run.last_bin or run.footer:
+            run = self.start_run()
+        if run.rows and len(row) != len(run.rows[0]):
+            return self.source.skip("damaged histogram rows")
+        run.last_bin = row[0]
+        if any(row[1:]) or not run.rows:
+            run.rows.append(row)
+            self.cells += len(row)
+            check_series_count(self.source, len(row) - 2)
+        if self.cells > BINS:
+            raise self.source.error(f"more than the limit of {BINS:,} bins; split the file")
+        return None
+
+    def add_summary(self, match: re.Match[str], cut: bool) -> None:
+        thread, process, interval, count, least, last, mean, most = map(int, match.groups())
+        padded = len(match[6]) >= 5 and match[6].startswith("  ")
+        if cut and (most < max(last, mean) or (padded and len(match[8]) < 8)):
+            return self.source.skip("cut last line")
+        run = self.runs[-1]
+        # Without -q the lines are redrawn: the same thread comes again, with a higher count.
+        if (known := run.summaries.get(thread)) and (
+            known.process != process or known.count > count
+        ):
+            run = self.start_run()
+        wide = len(match[6]) >= 8 and match[6].startswith(" ")
+        run.summaries[thread] = _Summary(process, interval * 1000, count, (least, mean, most), wide)
+        return check_series_count(self.source, len(run.summaries))
+
+    def flush(self) -> None:
+        if self.samples:
+            rows, self.samples = np.array(self.samples), []
+            self.add_samples(rows)
+
+    def add_samples(self, rows: np.ndarray) -> None:
+        threads = np.unique(rows[:, 0]).tolist()
+        check_series_count(self.source, len(threads))
+        while len(rows):
+            run = self.runs[-1]
+            places = {t: np.flatnonzero(rows[:, 0] == t) for t in threads}
+            end = len(rows)
+            for thread, place in places.items():  # a cycle number that falls starts a new run
+                steps = np.diff(rows[place, 1], prepend=run.cycles.get(thread, -1))
+                end = int(place[steps < 0].min(initial=end))
+            for thread, place in places.items():
+                if len(own := rows[place[place < end]]):
+                    unit = self.unit(run, int(np.quantile(rows[:end, 2], 0.05)))
+                    self.tallies[f"{len(self.runs)}/{thread}"].extend(own[:, 2] * float(unit))
+                    run.cycles[thread] = int(own[-1, 1])
+            if len(rows := rows[end:]):
+                self.start_run()
+                rows[:, 1] = np.maximum(rows[:, 1], 0)
+
+    def unit(self, run: _Run, least: int) -> float:
+        if run.unit is None:
+            wide = any(summary.wide for summary in run.summaries.values())
+            if describe_command(run.command)[0]:
+                run.unit = stated_unit(self.source, self.options, 1)
+            elif self.options.unit:
+                run.unit = self.options.unit
+            elif wide and least >= _DOUBTFUL / 10:
+                run.unit = 1
+            elif least < _DOUBTFUL or run.command:
+                run.unit = 1000
+            else:
+                raise self.source.error(
+                    f"cyclictest does not print its unit, and latencies from {least} up suggest "
+                    "nanoseconds (-N); add --unit ns or --unit us"
+                )
+        return run.unit
+
+    def details(self, run: _Run, thread: int, unit: float, histogram: bool) -> dict[str, object]:
+        _, interval, distance = describe_command(run.command)
+        if run.command:  # a histogram gives all threads one interval
+            distance = 0 if histogram else 500_000 if distance is None else distance
+            interval = (interval or 1_000_000) + thread * distance
+        if thread in run.summaries:
+            interval = run.summaries[thread].interval
+        return {**MEANING, "interval_ns": interval, "resolution_ns": unit if unit > 1 else None}
+
+    def histograms(self, run: _Run, index: int) -> dict[int, Series]:
+        columns = list(zip(*run.rows, strict=True))
+        threads = len(run.footer.get("min", [])) if "avg" in run.footer else 0
+        if not columns:
+            columns = [()] * (threads + 1)
+        elif not threads:  # -H adds the sum of the threads, but no minimum for it
+            summed = len(columns) > 3 and all(sum(row[1:-1]) == row[-1] for row in run.rows)
+            threads = len(columns) - 1 - summed
+        lows = [row[0] for row in run.rows if any(row[1:])] or run.footer.get("min") or [0]
+        unit, found = self.unit(run, min(lows)), {}
+        for thread, counts in enumerate(columns[1 : threads + 1]):
+            told = {key: row[thread] for key, row in run.footer.items() if thread < len(row)}
+            tally = self.tallies[f"{index}/{thread}/histogram"]
+            tally.add_bins(np.array(columns[0], dtype=float) * unit, counts)
+            if told.get("total", sum(counts)) != sum(counts):
+                self.source.note(f"thread {thread}: bins and total differ, so rows are damaged")
+            over = self.overflows(told, run.last_bin + 1, unit)
+            found[thread] = binned(self.source, tally, over, **self.details(run, thread, unit, True))
+        return found
+
+    def overflows(self, told: dict[str, int], start: int, unit: float) -> Overflows:
+        if "histogram overflows" not in told:
+            self.source.note("the histogram's footer is incomplete, so overflows may be missing")
+        count = max(told.get("histogram overflows", 0), told.get("max", -1) >= start)
+        mean = (told["avg"] * unit, (told["avg"] + 1) * unit) if "avg" in told else None
+        least, most = (round(told.get(key, 0) * unit) for key in ("min", "max"))
+        return Overflows(int(count), round(start * unit), least, most, mean)
+
+    def finish(self, run: _Run, index: int) -> dict[int, Series]:
+        """Each thread's fullest record: samples, else a histogram, else the summary."""
+        found = {}
+        for thread, summary in run.summaries.items():
+            lows = [other.figures[0] for other in run.summaries.values() if other.count]
+            unit = self.unit(run, min(lows, default=0))
+            least, mean, most = (figure * unit for figure in summary.figures)
+            details = self.details(run, thread, unit, False)
+            found[thread] = summarised(self.source, summary.count, least, mean, most, **details)
+        if run.rows or "avg" in run.footer:
+            found |= self.histograms(run, index)
+        for thread in run.cycles:
+            details = self.details(run, thread, self.unit(run, 0), bool(run.rows))
+            found[thread] = tallied(self.source, self.tallies[f"{index}/{thread}"], **details)
+        return dict(sorted(found.items()))
+
+
+def read(source: Source, options: Options) -> Reading:
+    reader = _Reader(source, options)
+    for block in source.console_blocks():
+        reader.read_block(block)
+    runs = [found for i, run in enumerate(reader.runs, 1) if (found := reader.finish(run, i))]
+    series = {
+        f"run{index}/{thread}" if len(runs) > 1 else str(thread): one
+        for index, threads in enumerate(runs, 1)
+        for thread, one in threads.items()
+    }
+    kind = "summary"
+    if any(one.samples for one in series.values()):
+        kind = "verbose"
+    elif any(one.values or one.overflows for one in series.values()):
+        kind = "histogram"
+    command = reader.runs[-1].command
+    return Reading(series, f"cyclictest-{kind}", {"command": command} if command else {})

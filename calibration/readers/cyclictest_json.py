@@ -1,0 +1,115 @@
+"""The file of `cyclictest --json`, or several such files joined."""
+
+import json
+import re
+from email.utils import parsedate_to_datetime
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from hyperlag.calibration.readers.common import (
+    Options,
+    Overflows,
+    Reading,
+    binned,
+    stated_unit,
+    summarised,
+)
+from hyperlag.calibration.readers.cyclictest import MEANING, describe_command
+from hyperlag.calibration.runs import Series
+from hyperlag.model.tables.source import Source
+from hyperlag.model.tables.tally import COUNT, Tallies, Tally
+
+SIGNATURE = r'"(?:resolution_in_ns|rt_test_version:?|num_threads)"\s*:'
+
+Count = Annotated[int, Field(ge=0, le=COUNT)]
+Figure = Annotated[float, Field(ge=-1e18, le=1e19)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy_keys(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        return {key.casefold().rstrip(":"): value for key, value in given.items()}
+
+
+class _Thread(_Part):
+    histogram: dict[Count, Count] = {}
+    cycles: Count
+    min: Figure
+    max: Figure
+    avg: Figure
+
+
+class _Document(_Part):
+    cmdline: str = ""
+    rt_test_version: str | float = ""
+    start_time: str = ""
+    sysinfo: dict[str, object] = {}
+    resolution_in_ns: bool | None = None
+    thread: dict[str, _Thread] = Field(min_length=1)
+
+
+def _documents(source: Source) -> list[_Document]:
+    text, documents, place = source.whole(), [], 0
+    opening = re.compile(r'\{\s*"')
+    while match := opening.search(text, place):
+        try:
+            content, place = json.JSONDecoder().raw_decode(text, match.start())
+            documents.append(_Document.model_validate(content))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"]))[:100]
+            raise source.error(f"{key}: {problem['msg']}; give cyclictest's own JSON") from None
+        except (ValueError, RecursionError) as error:
+            raise source.error(f"damaged or cut JSON ({error}); copy the file again") from None
+    return documents
+
+
+def _series(source: Source, thread: _Thread, tally: Tally, unit: float, command: str) -> Series:
+    details = {**MEANING, "resolution_ns": unit if unit > 1 else None, "interval_ns": None}
+    least, mean, most = (figure * unit for figure in (thread.min, thread.avg, thread.max))
+    size = re.search(r"\s(?:-[mnqvNSU]*[hH]\s*|--histo(?:gram|fall)[=\s])([0-9]{1,9})", command)
+    if not thread.histogram:
+        return summarised(source, thread.cycles, least, mean, most, **details)
+    if command:
+        details["interval_ns"] = describe_command(command)[1] or 1_000_000
+    tally.add_bins([label * unit for label in thread.histogram], list(thread.histogram.values()))
+    start = max(max(thread.histogram) + 1, int(size[1]) if size else 0)
+    # Overflows are not listed: they are the cycles that no bin holds.
+    missing = max(thread.cycles - sum(thread.histogram.values()), 0)
+    if missing and thread.max < start:
+        source.note("bins and cycles differ although nothing overflowed, so the file is damaged")
+        missing = 0
+    rounded = (mean - 0.005 * unit, mean + 0.005 * unit)
+    over = Overflows(missing, round(start * unit), round(least), round(most), rounded)
+    return binned(source, tally, over, **details)
+
+
+def read(source: Source, options: Options) -> Reading:
+    documents, tallies, series = _documents(source), Tallies(source), {}
+    if not documents:
+        raise source.error("damaged JSON; copy the file again")
+    for index, document in enumerate(documents, 1):
+        nanoseconds = document.resolution_in_ns or describe_command(document.cmdline)[0]
+        unit = stated_unit(source, options, 1 if nanoseconds else 1000)
+        for key, thread in document.thread.items():
+            name = f"run{index}/{key}" if len(documents) > 1 else key
+            series[name] = _series(source, thread, tallies[name], unit, document.cmdline)
+    first = documents[0]
+    system = {key: str(value) for key, value in first.sysinfo.items()}
+    provenance = {
+        "command": first.cmdline,
+        "tool_version": str(first.rt_test_version),
+        "kernel": f"{system.get('release', '')} {system.get('version', '')}".strip(),
+        "architecture": system.get("machine", ""),
+    }
+    try:
+        taken = parsedate_to_datetime(first.start_time).isoformat()
+    except (ValueError, OverflowError):
+        taken = ""
+    return Reading(series, provenance={k: v for k, v in provenance.items() if v}, taken=taken)

@@ -1,0 +1,101 @@
+"""Recognises a measurement file by its content, and turns it into a run."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from hyperlag.calibration.readers import cyclictest, cyclictest_json, ping, table
+from hyperlag.calibration.readers.common import Options, Reading
+from hyperlag.calibration.runs import Quantity, Run, VcpuState, read_run
+from hyperlag.model.description import ConditionValue
+from hyperlag.model.profile import Origin
+from hyperlag.model.samples import RUN_FORMAT, pick
+from hyperlag.model.tables.cells import Decimal, parse_unit
+from hyperlag.model.tables.rows import open_table
+from hyperlag.model.tables.source import Progress, Source, open_source
+from hyperlag.model.tables.tally import check_series_count
+
+Reader = Callable[[Source, Options], Reading]
+
+# The first whose signature is found in the file's head reads it; a table is the last resort.
+FORMATS: dict[str, tuple[str, Reader]] = {
+    "cyclictest-json": (cyclictest_json.SIGNATURE, cyclictest_json.read),
+    "cyclictest": (cyclictest.SIGNATURE, cyclictest.read),
+    "ping": (ping.SIGNATURE, ping.read),
+}
+
+
+def read_measurements(
+    path: str | Path,
+    *,
+    unit: str | None = None,
+    column: str | None = None,
+    by: Sequence[str] | None = None,
+    decimal: Decimal | None = None,
+    progress: Progress | None = None,
+    name: str | None = None,
+    origin: Origin | None = None,
+    credit: str | None = None,
+    conditions: Mapping[str, ConditionValue] | None = None,
+    quantity: Quantity | None = None,
+    vcpu_state: VcpuState | None = None,
+) -> Run:
+    """Read a tool's output, a table or a stored run.
+
+    `unit` is for files that state none: "us", "10ns" or "cycles@1.2GHz". `column` keeps one column
+    or series. `by` names the columns that group a table's rows; an empty one pools them all. The
+    arguments from `name` on declare what the content cannot tell.
+    """
+    options = Options(parse_unit(unit) if unit else None, column, by, decimal)
+    with open_source(Path(path), progress) as source:
+        run = _read(source, options)
+    series = run.series
+    if column and run.tool != "table":
+        series = dict([pick(series, column, path)])
+    if told := {k: v for k, v in (("quantity", quantity), ("vcpu_state", vcpu_state)) if v}:
+        series = {key: one.model_copy(update=told) for key, one in series.items()}
+    declared = {k: v for k, v in (("name", name), ("origin", origin), ("credit", credit)) if v}
+    merged = {**run.conditions, **(conditions or {})}
+    return run.model_copy(update={**declared, "conditions": merged, "series": series})
+
+
+def _read(source: Source, options: Options) -> Run:
+    head = source.head
+    if head.lstrip().startswith("{") and (f'"{RUN_FORMAT}"' in head or '"series"' in head):
+        run = read_run(source)
+        if options.column and run.tool == "table":
+            return run.model_copy(update={"series": dict([run.pick(options.column)])})
+        return run
+    kind, reading = _recognise(source, options)
+    if not reading.series:
+        raise source.error(f"looks like {kind} output, but holds no figures; check that it ran")
+    check_series_count(source, len(reading.series))
+    if all(series.stats.count == 0 for series in reading.series.values()):
+        source.note("the file holds no samples")
+    return Run(
+        name=re.sub(r"(\.[A-Za-z]{1,5})?(\.gz|\.xz|\.bz2)?$", "", source.path.name) or "run",
+        tool=reading.format or kind,
+        taken=reading.taken,
+        provenance=reading.provenance,
+        notes=tuple(source.notes),
+        skipped=dict(+source.skipped),
+        events=reading.events,
+        span_ns=reading.span_ns,
+        series=reading.series,
+    )
+
+
+def _recognise(source: Source, options: Options) -> tuple[str, Reading]:
+    # The start is tried alone first, so that a large table does not pay for every signature.
+    for size in (2**15, 2**19):
+        for kind, (signature, reader) in FORMATS.items():
+            if re.search(signature, source.head[:size], re.IGNORECASE | re.MULTILINE):
+                return kind, reader(source, options)
+        if found := open_table(source, options.decimal):
+            return "table", table.read(found, options)
+    if not source.head.strip():
+        raise source.error("is empty; check that the measurement ran")
+    raise source.error(
+        "is no measurement file that hyperlag knows; give a table or a column of times, or the "
+        f"output of one of: {', '.join(FORMATS)}"
+    )

@@ -1,0 +1,60 @@
+"""ping's replies, or its summary alone: iputils, BusyBox, BSD and Windows."""
+
+import re
+
+from hyperlag.calibration.readers.common import (
+    INTEGER,
+    NUMBER,
+    OTHER_LINES,
+    Options,
+    Reading,
+    number,
+    stated_unit,
+    summarised,
+    tallied,
+)
+from hyperlag.model.tables.source import Source
+from hyperlag.model.tables.tally import Tally
+
+SIGNATURE = (
+    r"bytes from .{1,200}seq=|packets transmitted|^ping .{1,200}(?:bytes of data|data bytes)"
+    r"|^reply from .{1,100}bytes=|^(?:rtt|round-trip) min/avg/max"
+)
+
+_REPLY = re.compile(rf"\btime([=<])\s*({NUMBER})\s*ms")
+_TOTALS = re.compile(rf"\b({INTEGER}) packets transmitted, ({INTEGER}) (?:packets )?received")
+_SUMMARY = re.compile(rf"min/avg/max\S{{0,10}} = ({NUMBER})/({NUMBER})/({NUMBER})\S{{0,30}} ms")
+
+
+def read(source: Source, options: Options) -> Reading:
+    unit = stated_unit(source, options, 10**6)
+    tally, received, summaries = Tally(source, "rtt"), None, []
+    for written in source.lines(console=False):
+        line = written[:1000].casefold()
+        if "(dup!)" in line:
+            source.skip("duplicate replies")
+        elif "from" in line and (match := _REPLY.search(line)):
+            tally.add(number(match[2]) * unit)
+            if match[1] == "<":
+                source.note('replies of "time<1ms" are counted as 1 ms')
+        elif match := _TOTALS.search(line):
+            received = int(match[2])
+            source.skip("lost packets", max(int(match[1]) - received, 0))
+        elif match := _SUMMARY.search(line):
+            summaries.append((received, *(number(text) * unit for text in match.groups())))
+        elif not line.startswith(("ping", "---")):
+            source.skip(OTHER_LINES)
+    details = {
+        "quantity": "network_round_trip",
+        "clock_start": "the request's sending",
+        "clock_stop": "the reply's arrival",
+    }
+    stats = tally.stats()
+    if stats.count or not summaries:
+        return Reading({"rtt": tallied(source, tally, **details)})
+    return Reading(
+        {
+            f"run{index}/rtt" if len(summaries) > 1 else "rtt": summarised(source, *one, **details)
+            for index, one in enumerate(summaries, 1)
+        }
+    )

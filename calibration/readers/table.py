@@ -1,0 +1,169 @@
+"""Any table or single column: of samples, or of summaries with one series in each row."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from hyperlag.calibration.readers.common import Options, Reading, make_series, tallied
+from hyperlag.calibration.runs import Quantity, Series
+from hyperlag.model.description import Conditions, parse_condition
+from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.statistics import PERCENTILES, Stats
+from hyperlag.model.tables.cells import header_unit, is_time, words
+from hyperlag.model.tables.columns import (
+    bare_words,
+    column_unit,
+    find_column,
+    read_times,
+    tally_columns,
+)
+from hyperlag.model.tables.rows import Chunk, Table
+from hyperlag.model.tables.tally import check_series_count
+
+_TIMES = {
+    "min": "min minimum best",
+    "max": "max maximum worst",
+    "mean": "mean avg average",
+    "std": "std stddev stdev sd deviation",
+    "p25": "q1",
+    "p50": "median q2",
+    "p75": "q3",
+}
+_TIME_OF = {word: key for key, spellings in _TIMES.items() for word in spellings.split()}
+_PLAIN = {
+    **dict.fromkeys(("count", "n", "samples"), "count"),
+    **dict.fromkeys(("skewness", "skew"), "skewness"),
+    **dict.fromkeys(("power w", "power watts", "watts"), "power_watts"),
+    "kurtosis": "kurtosis",
+}
+_QUANTITIES: dict[str, Quantity] = {
+    r"\b(?:irq|interrupt) ?lat(?:ency)?\b(?! end)": "interrupt_latency",
+    r"\b(?:ping|rtt)\b": "network_round_trip",
+    r"\bwake ?up\b": "timer_wakeup",
+    r"\bresponse\b": "response",
+    r"\bframe ?time\b|\bframes\b": "frame_time",
+    r"\bexec(?:ution)? ?time\b": "work",
+}
+
+
+def _quantity(*names: object) -> Quantity:
+    """By the first of the names that says what was timed."""
+    for name in names:
+        for pattern, quantity in _QUANTITIES.items():
+            if re.search(pattern, " ".join(words(str(name)))):
+                return quantity
+    return "unknown"
+
+
+def _statistic(name: str) -> tuple[str, str] | None:
+    """The statistic that a header names, like "max" or "p99.9", and what it is a statistic of."""
+    parts = bare_words(re.sub(r"([0-9.]{2,8}) ?(?:%|th percentile)", r"p\1", name))
+    for word in reversed(parts):
+        if word in _TIME_OF or re.fullmatch(r"p[0-9]{2}\.?[0-9]*", word):
+            ignored = (word, "dev", "standard", "case", "time", "latency")
+            return _TIME_OF.get(word, word), " ".join(p for p in parts if p not in ignored)
+    return None
+
+
+def _statistics(table: Table, options: Options) -> dict[str, dict[str, str]]:
+    """For a table of summaries: its columns by subject and statistic. Otherwise empty."""
+    layout, subjects = table.layout, dict[str, dict[str, str]]()
+    others = []
+    for name, numeric in zip(layout.header, layout.numeric, strict=True):
+        if numeric and (found := _statistic(name)):
+            subjects.setdefault(found[1], {})[found[0]] = name
+        elif numeric:
+            others.append(name)
+    if options.column and find_column(options.column, layout.header):
+        return {}
+    if any(is_time(name) and "time" not in words(name) for name in others):
+        return {}  # samples, with a running minimum or maximum beside them
+    timed = {s: c for s, c in subjects.items() if any(map(header_unit, c.values()))} or subjects
+    several = any(len(columns) > 1 for columns in timed.values())
+    return timed if several or (len(layout.header) > 1 and not others) else {}
+
+
+def _summary(table: Table, figures: dict[str, float], **details: object) -> Series:
+    figures = {key: figure for key, figure in figures.items() if not math.isnan(figure)}
+    if any(abs(figure) > LONGEST_TIME for figure in figures.values()):
+        raise table.source.error("holds a time of more than a year; check the unit")
+    if figures.get("min", -math.inf) > figures.get("max", math.inf):
+        raise table.source.error("a row's minimum is above its maximum; check the columns")
+    details |= {k: figures.pop(k) for k in ("skewness", "kurtosis", "power_watts") if k in figures}
+    mean, std = figures.pop("mean", None), figures.pop("std", None)
+    whole = {key: round(figures.pop(key)) if key in figures else None for key in ("count", "min")}
+    whole["max"] = round(figures.pop("max")) if "max" in figures else None
+    levels = {float("0." + key[1:].replace(".", "")): round(x) for key, x in figures.items()}
+    if 0.1 in levels and "p100" in figures:
+        whole["max"] = levels.pop(0.1)
+    whole |= {key: levels.pop(level) for key, level in PERCENTILES.items() if level in levels}
+    stats = Stats(mean=mean, std=std, **whole)
+    return make_series(table.source, stats, quantiles=sorted(levels.items()), **details)
+
+
+def _row_names(rows: Sequence[Conditions]) -> list[str]:
+    """Like "xen/cpu" or "native/pixels=76800", from the cells that tell the rows apart."""
+    keys = [key for key in rows[0] if len({row.get(key) for row in rows}) > 1] or list(rows[0])
+    if "pixels" in keys:
+        keys = [key for key in keys if key not in ("width", "height")]
+    names: dict[str, None] = {}
+    for place, row in enumerate(rows, 1):
+        cells = [(key, row[key]) for key in keys if key in row]
+        name = "/".join(v if isinstance(v, str) else f"{key}={v}" for key, v in cells)
+        names[f"{name}/row{place}".lstrip("/") if not name or name in names else name] = None
+    return list(names)
+
+
+def _read_figures(table: Table, chunk: Chunk, names: dict[str, str], options: Options) -> list[
+    dict[str, float]
+]:
+    """Each row's figures, with times in nanoseconds."""
+    plain = {_PLAIN[key]: name for name in chunk.header if (key := " ".join(words(name))) in _PLAIN}
+    columns = {key: table.numbers(chunk, chunk.header.index(n), 1) for key, n in plain.items()}
+    # A unit that is written once, as in "min, avg, max (us)", holds for all.
+    units = {header_unit(name) for name in names.values()} - {None}
+    unit = options.unit or (units.pop() if len(units) == 1 else None)
+    for key, name in names.items():
+        columns[key] = read_times(table, chunk, name, column_unit(table, name, unit))
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _read_summaries(table: Table, subjects: dict[str, dict[str, str]], options: Options) -> Reading:
+    header, source = table.layout.header, table.source
+    used = {name for columns in subjects.values() for name in columns.values()}
+    labels = {key: name for name in header if name not in used and (key := " ".join(words(name)))}
+    labels = {k.replace(" ", "_"): n for k, n in labels.items() if k not in (*_PLAIN, "unit")}
+    rows: list[Conditions] = []
+    figures: dict[str, list[dict[str, float]]] = {subject: [] for subject in subjects}
+    for chunk in table.chunks():
+        if chunk.header != header:
+            raise source.error("holds a second table with other columns; save each on its own")
+        cells = {key: chunk.texts(header.index(name)) for key, name in labels.items()}
+        for row in range(len(chunk.columns[0])):
+            rows.append({k: parse_condition(texts[row]) for k, texts in cells.items() if texts[row]})
+            check_series_count(source, len(rows) * len(subjects))
+        for subject, names in subjects.items():
+            figures[subject] += _read_figures(table, chunk, names, options)
+    series = {}
+    for place, name in enumerate(_row_names(rows) if rows else ()):
+        for subject, found in figures.items():
+            quantity = _quantity(rows[place].get("quantity"), subject, source.path.stem)
+            if quantity == "unknown" and "pixels" in rows[place]:
+                quantity = "frame_time"
+            one = _summary(table, found[place], conditions=rows[place], quantity=quantity)
+            series[f"{name}/{subject}" if len(figures) > 1 else name] = one
+    return Reading(series, "summary-table")
+
+
+def read(table: Table, options: Options) -> Reading:
+    if subjects := _statistics(table, options):
+        return _read_summaries(table, subjects, options)
+    columns = tally_columns(table, options.column, options.unit, options.by)
+    series = {
+        name: tallied(
+            table.source, one.tally, conditions=one.conditions, quantity=_quantity(one.column)
+        )
+        for name, one in columns.items()
+    }
+    return Reading(series, "table")

@@ -1,0 +1,1 @@
+"""Tables of times as people save them, read in bounded memory."""
