@@ -3,10 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from hyperlag.calibration.harness.axi import AxiLatency
 from hyperlag.calibration.harness.camera import Camera
+from hyperlag.calibration.harness.firmware_probes import (
+    FirmwareAdpcm,
+    FirmwareGaps,
+    FirmwareLatency,
+    FirmwareTrap,
+)
 from hyperlag.calibration.harness.latency import Exit, Gaps, Switch, Timer
 from hyperlag.calibration.harness.network import Ping
 from hyperlag.calibration.harness.probe import Probe, Target
+from hyperlag.calibration.harness.serial_target import open_serial
 from hyperlag.calibration.harness.targets import open_local, open_ssh
 from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.model.errors import InputError
@@ -19,11 +27,17 @@ PROBES: dict[str, type[Probe]] = {
     "ping": Ping,
     "taskset": TaskSet,
     "camera": Camera,
+    "firmware-latency": FirmwareLatency,
+    "firmware-trap": FirmwareTrap,
+    "firmware-gaps": FirmwareGaps,
+    "firmware-adpcm": FirmwareAdpcm,
+    "axi-latency": AxiLatency,
 }
 
 TARGETS: dict[str, Callable[[str, Path | None], Target]] = {
     "local": open_local,
     "ssh": open_ssh,
+    "serial": open_serial,
 }
 """By scheme. Each takes the whole address, and an SSH configuration file if one was given."""
 

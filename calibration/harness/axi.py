@@ -1,0 +1,96 @@
+"""The AXI bench: programmable logic times the firmware's answer to an interrupt."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from pydantic import Field
+
+from hyperlag.calibration.harness.firmware_probes import Interval
+from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
+from hyperlag.calibration.harness.probe import Reading, Trial
+from hyperlag.calibration.harness.shell import Shell, Unsupported, script
+from hyperlag.calibration.runs import Series
+from hyperlag.model.errors import TargetError
+
+_LIST_DEVICES = 'for d in /sys/class/uio/uio*; do echo "${d##*/} $(cat "$d/name")"; done'
+_CLOCK_TOLERANCE = 0.02
+_INTERVALS_PER_SAMPLE = 3
+"""The reader looks now and then, so it lets some interrupts pass between two samples."""
+
+
+class AxiLatency(CProbe):
+    """Needs firmware that was built with --script "bench", or "bench 0 1" for a halted guest."""
+
+    program = "axi_reader"
+    sources: ClassVar = ("axi_reader.c", "axi.h", "mmio.h", "probe.h")
+
+    capture: str = Field(default="capture", min_length=1)
+    """A UIO device's name or path; likewise `pulses`."""
+    pulses: str = Field(default="pulses", min_length=1)
+    clock_hz: int = Field(default=100_000_000, ge=10**6, le=10**9)
+    interval: Interval = 10**7
+    samples: int = Field(default=700, ge=1, le=MOST_SAMPLES)
+    halted: bool = False
+    """Declares how the firmware waits."""
+
+    @property
+    def _duration_ns(self) -> int:
+        return _INTERVALS_PER_SAMPLE * self.samples * max(self.interval, 10**6)
+
+    def longest_seconds(self, duration_ns: int, warmup_ns: int) -> float:
+        return super().longest_seconds(self._duration_ns, warmup_ns)
+
+    def check(self, duration_ns: int) -> None:
+        if self.interval * self.clock_hz < 10 * 10**9:
+            raise ValueError("the interval is under ten of the bench's clocks; lengthen it")
+
+    def prepare(self, trial: Trial) -> None:
+        self._devices(trial.shell)
+        trial.programs.install(trial.shell, self.program, self.sources)
+
+    def _devices(self, shell: Shell) -> list[str]:
+        listing = shell.run(script(_LIST_DEVICES), check=False).text
+        pairs = (line.partition(" ") for line in listing.splitlines())
+        paths = {name.partition("@")[0]: f"/dev/{device}" for device, _, name in pairs if name}
+        for name in (self.capture, self.pulses):
+            if not name.startswith("/") and name not in paths:
+                raise Unsupported(
+                    f'the target has no UIO device "{name}" (it has {", ".join(paths) or "none"}); '
+                    "add bench.dtsi, from `hyperlag firmware`, to its device tree"
+                )
+        return [paths.get(name, name) for name in (self.capture, self.pulses)]
+
+    def measure(self, trial: Trial) -> Reading:
+        clocks = self.interval * self.clock_hz // 10**9
+        arguments = (*self._devices(trial.shell), clocks, self.interval, self.samples)
+        output = self.execute(replace(trial, duration_ns=self._duration_ns), *arguments)
+        self._check_output(output, trial.shell.address)
+        series = Series.from_samples(
+            output["clocks"] * (1e9 / self.clock_hz),
+            quantity="interrupt_latency",
+            clock_start="the interrupt line rises in the programmable logic",
+            clock_stop="the handler's write reaches the answer GPIO",
+            vcpu_state="halted" if self.halted else "running",
+            interval_ns=self.interval,
+        )
+        return Reading(
+            {"latency": series},
+            provenance={"guest": "bare-metal", "clock": f"AXI timer at {self.clock_hz} Hz"},
+            skipped={"the answer was to an earlier interrupt": int(output["unpaired"][0])},
+        )
+
+    def _check_output(self, output: Output, where: str) -> None:
+        if abs((hz := int(output["hz"][0])) / self.clock_hz - 1) > _CLOCK_TOLERANCE:
+            problem = f"the capture timer counts at {hz} Hz, not at {self.clock_hz} Hz"
+            remedy = "set clock_hz" if hz else "load the FPGA, and check the timer's address"
+        elif len(output["clocks"]) == self.samples:
+            return
+        elif output["stopped"][0]:
+            problem, remedy = "the reader ran out of time", "lighten the load on its core"
+        elif output["raised"][0]:
+            problem = "the bench's interrupt is not answered"
+            remedy = "check the firmware's axi_answer_base, and the wiring of capture input 1"
+        else:
+            problem = "the bench raises no interrupt"
+            remedy = 'start firmware built with --script "bench", and check its AXI settings'
+        raise TargetError(f"{where}: {problem}; {remedy}")
