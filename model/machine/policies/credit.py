@@ -1,0 +1,237 @@
+"""Xen's credit scheduler: a run queue for each core, with BOOST, UNDER and OVER priorities."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from hyperlag.model.machine.policies.base import Processor, Unit
+from hyperlag.model.machine.policies.credit_accounting import (
+    BOOST,
+    IDLE,
+    OVER,
+    UNDER,
+    Account,
+    Books,
+    Domain,
+)
+from hyperlag.model.machine.policies.queue import RunQueue
+from hyperlag.model.machine.policies.xen import XenPolicy, idle_processor, is_idle, next_multiple
+from hyperlag.model.machine.timers import NEVER
+
+_TICKS_PER_SLICE: Final = 3
+_MICROSECOND: Final = 1000
+_MILLISECOND: Final = 1_000_000
+
+
+@final
+class LocalQueue:
+    def __init__(self) -> None:
+        self.waiting: RunQueue = RunQueue()
+        # Accounting changes priorities in place; the next tick puts the queue in order.
+        self.sorted_after: i64 = 0
+
+
+@final
+class Credit(XenPolicy):
+    """Ticks and accounting fall on multiples of their periods.
+
+    At one instant the tick comes first, then accounting, then wake-ups and the end of a slice:
+    Xen runs its timers before its scheduler, and a slice starts a little after whatever caused it.
+    """
+
+    def __init__(
+        self, timeslice: i64, ratelimit: i64, migration_delay: i64, timer_slop: i64
+    ) -> None:
+        super().__init__(timer_slop)
+        self.timeslice: i64 = timeslice
+        self.ratelimit: i64 = ratelimit
+        self.migration_delay: i64 = migration_delay
+        self.tick_period: i64 = timeslice
+        if timeslice >= _TICKS_PER_SLICE * _MILLISECOND:
+            self.tick_period = timeslice // _MICROSECOND // _TICKS_PER_SLICE * _MICROSECOND
+        self.books: Books = Books(timeslice)
+        self.accounts: list[Account] = []
+        self.queues: list[LocalQueue] = []
+        self.next_tick: i64 = NEVER
+        self.next_accounting: i64 = NEVER
+        self.accountings: i64 = 0
+        # Queued units that are not pinned: without any, there is nothing to steal.
+        self.movable: i64 = 0
+
+    def start(self) -> None:
+        domains = {int(unit.group): Domain(unit.weight, unit.cap) for unit in self.units}
+        self.accounts = [Account(unit, domains[int(unit.group)]) for unit in self.units]
+        self.queues = [LocalQueue() for _ in self.processors]
+        for unit in self.units:
+            unit.rank = UNDER
+
+    def wake(self, unit: Unit, now: i64) -> None:
+        if unit.processor is not None or unit.throttled:
+            return
+        if unit.rank == UNDER:
+            unit.rank = BOOST
+        self._offer(unit, unit.last)
+
+    def block(self, unit: Unit, now: i64) -> None:
+        if unit.queued:
+            self._dequeue(unit)
+
+    def charge(self, unit: Unit, ran: i64, now: i64) -> None:
+        self.accounts[unit.index].burn(ran)
+
+    def on_alarm(self, now: i64) -> None:
+        accounting_is_due = self.next_accounting <= now
+        if self.next_tick <= now:
+            self.next_tick = NEVER
+            for processor in self.processors:
+                if processor.unit is not None:
+                    self.next_tick = now + self.tick_period
+                    self._on_tick(processor, processor.unit, now)
+        # Neither timer runs while it has nothing to do; this tick may have changed that.
+        if accounting_is_due or (self.books.weight > 0 and now % self.timeslice == 0):
+            self._on_accounting(now)
+        in_use = self.books.weight > 0 or self.books.debt > 0
+        self.next_accounting = next_multiple(self.timeslice, now) if in_use else NEVER
+        self._set_alarm()
+
+    def choose(self, processor: Processor, now: i64) -> Unit | None:
+        current = processor.unit
+        if current is not None and self._may_stay(current):
+            protected = processor.since + self.ratelimit - now
+            if protected > 0:
+                self.run_for(processor, protected, now)
+                return current
+            self._enqueue(current, processor)
+        chosen = self.queues[processor.index].waiting.head
+        rank: i64 = IDLE if chosen is None else chosen.rank
+        if rank >= OVER and self.movable:
+            stolen = self._steal(processor, rank, now)
+            if stolen is not None:
+                chosen = stolen
+        if chosen is not None:
+            self._dequeue(chosen)
+            self.run_for(processor, self.timeslice, now)
+        return chosen
+
+    def switched(self, processor: Processor, previous: Unit | None, now: i64) -> None:
+        if self.next_tick == NEVER and processor.unit is not None:
+            self.next_tick = next_multiple(self.tick_period, now)
+            self._set_alarm()
+        if previous is None:
+            return
+        account = self.accounts[previous.index]
+        account.hot_until = now + self.migration_delay
+        if account.evicted:
+            account.evicted = False
+            if self._may_stay(previous):
+                target = idle_processor(previous)
+                self._offer(previous, processor if target is None else target)
+
+    def _may_stay(self, unit: Unit) -> bool:
+        return unit.runnable and not unit.throttled and not self.accounts[unit.index].evicted
+
+    def _offer(self, unit: Unit, home: Processor) -> None:
+        """Queue it. An idle core will steal it; only if there is none may it preempt."""
+        self._enqueue(unit, home)
+        idle = home if is_idle(home) else idle_processor(unit)
+        current = home.unit
+        if idle is not None:
+            self.tickle(idle)
+        elif current is not None and unit.rank < current.rank:
+            self.tickle(home)
+            self._evict_to_idle(home, current)
+
+    def _evict_to_idle(self, processor: Processor, unit: Unit) -> None:
+        if unit.runnable and idle_processor(unit) is not None:
+            self.accounts[unit.index].evicted = True
+            self.tickle(processor)
+
+    def _steal(self, thief: Processor, rank: i64, now: i64) -> Unit | None:
+        """The first unit of a better rank that waits at a peer, looking from the next core on."""
+        count: i64 = len(self.processors)
+        index = thief.index
+        for _ in range(count - 1):
+            index = index + 1 if index + 1 < count else 0
+            waiting = self.queues[index].waiting
+            unit = waiting.head
+            if unit is None:
+                continue
+            running = self.processors[index].unit
+            if waiting.size == 1 and (running is None or not self._may_stay(running)):
+                continue  # the peer is about to run it
+            while unit is not None and unit.rank < rank:
+                if unit.may_run_on(thief) and now >= self.accounts[unit.index].hot_until:
+                    return unit
+                unit = unit.behind
+        return None
+
+    def _on_tick(self, processor: Processor, unit: Unit, now: i64) -> None:
+        """A tick ends a boost, but preempts nobody."""
+        self.tick(processor)
+        self.account(processor, now)
+        if unit.rank == BOOST:
+            unit.rank = UNDER
+        account = self.accounts[unit.index]
+        queue = self.queues[processor.index]
+        if not account.active:
+            self.books.activate(account)
+        elif queue.waiting.size:
+            self._evict_to_idle(processor, unit)
+        if queue.sorted_after != self.accountings:
+            queue.sorted_after = self.accountings
+            _move_over_to_back(queue.waiting)
+
+    def _on_accounting(self, now: i64) -> None:
+        """Only parking and unparking reschedule; a unit that turns OVER finishes its slice."""
+        self.books.settle(len(self.processors))
+        self.accountings += 1
+        crossed = self.books.crossed_cap
+        for account in crossed:
+            unit = account.unit
+            unit.throttle(account.over_cap, now)
+            if unit.processor is not None:
+                self.tickle(unit.processor)
+            elif unit.queued:
+                self._dequeue(unit)
+            elif unit.runnable:
+                self._offer(unit, unit.last)
+        crossed.clear()
+
+    def _enqueue(self, unit: Unit, home: Processor) -> None:
+        self.accounts[unit.index].home = home.index
+        self.queues[home.index].waiting.add(unit)
+        if len(unit.allowed) > 1:
+            self.movable += 1
+
+    def _dequeue(self, unit: Unit) -> None:
+        self.queues[self.accounts[unit.index].home].waiting.remove(unit)
+        if len(unit.allowed) > 1:
+            self.movable -= 1
+
+    def _set_alarm(self) -> None:
+        tick = self.next_tick
+        self.alarm = tick if tick < self.next_accounting else self.next_accounting
+
+
+def _move_over_to_back(queue: RunQueue) -> None:
+    """BOOST and UNDER keep their order, and so do the OVER units behind them."""
+    unit = queue.head
+    last_ahead: Unit | None = None
+    last_over: Unit | None = None
+    while unit is not None:
+        following = unit.behind
+        if unit.rank == OVER:
+            last_over = unit
+        else:
+            if last_over is not None:
+                last_over.behind = following
+                if last_ahead is None:
+                    unit.behind = queue.head
+                    queue.head = unit
+                else:
+                    unit.behind = last_ahead.behind
+                    last_ahead.behind = unit
+            last_ahead = unit
+        unit = following
