@@ -110,9 +110,9 @@ class Series(Description):
     @property
     def digest(self) -> str:
         """Identifies the measurements themselves, whatever their name or labels."""
-        stats = self.stats
-        content = (stats.count, stats.min, stats.max, stats.mean, self.values, self.counts)
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+        # By the figures alone, so that a kept summary has the digest of the raw file.
+        figures = [None if x is None else float(x) for x in self.stats.to_json().values()]
+        return hashlib.sha256(json.dumps(figures).encode()).hexdigest()[:16]
 
 
 class Run(Description):

@@ -56,7 +56,9 @@ def _read_table(source: Source, column: str | None, unit: str | None) -> Masses:
             raise source.error(
                 "is not a table of times; if a tool wrote it, store it with `hyperlag import` first"
             )
-        tallied = tally_columns(table, column, parse_unit(unit) if unit else None)
+        tallied = tally_columns(
+            table, [column] if column else [], parse_unit(unit) if unit else None
+        )
     except InputError as error:
         message = str(error).partition("; give the unit")
         remedy = '; add a key like unit = "us" or unit = "cycles@1.2GHz"' if message[1] else ""

@@ -1,6 +1,6 @@
 """What every reader is given, what it returns, and the steps that several share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
@@ -23,6 +23,8 @@ class Options:
     column: str | None = None
     by: Sequence[str] | None = None
     decimal: Decimal | None = None
+    threads: Collection[int] = ()
+    """In a trace, the only threads to follow; all if empty."""
 
 
 @dataclass
@@ -39,6 +41,16 @@ class Reading:
 def number(text: str) -> float:
     """A match of NUMBER. Tools print the decimal mark of their user's language."""
     return float(text.replace(",", "."))
+
+
+def by_run(runs: Sequence[Mapping[str, Series]]) -> dict[str, Series]:
+    """The series of all runs in one file. If there are several, names start like "run2/"."""
+    runs = [run for run in runs if run]
+    return {
+        f"run{index}/{name}" if len(runs) > 1 else name: series
+        for index, run in enumerate(runs, 1)
+        for name, series in run.items()
+    }
 
 
 def stated_unit(source: Source, options: Options, unit: float) -> float:

@@ -12,6 +12,7 @@ from hyperlag.calibration.readers.common import (
     Overflows,
     Reading,
     binned,
+    by_run,
     stated_unit,
     summarised,
     tallied,
@@ -20,11 +21,6 @@ from hyperlag.calibration.runs import Series
 from hyperlag.model.tables.source import Source
 from hyperlag.model.tables.tally import Tallies, check_series_count
 
-MEANING = {
-    "quantity": "timer_wakeup",
-    "clock_start": "the timer's expiry",
-    "clock_stop": "the thread's return from sleep",
-}
 SIGNATURE = (
     r"^# ?histogram[ \t]*$|^# ?(?:min|max) latencies:|^0{6}(?:[ \t]+[0-9]{6,18})+[ \t]*$"
     r"|\bT: ?[0-9]+ ?\( *[0-9]+\) |^ {2,7}[0-9]+: +[0-9]+: +[0-9]+ *$"
@@ -49,15 +45,42 @@ _KNOWN = re.compile(r"#\s*(histogram overflow at|thread [0-9]+:)", re.IGNORECASE
 _COMMAND = re.compile(r"\bcyclictest +-.{0,500}")
 
 
-def describe_command(command: str) -> tuple[bool, int | None, int | None]:
-    """Whether it asks for nanoseconds; its interval; and the step between threads' intervals."""
+@dataclass(frozen=True)
+class Command:
+    """What a command line tells that the output does not."""
 
-    def option(letter: str, name: str) -> int | None:
-        match = re.search(rf"\s(?:-[mnqvNSU]*{letter}\s*|--{name}[=\s]\s*)({INTEGER})", command)
-        return int(match[1]) * 1000 if match else None
+    text: str = ""
 
-    nanoseconds = bool(re.search(r"\s(?:-[a-zA-Z]*N|--nsecs)", command))
-    return nanoseconds, option("i", "interval"), option("d", "distance")
+    def _option(self, letters: str, name: str) -> int | None:
+        pattern = rf"\s(?:-[mnqvNSU]*[{letters}]\s*|--{name}[=\s]\s*)({INTEGER})"
+        match = re.search(pattern, self.text[:2000])
+        return int(match[1]) if match else None
+
+    @property
+    def nanoseconds(self) -> bool:
+        return bool(re.search(r"\s(?:-[mnqvSUtau]*N|--nsecs)", self.text[:2000]))
+
+    @property
+    def bins(self) -> int:
+        return self._option("hH", "histo(?:gram|fall)") or 0
+
+    def interval(self, thread: int) -> int | None:
+        """Each thread's is longer by the distance, unless there is a histogram."""
+        distance = 0 if self.bins else self._option("d", "distance")
+        first = self._option("i", "interval") or 1000
+        return (
+            1000 * (first + thread * (500 if distance is None else distance)) if self.text else None
+        )
+
+
+def meaning(interval: int | None, unit: float) -> dict[str, object]:
+    return {
+        "quantity": "timer_wakeup",
+        "clock_start": "the timer's expiry",
+        "clock_stop": "the thread's return from sleep",
+        "interval_ns": interval,
+        "resolution_ns": unit if unit > 1 else None,
+    }
 
 
 @dataclass
@@ -73,7 +96,7 @@ class _Summary:
 
 @dataclass
 class _Run:
-    command: str
+    command: Command
     summaries: dict[int, _Summary] = field(default_factory=dict)
     cycles: dict[int, int] = field(default_factory=dict)
     """The last cycle number of each thread's samples."""
@@ -87,18 +110,18 @@ class _Run:
 class _Reader:
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, options
-        self.runs = [_Run("")]
+        self.runs = [_Run(Command())]
         self.tallies = Tallies(source)
         self.samples: list[tuple[int, int, int]] = []
         self.cells = 0
 
-    def start_run(self, command: str | None = None) -> _Run:
+    def start_run(self, command: Command | None = None) -> _Run:
         self.flush()
         last = self.runs[-1]
         if not (last.summaries or last.cycles or last.last_bin >= 0 or last.footer):
             self.runs.pop()
         check_series_count(self.source, len(self.runs) + 1)
-        self.runs.append(_Run(last.command if command is None else command))
+        self.runs.append(_Run(command or last.command))
         return self.runs[-1]
 
     def read_block(self, block: str) -> None:
@@ -134,7 +157,7 @@ class _Reader:
             if self.runs[-1].last_bin >= 0 or self.runs[-1].footer:
                 self.start_run()
         elif match := _COMMAND.search(line):
-            self.start_run(match[0].strip())
+            self.start_run(Command(match[0].strip()))
         elif not _KNOWN.match(line):
             self.source.skip("cut last line" if cut and line.startswith("T:") else OTHER_LINES)
 
@@ -203,13 +226,13 @@ class _Reader:
     def unit(self, run: _Run, least: int) -> float:
         if run.unit is None:
             wide = any(summary.wide for summary in run.summaries.values())
-            if describe_command(run.command)[0]:
+            if run.command.nanoseconds:
                 run.unit = stated_unit(self.source, self.options, 1)
             elif self.options.unit:
                 run.unit = self.options.unit
             elif wide and least >= _DOUBTFUL / 10:
                 run.unit = 1
-            elif least < _DOUBTFUL or run.command:
+            elif least < _DOUBTFUL or run.command.text:
                 run.unit = 1000
             else:
                 raise self.source.error(
@@ -218,14 +241,9 @@ class _Reader:
                 )
         return run.unit
 
-    def details(self, run: _Run, thread: int, unit: float, histogram: bool) -> dict[str, object]:
-        _, interval, distance = describe_command(run.command)
-        if run.command:  # a histogram gives all threads one interval
-            distance = 0 if histogram else 500_000 if distance is None else distance
-            interval = (interval or 1_000_000) + thread * distance
-        if thread in run.summaries:
-            interval = run.summaries[thread].interval
-        return {**MEANING, "interval_ns": interval, "resolution_ns": unit if unit > 1 else None}
+    def details(self, run: _Run, thread: int, unit: float) -> dict[str, object]:
+        summary = run.summaries.get(thread)
+        return meaning(summary.interval if summary else run.command.interval(thread), unit)
 
     def histograms(self, run: _Run, index: int) -> dict[int, Series]:
         columns = list(zip(*run.rows, strict=True))
@@ -243,8 +261,8 @@ class _Reader:
             tally.add_bins(np.array(columns[0], dtype=float) * unit, counts)
             if told.get("total", sum(counts)) != sum(counts):
                 self.source.note(f"thread {thread}: bins and total differ, so rows are damaged")
-            over = self.overflows(told, run.last_bin + 1, unit)
-            found[thread] = binned(self.source, tally, over, **self.details(run, thread, unit, True))
+            over = self.overflows(told, max(run.last_bin + 1, run.command.bins), unit)
+            found[thread] = binned(self.source, tally, over, **self.details(run, thread, unit))
         return found
 
     def overflows(self, told: dict[str, int], start: int, unit: float) -> Overflows:
@@ -255,37 +273,32 @@ class _Reader:
         least, most = (round(told.get(key, 0) * unit) for key in ("min", "max"))
         return Overflows(int(count), round(start * unit), least, most, mean)
 
-    def finish(self, run: _Run, index: int) -> dict[int, Series]:
+    def finish(self, run: _Run, index: int) -> dict[str, Series]:
         """Each thread's fullest record: samples, else a histogram, else the summary."""
         found = {}
         for thread, summary in run.summaries.items():
             lows = [other.figures[0] for other in run.summaries.values() if other.count]
             unit = self.unit(run, min(lows, default=0))
             least, mean, most = (figure * unit for figure in summary.figures)
-            details = self.details(run, thread, unit, False)
+            details = self.details(run, thread, unit)
             found[thread] = summarised(self.source, summary.count, least, mean, most, **details)
         if run.rows or "avg" in run.footer:
             found |= self.histograms(run, index)
         for thread in run.cycles:
-            details = self.details(run, thread, self.unit(run, 0), bool(run.rows))
+            details = self.details(run, thread, self.unit(run, 0))
             found[thread] = tallied(self.source, self.tallies[f"{index}/{thread}"], **details)
-        return dict(sorted(found.items()))
+        return {str(thread): found[thread] for thread in sorted(found)}
 
 
 def read(source: Source, options: Options) -> Reading:
     reader = _Reader(source, options)
     for block in source.console_blocks():
         reader.read_block(block)
-    runs = [found for i, run in enumerate(reader.runs, 1) if (found := reader.finish(run, i))]
-    series = {
-        f"run{index}/{thread}" if len(runs) > 1 else str(thread): one
-        for index, threads in enumerate(runs, 1)
-        for thread, one in threads.items()
-    }
+    series = by_run([reader.finish(run, index) for index, run in enumerate(reader.runs, 1)])
     kind = "summary"
     if any(one.samples for one in series.values()):
         kind = "verbose"
     elif any(one.values or one.overflows for one in series.values()):
         kind = "histogram"
-    command = reader.runs[-1].command
+    command = reader.runs[-1].command.text
     return Reading(series, f"cyclictest-{kind}", {"command": command} if command else {})

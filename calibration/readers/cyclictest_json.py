@@ -15,7 +15,7 @@ from hyperlag.calibration.readers.common import (
     stated_unit,
     summarised,
 )
-from hyperlag.calibration.readers.cyclictest import MEANING, describe_command
+from hyperlag.calibration.readers.cyclictest import Command, meaning
 from hyperlag.calibration.runs import Series
 from hyperlag.model.tables.source import Source
 from hyperlag.model.tables.tally import COUNT, Tallies, Tally
@@ -70,16 +70,15 @@ def _documents(source: Source) -> list[_Document]:
     return documents
 
 
-def _series(source: Source, thread: _Thread, tally: Tally, unit: float, command: str) -> Series:
-    details = {**MEANING, "resolution_ns": unit if unit > 1 else None, "interval_ns": None}
+def _series(
+    source: Source, thread: _Thread, tally: Tally, unit: float, command: Command, place: int
+) -> Series:
+    details = meaning(command.interval(place), unit)
     least, mean, most = (figure * unit for figure in (thread.min, thread.avg, thread.max))
-    size = re.search(r"\s(?:-[mnqvNSU]*[hH]\s*|--histo(?:gram|fall)[=\s])([0-9]{1,9})", command)
     if not thread.histogram:
         return summarised(source, thread.cycles, least, mean, most, **details)
-    if command:
-        details["interval_ns"] = describe_command(command)[1] or 1_000_000
     tally.add_bins([label * unit for label in thread.histogram], list(thread.histogram.values()))
-    start = max(max(thread.histogram) + 1, int(size[1]) if size else 0)
+    start = max(max(thread.histogram) + 1, command.bins)
     # Overflows are not listed: they are the cycles that no bin holds.
     missing = max(thread.cycles - sum(thread.histogram.values()), 0)
     if missing and thread.max < start:
@@ -95,11 +94,12 @@ def read(source: Source, options: Options) -> Reading:
     if not documents:
         raise source.error("damaged JSON; copy the file again")
     for index, document in enumerate(documents, 1):
-        nanoseconds = document.resolution_in_ns or describe_command(document.cmdline)[0]
+        command = Command(document.cmdline)
+        nanoseconds = document.resolution_in_ns or command.nanoseconds
         unit = stated_unit(source, options, 1 if nanoseconds else 1000)
-        for key, thread in document.thread.items():
+        for place, (key, thread) in enumerate(document.thread.items()):
             name = f"run{index}/{key}" if len(documents) > 1 else key
-            series[name] = _series(source, thread, tallies[name], unit, document.cmdline)
+            series[name] = _series(source, thread, tallies[name], unit, command, place)
     first = documents[0]
     system = {key: str(value) for key, value in first.sysinfo.items()}
     provenance = {

@@ -1,10 +1,23 @@
 """Recognises a measurement file by its content, and turns it into a run."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from hyperlag.calibration.readers import cyclictest, cyclictest_json, ping, table
+from hyperlag.calibration.readers import (
+    cyclictest,
+    cyclictest_json,
+    demos,
+    kvm_unit_tests,
+    oslat,
+    perf_kvm,
+    perf_stat,
+    ping,
+    rt_app,
+    rtla,
+    table,
+    traces,
+)
 from hyperlag.calibration.readers.common import Options, Reading
 from hyperlag.calibration.runs import Quantity, Run, VcpuState, read_run
 from hyperlag.model.description import ConditionValue
@@ -20,7 +33,17 @@ Reader = Callable[[Source, Options], Reading]
 # The first whose signature is found in the file's head reads it; a table is the last resort.
 FORMATS: dict[str, tuple[str, Reader]] = {
     "cyclictest-json": (cyclictest_json.SIGNATURE, cyclictest_json.read),
+    "trace": (traces.SIGNATURE, traces.read),
+    "rtla-timerlat-hist": (rtla.HISTOGRAM_SIGNATURE, rtla.read_histogram),
+    "rtla-timerlat-top": (rtla.TOP_SIGNATURE, rtla.read_top),
     "cyclictest": (cyclictest.SIGNATURE, cyclictest.read),
+    "oslat": (oslat.SIGNATURE, oslat.read),
+    "jailhouse-demo": (demos.JAILHOUSE_SIGNATURE, demos.read_jailhouse),
+    "xen-tbm": (demos.TBM_SIGNATURE, demos.read_tbm),
+    "perf-kvm-stat": (perf_kvm.SIGNATURE, perf_kvm.read),
+    "perf-stat": (perf_stat.SIGNATURE, perf_stat.read),
+    "kvm-unit-tests": (kvm_unit_tests.SIGNATURE, kvm_unit_tests.read),
+    "rt-app-log": (rt_app.SIGNATURE, rt_app.read),
     "ping": (ping.SIGNATURE, ping.read),
 }
 
@@ -32,6 +55,7 @@ def read_measurements(
     column: str | None = None,
     by: Sequence[str] | None = None,
     decimal: Decimal | None = None,
+    threads: Collection[int] = (),
     progress: Progress | None = None,
     name: str | None = None,
     origin: Origin | None = None,
@@ -43,10 +67,10 @@ def read_measurements(
     """Read a tool's output, a table or a stored run.
 
     `unit` is for files that state none: "us", "10ns" or "cycles@1.2GHz". `column` keeps one column
-    or series. `by` names the columns that group a table's rows; an empty one pools them all. The
-    arguments from `name` on declare what the content cannot tell.
+    or series. `by` names the columns that group a table's rows; an empty one pools them all.
+    `threads` limits a trace to those thread IDs. The arguments from `name` on declare what the content cannot tell.
     """
-    options = Options(parse_unit(unit) if unit else None, column, by, decimal)
+    options = Options(parse_unit(unit) if unit else None, column, by, decimal, threads)
     with open_source(Path(path), progress) as source:
         run = _read(source, options)
     series = run.series

@@ -8,6 +8,7 @@ from hyperlag.calibration.readers.common import (
     OTHER_LINES,
     Options,
     Reading,
+    by_run,
     number,
     stated_unit,
     summarised,
@@ -49,12 +50,6 @@ def read(source: Source, options: Options) -> Reading:
         "clock_start": "the request's sending",
         "clock_stop": "the reply's arrival",
     }
-    stats = tally.stats()
-    if stats.count or not summaries:
+    if tally.stats().count or not summaries:
         return Reading({"rtt": tallied(source, tally, **details)})
-    return Reading(
-        {
-            f"run{index}/rtt" if len(summaries) > 1 else "rtt": summarised(source, *one, **details)
-            for index, one in enumerate(summaries, 1)
-        }
-    )
+    return Reading(by_run([{"rtt": summarised(source, *one, **details)} for one in summaries]))

@@ -114,9 +114,9 @@ def _row_names(rows: Sequence[Conditions]) -> list[str]:
     return list(names)
 
 
-def _read_figures(table: Table, chunk: Chunk, names: dict[str, str], options: Options) -> list[
-    dict[str, float]
-]:
+def _read_figures(
+    table: Table, chunk: Chunk, names: dict[str, str], options: Options
+) -> list[dict[str, float]]:
     """Each row's figures, with times in nanoseconds."""
     plain = {_PLAIN[key]: name for name in chunk.header if (key := " ".join(words(name))) in _PLAIN}
     columns = {key: table.numbers(chunk, chunk.header.index(n), 1) for key, n in plain.items()}
@@ -141,7 +141,9 @@ def _read_summaries(table: Table, subjects: dict[str, dict[str, str]], options: 
             raise source.error("holds a second table with other columns; save each on its own")
         cells = {key: chunk.texts(header.index(name)) for key, name in labels.items()}
         for row in range(len(chunk.columns[0])):
-            rows.append({k: parse_condition(texts[row]) for k, texts in cells.items() if texts[row]})
+            rows.append(
+                {k: parse_condition(texts[row]) for k, texts in cells.items() if texts[row]}
+            )
             check_series_count(source, len(rows) * len(subjects))
         for subject, names in subjects.items():
             figures[subject] += _read_figures(table, chunk, names, options)
@@ -159,7 +161,8 @@ def _read_summaries(table: Table, subjects: dict[str, dict[str, str]], options: 
 def read(table: Table, options: Options) -> Reading:
     if subjects := _statistics(table, options):
         return _read_summaries(table, subjects, options)
-    columns = tally_columns(table, options.column, options.unit, options.by)
+    wanted = [options.column] if options.column else []
+    columns = tally_columns(table, wanted, options.unit, options.by)
     series = {
         name: tallied(
             table.source, one.tally, conditions=one.conditions, quantity=_quantity(one.column)

@@ -15,13 +15,52 @@ from hyperlag.model.tables.rows import Chunk, Floats, Table
 from hyperlag.model.tables.tally import Tallies, Tally
 
 GROUPS = frozenset(
-    "benchmark task test thread core cpu vcpu vm scenario platform hypervisor config stress load "
-    "aggressors pixels reason".split()
+    [
+        "benchmark",
+        "task",
+        "test",
+        "thread",
+        "core",
+        "cpu",
+        "vcpu",
+        "vm",
+        "scenario",
+        "platform",
+        "hypervisor",
+        "config",
+        "stress",
+        "load",
+        "aggressors",
+        "pixels",
+        "reason",
+    ]
 )
 """Rows that differ in a column of one of these names are never pooled unasked."""
-_INDEXES = frozenset("i n no nr id idx index iter iteration sample seq run row frame job".split())
-_STAMPS = frozenset("t time timestamp stamp ts date start end begin epoch".split())
-_COUNTS = frozenset("count counts frequency freq occurrences hits samples".split())
+_PLACES = ("thread", "core", "cpu", "vcpu")
+"""These tell where a sample was taken, which is no condition."""
+_INDEXES = frozenset(
+    [
+        "i",
+        "n",
+        "no",
+        "nr",
+        "id",
+        "idx",
+        "index",
+        "iter",
+        "iteration",
+        "sample",
+        "seq",
+        "run",
+        "row",
+        "frame",
+        "job",
+    ]
+)
+_STAMPS = frozenset(
+    ["t", "time", "timestamp", "stamp", "ts", "date", "start", "end", "begin", "epoch"]
+)
+_COUNTS = frozenset(["count", "counts", "frequency", "freq", "occurrences", "hits", "samples"])
 _TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
 
 
@@ -111,10 +150,10 @@ def count_column(table: Table) -> str | None:
     return header[1] if _rises(table, header[0]) and not _rises(table, header[1], 1) else None
 
 
-def _group_columns(table: Table, by: Sequence[str] | None, column: str | None) -> list[str]:
+def _group_columns(table: Table, by: Sequence[str] | None, read: Sequence[str]) -> list[str]:
     header = table.layout.header
     if by is None:
-        names = [name for name in header if name.casefold() in GROUPS and name != column]
+        names = [name for name in header if name.casefold() in GROUPS and name not in read]
         # A load or a CPU with decimals is a reading, not a label.
         return [n for n in names if all(v.is_integer() for v, _ in _first_values(table, n))]
     found = []
@@ -151,20 +190,20 @@ def read_times(table: Table, chunk: Chunk, name: str, unit: float | None) -> Flo
 
 
 def tally_columns(
-    table: Table, column: str | None, unit: float | None, by: Sequence[str] | None = None
+    table: Table, columns: Sequence[str], unit: float | None, by: Sequence[str] | None = None
 ) -> dict[str, Tallied]:
-    """One tally for each column of times and each group of rows."""
+    """One tally for each of `columns`, or else each column of times, and each group of rows."""
     source, tallies = table.source, Tallies(table.source)
-    column = column and (find_column(column, table.layout.header) or column)
-    groups, weights = _group_columns(table, by, column), count_column(table)
+    columns = [find_column(name, table.layout.header) or name for name in columns]
+    groups, weights = _group_columns(table, by, columns), count_column(table)
     found: dict[tuple[str, tuple[str, ...]], Tally] = {}
     chosen: dict[tuple[str, ...], list[str]] = {}
     for chunk in table.chunks():
         if chunk.header not in chosen:
             if len(chosen) >= 100:
                 raise source.error("holds more than 100 different headers; split the file")
-            named = [name] if column and (name := find_name(column, chunk.header)) else []
-            automatic = [] if column else time_columns(table, chunk.header, unit is not None)
+            named = [name for wanted in columns if (name := find_name(wanted, chunk.header))]
+            automatic = [] if columns else time_columns(table, chunk.header, unit is not None)
             chosen[chunk.header] = named or automatic
         members = list(_groups(chunk, groups))
         for name in chosen[chunk.header]:
@@ -180,10 +219,12 @@ def tally_columns(
                     tally.extend(times[rows][known])
     seen = list(dict.fromkeys(name for header in chosen for name in header))
     if not found:
-        problem = f'no column "{column}"' if column else "no column of times; pick one by --column"
-        raise source.error(f"{problem}; {suggest(column or '', seen)}")
+        problem = (
+            f'no column "{columns[0]}"' if columns else "no column of times; pick one by --column"
+        )
+        raise source.error(f"{problem}; {suggest(''.join(columns[:1]), seen)}")
     read = {name for name, _ in found}
-    if not column and (others := [n for n in seen if n not in {*read, *groups, weights}]):
+    if not columns and (others := [n for n in seen if n not in {*read, *groups, weights}]):
         source.note(f"columns not read: {', '.join(others[:12])}{', ...' * (len(others) > 12)}")
     return _name(found, groups)
 
@@ -200,5 +241,6 @@ def _name(found: dict[tuple[str, tuple[str, ...]], Tally], by: list[str]) -> dic
         else:
             name = group if len(columns) == 1 else f"{group}/{column}"
         conditions = {"_".join(words(n)): parse_condition(cell) for n, cell in cells.items()}
+        conditions = {n: value for n, value in conditions.items() if n not in _PLACES}
         named[name] = Tallied(column, tally, conditions)
     return named

@@ -120,7 +120,9 @@ class Tally:
         self._settle()
         if self.bits == 64:
             return self._values, self._counts
-        values = np.append(np.clip(self._values, self._least, self._most), [self._least, self._most])
+        values = np.append(
+            np.clip(self._values, self._least, self._most), [self._least, self._most]
+        )
         counts = np.append(self._counts, [1, 1])
         counts[0] -= 1
         counts[-3] -= 1
@@ -166,8 +168,8 @@ class Tallies:
     def __iter__(self) -> Iterator[str]:
         return iter(self._tallies)
 
-    def __len__(self) -> int:
-        return len(self._tallies)
+    def __contains__(self, name: object) -> bool:
+        return name in self._tallies
 
 
 def check_series_count(source: Source, count: int) -> None:
