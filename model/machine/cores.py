@@ -30,7 +30,7 @@ def charge(core: Core, now: i64) -> None:
 def touch(agenda: Agenda, core: Core) -> None:
     """Call before changing what a core should do: it is charged, and will look again."""
     charge(core, agenda.now)
-    agenda.changed_cores.raise_(core.changed)
+    agenda.changed_cores.raise_(core.number)
 
 
 def update_waits(vcpu: Vcpu, now: i64) -> None:

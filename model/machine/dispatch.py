@@ -34,7 +34,7 @@ def finish(agenda: Agenda, core: Core) -> None:
     elif activity is core.host or activity is core.stall:
         if activity is core.host and BEFORE_ENTRY <= activity.cause <= VM_ENTRY:
             _advance_entry(agenda, core)
-        agenda.interrupted_cores.raise_(core.interrupted)
+        agenda.interrupted_cores.raise_(core.number)
     elif vcpu is not None:
         if activity.cause == HALT_POLLING:
             host.block(agenda, vcpu)
@@ -45,7 +45,7 @@ def finish(agenda: Agenda, core: Core) -> None:
 def resume(agenda: Agenda, core: Core) -> None:
     activity = _next_activity(agenda, core)
     if activity is None:  # it set off something that must be settled first
-        agenda.changed_cores.raise_(core.changed)
+        agenda.changed_cores.raise_(core.number)
         return
     core.activity = activity
     ends = NEVER if activity is core.idle else agenda.now + activity.left
@@ -137,12 +137,9 @@ def _announce_entry(agenda: Agenda, vcpu: Vcpu, ended: i64) -> None:
 def _guest_activity(agenda: Agenda, vcpu: Vcpu) -> Activity | None:
     if vcpu.handling is not None:
         return vcpu.kernel
-    if not vcpu.masked:
-        interrupt = vcpu.injected.pop()
-        if interrupt is not None:
-            guests.begin_handler(vcpu, interrupt)
-            guests.advance_handler(agenda, vcpu, interrupt)
-            return None if vcpu.handling is None else vcpu.kernel
+    if vcpu.injected.first is not None and not vcpu.masked:
+        guests.begin_handler(agenda, vcpu)
+        return None if vcpu.handling is None else vcpu.kernel
     task = vcpu.task
     if task is None:
         return vcpu.idle

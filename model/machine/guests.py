@@ -61,10 +61,12 @@ def end_work(agenda: Agenda, core: Core, task: Task) -> None:
         interrupts.resume_threaded(agenda, core, task.serves)
 
 
-def begin_handler(vcpu: Vcpu, interrupt: Interrupt) -> None:
-    vcpu.handling = interrupt
+def begin_handler(agenda: Agenda, vcpu: Vcpu) -> None:
+    interrupt = vcpu.handling = vcpu.injected.pop()
+    assert interrupt is not None
     vcpu.kernel.subject = interrupt.line.name
     interrupt.stage = VM_ENTRY
+    advance_handler(agenda, vcpu, interrupt)
 
 
 def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: Interrupt) -> None:
@@ -89,5 +91,5 @@ def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: Interrupt) -> None:
                 jobs.release(agenda, task, interrupt.job)
             interrupts.discard(interrupt)
             vcpu.guest.policy.tickle(vcpu.processor)  # it may have nothing left to do
-            agenda.changed_guests.raise_(vcpu.guest.flag)
+            agenda.changed_guests.raise_(vcpu.guest.index)
             return

@@ -18,7 +18,7 @@ def wake(agenda: Agenda, vcpu: Vcpu) -> None:
     elif not vcpu.unit.runnable:
         update_waits(vcpu, agenda.now)
         pool.policy.report_wake(vcpu.unit, agenda.now)
-        agenda.changed_pools.raise_(pool.flag)
+        agenda.changed_pools.raise_(pool.index)
     else:
         return
     if pool.longest_poll:
@@ -37,7 +37,7 @@ def halt(agenda: Agenda, vcpu: Vcpu) -> None:
         vcpu.polling = True
         vcpu.poll.left = vcpu.poll_window
         vcpu.pool.polling += 1
-        agenda.changed_pools.raise_(vcpu.pool.flag)
+        agenda.changed_pools.raise_(vcpu.pool.index)
     else:
         block(agenda, vcpu)
 
@@ -47,7 +47,7 @@ def block(agenda: Agenda, vcpu: Vcpu) -> None:
         _stop_polling(agenda, vcpu)
     update_waits(vcpu, agenda.now)
     vcpu.pool.policy.report_block(vcpu.unit, agenda.now)
-    agenda.changed_pools.raise_(vcpu.pool.flag)
+    agenda.changed_pools.raise_(vcpu.pool.index)
 
 
 def _stop_polling(agenda: Agenda, vcpu: Vcpu) -> None:
@@ -90,8 +90,10 @@ def schedule(agenda: Agenda, pool: Pool) -> None:
             processor.owes_tick = False
             processor.reload = False
         agenda.timers.set(core.slice_end, processor.until if processor.until > now else now + 1)
+        if not policy.attention.count:
+            policy.plan(now)  # whoever was displaced may displace another
     if policy.attention.count:
-        agenda.changed_pools.raise_(pool.flag)
+        agenda.changed_pools.raise_(pool.index)
     elif pool.polling:
         _yield_polled_cores(agenda, pool)
     agenda.timers.set(pool.alarm, policy.alarm if policy.alarm > now else now + 1)

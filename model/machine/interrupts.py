@@ -109,7 +109,7 @@ def land(agenda: Agenda, interrupt: Interrupt) -> None:
 def enqueue(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
     core.waiting.push(interrupt)
     touch(agenda, core)
-    agenda.interrupted_cores.raise_(core.interrupted)
+    agenda.interrupted_cores.raise_(core.number)
 
 
 def serve(agenda: Agenda, core: Core) -> None:
@@ -203,9 +203,11 @@ def _deliver(agenda: Agenda, interrupt: Interrupt) -> None:
     if vcpu.core is not None:
         touch(agenda, vcpu.core)
     host.wake(agenda, vcpu)
-    if interrupt.line.is_device or interrupt.line.is_message:
+    line = interrupt.line
+    # While the guest still works on the line's last interrupt, a new one is no news to the host.
+    if (line.is_device or line.is_message) and (line.task is None or line.task.backlog <= 1):
         vcpu.pool.policy.interrupt(vcpu.unit, agenda.now)
-        agenda.changed_pools.raise_(vcpu.pool.flag)
+        agenda.changed_pools.raise_(vcpu.pool.index)
 
 
 def kick(agenda: Agenda, core: Core) -> None:

@@ -68,7 +68,7 @@ def release(agenda: Agenda, task: Task, number: i64) -> None:
         task.delivered = number + 1
     if task.backlog and task.oldest.number < task.delivered and not task.unit.runnable:
         task.guest.policy.report_wake(task.unit, agenda.now)
-        agenda.changed_guests.raise_(task.guest.flag)
+        agenda.changed_guests.raise_(task.guest.index)
 
 
 def follow(agenda: Agenda, task: Task, vcpu: Vcpu) -> None:
@@ -117,7 +117,7 @@ def _retire(agenda: Agenda, task: Task, missed: bool, completed: bool) -> None:
     if task.unit.runnable:
         task.vcpu.rescheduled_at = agenda.now
         task.guest.policy.report_block(task.unit, agenda.now)
-        agenda.changed_guests.raise_(task.guest.flag)
+        agenda.changed_guests.raise_(task.guest.index)
     task.backlog -= 1
     if task.backlog:
         following = job.following
@@ -204,12 +204,12 @@ def leave_section(agenda: Agenda, task: Task) -> None:
     if task.guest.sections_hold_core and task.unit.ceiling == NEVER:
         processor = vcpu.home.processor
         processor.held = False
-        vcpu.pool.policy.attention.raise_(processor.flag)
-        agenda.changed_pools.raise_(vcpu.pool.flag)
+        vcpu.pool.policy.attention.raise_(processor.index)
+        agenda.changed_pools.raise_(vcpu.pool.index)
     vcpu.masked = False
     vcpu.rescheduled_at = agenda.now
     task.in_section = False
     task.next_section += 1
     task.unit.ceiling = -NEVER
     task.guest.policy.reconsider(task.unit, agenda.now)
-    agenda.changed_guests.raise_(task.guest.flag)
+    agenda.changed_guests.raise_(task.guest.index)

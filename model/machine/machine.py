@@ -60,7 +60,7 @@ class Machine:
             guest.policy.start()
         for pool in self.pools:
             pool.policy.start()
-            self.agenda.changed_pools.raise_(pool.flag)
+            self.agenda.changed_pools.raise_(pool.index)
         for line in self.lines:
             timers.set(line.timer, line.first)
         for stall in self.stalls:
@@ -120,12 +120,12 @@ class Machine:
             core = self.cores[timer.index]
             core.processor.until = NEVER
             core.pool.policy.expire(core.processor, now)
-            agenda.changed_pools.raise_(core.pool.flag)
+            agenda.changed_pools.raise_(core.pool.index)
         elif kind == POLICY_ALARM:
             pool = self.pools[timer.index]
             pool.policy.alarm = NEVER
             pool.policy.on_alarm(now)
-            agenda.changed_pools.raise_(pool.flag)
+            agenda.changed_pools.raise_(pool.index)
         elif kind == DEADLINE:
             jobs.abort(agenda, self.tasks[timer.index])
         elif kind == STALL_START:

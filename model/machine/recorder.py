@@ -6,6 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.ledger import Account
 from hyperlag.model.machine.timers import NEVER
 
 _BITS: Final = 10  # bins are at most 1/512 wide, so their middles are within 0.1%
@@ -21,7 +22,7 @@ class Recorder:
         self.total: int = 0
         self.least: i64 = NEVER
         self.greatest: i64 = -1
-        self.rows: list[list[int]] = []
+        self.rows: list[list[Account | None]] = []
         self.last: i64 = 0
         self.repeats: i64 = 0
 
@@ -51,8 +52,11 @@ class Recorder:
             self.rows.append([])
         row = self.rows[number]
         if not row:
-            row.extend([0] * _ROW)
-        row[column & (_ROW - 1)] += int(repeats)
+            row.extend([None] * _ROW)
+        tally = row[column & (_ROW - 1)]
+        if tally is None:
+            tally = row[column & (_ROW - 1)] = Account()
+        tally.total += repeats
 
     def bins(self) -> tuple[list[int], list[int]]:
         """The middle and the count of each bin that is not empty, in rising order."""
@@ -61,10 +65,10 @@ class Recorder:
         counts: list[int] = []
         for number, row in enumerate(self.rows):
             shift = max(number - 1, 0)
-            for column, count in enumerate(row):
-                if count:
+            for column, tally in enumerate(row):
+                if tally is not None:
                     low = (column + (_ROW if number else 0)) << shift
                     middle = low + ((1 << shift) >> 1)
                     middles.append(min(max(middle, int(self.least)), int(self.greatest)))
-                    counts.append(count)
+                    counts.append(tally.total)
         return middles, counts

@@ -14,7 +14,7 @@ from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.ledger import Account, Activity, Waits
 from hyperlag.model.machine.outcomes import ChainOutcomes, LineOutcomes, TaskOutcomes
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
-from hyperlag.model.machine.timers import NEVER, Flag, Flags, Timer, Timers
+from hyperlag.model.machine.timers import NEVER, Flags, Timer, Timers
 
 # Kinds of timer, in the order that they fire within an instant, after all completions.
 SLICE_END: Final = 0
@@ -61,7 +61,7 @@ class Pool:
         self.policy: Policy = policy
         self.cores: list[Core] = []
         self.vcpus: list[Vcpu] = []
-        self.flag: Flag = Flag(index)
+        self.index: i64 = index
         self.alarm: Timer = Timer(POLICY_ALARM, index)
         self.longest_poll: i64 = 0
         self.poll_shrinks_by_half: bool = False
@@ -81,8 +81,6 @@ class Core:
         self.trace: Trace | None = None
         self.completion: Timer = Timer(0, number)
         self.slice_end: Timer = Timer(SLICE_END, number)
-        self.interrupted: Flag = Flag(number)
-        self.changed: Flag = Flag(number)
 
         self.idle: Activity = Activity(ledger.IDLE, NEVER)
         self.stall: Activity = Activity(ledger.STALL)
@@ -116,7 +114,7 @@ class Guest:
         self.policy: Policy = policy
         self.vcpus: list[Vcpu] = []
         self.tasks: list[Task] = []
-        self.flag: Flag = Flag(index)
+        self.index: i64 = index
         self.virtualized: bool = True
         self.never_blocks: bool = False
         self.sections_hold_core: bool = False

@@ -1,4 +1,4 @@
-"""The two queues that drive the machine: timers by time, and flags by order of raising."""
+"""The two queues that drive the machine: timers by time, and flags by index."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 NEVER: Final = 1 << 61
+_WORD: Final = 60
 
 
 @final
@@ -26,10 +27,9 @@ class Timers:
     """A binary heap whose members stay in it, so that setting a timer allocates nothing."""
 
     def __init__(self) -> None:
-        self.first: Timer = Timer(1 << 20, 0)  # never set, so that the heap is never empty
-        self.first.position = 0
-        self.heap: list[Timer] = [self.first]
-        self.size: i64 = 1
+        self.first: Timer = Timer(0, 0)  # stands in until a timer is set
+        self.heap: list[Timer] = []
+        self.size: i64 = 0
 
     def set(self, timer: Timer, when: i64) -> None:
         """Move a timer; NEVER stops it."""
@@ -43,6 +43,9 @@ class Timers:
             timer.position = self.size
             self.heap.append(timer)
             self.size += 1
+            self.first = self.heap[0]
+        if self.size == 1:
+            return
         if when < before:
             self._rise(timer)
         else:
@@ -96,40 +99,35 @@ def _earlier(one: Timer, other: Timer) -> bool:
 
 
 @final
-class Flag:
-    def __init__(self, index: i64) -> None:
-        self.index: i64 = index
-        self.raised: bool = False
-        self.following: Flag | None = None
-
-
-@final
 class Flags:
-    """Things that need attention, each at most once, first come first served."""
+    """The indices of things that need attention, as bits. The lowest is served first."""
 
     def __init__(self) -> None:
         self.count: i64 = 0
-        self.first: Flag = Flag(-1)
-        self.last: Flag = self.first
+        self.bits: i64 = 0
+        self.higher: Flags | None = None
 
-    def raise_(self, flag: Flag) -> None:
-        if flag.raised:
-            return
-        flag.raised = True
-        if self.count:
-            self.last.following = flag
-        else:
-            self.first = flag
-        self.last = flag
-        self.count += 1
+    def raise_(self, index: i64) -> None:
+        if index >= _WORD:
+            self._raise_higher(index - _WORD)
+        elif not self.bits >> index & 1:
+            self.bits |= 1 << index
+            self.count += 1
+
+    def _raise_higher(self, index: i64) -> None:
+        higher = self.higher
+        if higher is None:
+            higher = self.higher = Flags()
+        self.count -= higher.count
+        higher.raise_(index)
+        self.count += higher.count
 
     def take(self) -> i64:
-        """Lower the oldest flag and return its index. `count` must not be zero."""
-        flag = self.first
-        flag.raised = False
+        """Lower a flag and return its index. `count` must not be zero."""
         self.count -= 1
-        if self.count:
-            following = flag.following
-            assert following is not None
-            self.first = following
-        return flag.index
+        bits = self.bits
+        if not bits:
+            assert self.higher is not None
+            return _WORD + self.higher.take()
+        self.bits = bits & (bits - 1)
+        return 0 if bits & 1 else int(bits & -bits).bit_length() - 1

@@ -26,6 +26,11 @@ def known_traps(system: System) -> Iterator[str]:
                     f"the rate limit of {format_duration(settings.ratelimit)} lets another vCPU "
                     f"keep the core for the whole deadline of {name}; lower {pool.key}.ratelimit"
                 )
+        if settings.scheduler == "arinc653" and len(pool.cores) > 1 and len(pool.vcpus) > 1:
+            yield (
+                f"{pool.key}: an ARINC 653 table runs one vCPU at a time, however many cores it "
+                "has; give each core a pool with a table of its own"
+            )
         if settings.scheduler == "rtds":
             unstated = [vm for vm in members if "extratime" not in system.vms[vm].model_fields_set]
             if unstated:

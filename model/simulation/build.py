@@ -108,7 +108,7 @@ class Build:
         for index, placed in enumerate(given.vcpus):
             allowed = [processors[number] for number in placed.cores]
             unit = Unit(index, f"{placed.vm}/{placed.index}", allowed, len(processors))
-            configure(unit, self.system.vms[placed.vm])
+            configure(unit, self.system.vms[placed.vm], given.settings.scheduler)
             unit.group = groups.setdefault(placed.vm, len(groups))
             unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
             starting[unit.last] += 1

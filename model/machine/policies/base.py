@@ -10,7 +10,7 @@ from typing import final
 
 from mypy_extensions import i64, mypyc_attr
 
-from hyperlag.model.machine.timers import NEVER, Flag, Flags
+from hyperlag.model.machine.timers import NEVER, Flags
 
 
 @final
@@ -32,7 +32,6 @@ class Processor:
         self.planned: Unit | None = None
         self.owes_tick: bool = False
         self.charged_until: i64 = 0
-        self.flag: Flag = Flag(index)
 
 
 @final
@@ -134,7 +133,7 @@ class Policy:
         """`alarm` has come, and is NEVER again."""
 
     def plan(self, now: i64) -> None:
-        """Everything due at this instant has been reported."""
+        """All that is due has been reported. Called again around each `choose`."""
 
     def choose(self, processor: Processor, now: i64) -> Unit | None:
         """Who runs here now. `processor.unit` is the one that did, charged up to now."""
@@ -153,19 +152,19 @@ class Policy:
     def tickle(self, processor: Processor) -> None:
         """Ask for a call of `choose` at this instant."""
         processor.tickled = True
-        self.attention.raise_(processor.flag)
+        self.attention.raise_(processor.index)
 
     @final
     def tick(self, processor: Processor) -> None:
         """The scheduler's timer interrupted this processor, which costs time there."""
         processor.owes_tick = True
-        self.attention.raise_(processor.flag)
+        self.attention.raise_(processor.index)
 
     @final
     def set_until(self, processor: Processor, when: i64) -> None:
         """Move `until` from outside `choose`."""
         processor.until = when
-        self.attention.raise_(processor.flag)
+        self.attention.raise_(processor.index)
 
     @final
     def account(self, processor: Processor, now: i64) -> None:
