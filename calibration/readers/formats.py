@@ -68,7 +68,8 @@ def read_measurements(
 
     `unit` is for files that state none: "us", "10ns" or "cycles@1.2GHz". `column` keeps one column
     or series. `by` names the columns that group a table's rows; an empty one pools them all.
-    `threads` limits a trace to those thread IDs. The arguments from `name` on declare what the content cannot tell.
+    `threads` limits a trace to those thread IDs. The arguments from `name` on
+    declare what the content cannot tell.
     """
     options = Options(parse_unit(unit) if unit else None, column, by, decimal, threads)
     with open_source(Path(path), progress) as source:

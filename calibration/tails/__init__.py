@@ -1,0 +1,1 @@
+"""What lies beyond the largest sample: probabilistic worst cases and expected maxima."""

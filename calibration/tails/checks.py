@@ -1,0 +1,82 @@
+"""Tests of the premise of extreme-value theory: independent samples of one distribution.
+
+A test fails only if its effect is both significant and large, since a million samples show some
+slight effect on any real machine. All work on ranks, so that one spike cannot hide an effect.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from hyperlag.model.distributions import Floats
+
+SIGNIFICANCE = 0.001
+LAGS = 20
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    method: str
+    effect: float
+    limit: float
+    p_value: float
+    finding: str
+    """What a failure means, and the remedy."""
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+    @property
+    def passed(self) -> bool:
+        return not (self.significant and self.effect > self.limit)
+
+
+def _trend(scores: Floats) -> Check:
+    correlation = abs(float(np.corrcoef(scores, np.arange(len(scores)))[0, 1]))
+    p_value = float(2 * stats.norm.sf(correlation * np.sqrt(len(scores) - 1)))
+    finding = "the samples follow a trend; measure after the warm-up, under a steady load"
+    return Check("trend", "Spearman's correlation with time", correlation, 0.05, p_value, finding)
+
+
+def _halves(samples: Floats) -> Check:
+    first, second = np.array_split(samples, 2)
+    result = stats.ks_2samp(first, second, method="asymp")
+    finding = "the first and second halves differ; measure each phase of the load on its own"
+    distance, p_value = float(result.statistic), float(result.pvalue)
+    return Check("stationarity", "Kolmogorov-Smirnov on halves", distance, 0.05, p_value, finding)
+
+
+def _correlation(scores: Floats) -> Check:
+    count, lags = len(scores), np.arange(1, LAGS + 1)
+    correlations = np.array([scores[:-lag] @ scores[lag:] for lag in lags]) / (scores @ scores)
+    statistic = count * (count + 2) * (correlations**2 / (count - lags)).sum()
+    worst = int(np.abs(correlations).argmax())
+    finding = (
+        f"samples {worst + 1} apart are correlated; remove the periodic or slowly changing "
+        "interference, or sample less often"
+    )
+    effect, p_value = abs(float(correlations[worst])), float(stats.chi2.sf(statistic, LAGS))
+    return Check("independence", f"Ljung-Box, {LAGS} lags", effect, 0.2, p_value, finding)
+
+
+def _clustering(samples: Floats) -> Check:
+    share = min(max(0.01, 50 / len(samples)), 0.1)
+    extreme = samples > np.quantile(samples, 1 - share)
+    count, pairs = int(extreme.sum()), int((extreme[1:] & extreme[:-1]).sum())
+    p_value = float(stats.binom.sf(pairs - 1, count, count / len(samples)))
+    finding = "the largest samples come in bursts; find their common cause, and model it as a stall"
+    effect = pairs / max(count, 1)
+    return Check("clustering", "extremes that follow an extreme", effect, 0.2, p_value, finding)
+
+
+def check_samples(ordered: ArrayLike) -> tuple[Check, ...]:
+    """Test samples in the order taken. Passing does not prove independence."""
+    samples = np.asarray(ordered, dtype=float)
+    if samples.min() == samples.max():
+        return ()
+    scores = stats.rankdata(samples) - (len(samples) + 1) / 2
+    return _trend(scores), _halves(samples), _correlation(scores), _clustering(samples)
