@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.cases import Fitted
 from hyperlag.calibration.fitting.curve import rounded_time
+from hyperlag.model.errors import InputError
+from hyperlag.model.limits import LONGEST_TIME
 from hyperlag.model.profile import Cost, GuestKind, Vwfi
-from hyperlag.model.units import write_duration
+from hyperlag.model.units import parse_duration, write_duration
 
 _TYPICAL = "not measured; the order of magnitude on a core of 1 to 2 GHz"
 _AT_HANDLER = "not measured; nil for a bare-metal guest that does its work in the handler"
@@ -36,6 +38,16 @@ _DEFAULTS = {
 def assumed(time: float, least: float, most: float, reason: str) -> Cost:
     value, *ends = (write_duration(rounded_time(number)) for number in (time, least, most))
     return Cost.model_validate({"basis": "assumed", "reason": reason, "time": value, "range": ends})
+
+
+def stated(time: str, where: str) -> Cost:
+    """A person's own figure, taken to be good to a factor of two."""
+    try:
+        nanoseconds = parse_duration(time)
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+    most = min(2 * nanoseconds, LONGEST_TIME)
+    return assumed(nanoseconds, nanoseconds / 2, most, "stated when calibrating")
 
 
 def assumed_task_switch(shortest_wakeup: float | None) -> Cost:

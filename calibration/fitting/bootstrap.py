@@ -12,7 +12,7 @@ DRAWS = 400
 Spread = tuple[float, float]
 """A 95% interval, as factors on the estimate."""
 NO_SPREAD: Spread = (1.0, 1.0)
-_RESAMPLED = 500
+_RESAMPLED = 100
 
 
 def _uniform(*shape: int) -> Floats:

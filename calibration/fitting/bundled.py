@@ -48,6 +48,10 @@ def bundled_runs(*patterns: str) -> list[Run]:
     return [bundled_run(name) for name in dict.fromkeys(names)]
 
 
+def names_bundled_runs(text: str) -> bool:
+    return text.partition("/")[0] in _BOARDS
+
+
 def only(run: Run, names: Iterable[str]) -> Run:
     """The run with just these series."""
     names = list(names)

@@ -14,6 +14,12 @@ from hyperlag.calibration.fitting.frames import fit_frames
 from hyperlag.calibration.fitting.goodness import Fit, assess
 from hyperlag.calibration.fitting.latency import fit_path
 from hyperlag.calibration.fitting.modes import Mode, modes_of
+from hyperlag.calibration.fitting.overview import (
+    CostOverview,
+    StallOverview,
+    cost_overview,
+    stall_overview,
+)
 from hyperlag.calibration.fitting.power import fit_power
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.single_costs import (
@@ -38,6 +44,14 @@ class Calibration:
     warnings: tuple[str, ...]
     findings: tuple[str, ...]
     advice: tuple[str, ...]
+
+    @cached_property
+    def costs(self) -> dict[str, CostOverview]:
+        return cost_overview(self.profile)
+
+    @cached_property
+    def stalls(self) -> dict[str, StallOverview]:
+        return stall_overview(self.profile)
 
     @cached_property
     def fits(self) -> list[Fit]:
@@ -72,7 +86,7 @@ def calibrate(
     for name in sorted(setup.assume.keys() - assumed.keys()):
         notes.warn(f"the evidence covers {name}, so the value assumed for it is not used")
 
-    stalls = fit_stalls(latencies, [m for m in measurements if m.quantity == "gap"], notes)
+    stalls = fit_stalls(measurements, notes)
     slowdown = fit_slowdown(compared, notes)
     costs = assumed | fitted.costs
     fields = {
@@ -84,7 +98,7 @@ def calibrate(
         "costs": {name: costs[name] for name in COSTS if name in costs},
         "stalls": stalls,
         "slowdown": {"work": slowdown} if slowdown else {},
-        "power": fit_power(measurements, notes),
+        "power": fit_power(measurements, defaults, notes),
     }
     profile = Profile.model_validate({key: value for key, value in fields.items() if value})
     differences = fit_differences(measurements, profile)

@@ -17,6 +17,7 @@ from hyperlag.model.units import write_duration
 
 SIZES = ("pixels", "bytes")
 """Costs grow in proportion to these. Other numbers are loads, under which they grow convexly."""
+_ROUNDING = (0.999, 1.001)
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Point:
     when: Conditions
     curve: Curve
     samples: int | None = None
-    """None for a point that was filled in."""
+    """None for a point that was filled in, or whose source does not say."""
     spread: Spread = NO_SPREAD
 
     def case(self) -> Case:
@@ -35,7 +36,8 @@ class Point:
         if self.samples is not None:
             fields["samples"] = self.samples
         if self.spread != NO_SPREAD:
-            ends = [rounded_time(self.curve.tidy.mean * factor) for factor in self.spread]
+            spread = widest(self.spread, _ROUNDING)
+            ends = [rounded_time(self.curve.tidy.mean * factor) for factor in spread]
             fields["mean_interval"] = [write_duration(end) for end in ends]
         return fields | {"time": self.curve.distribution()}
 
@@ -43,7 +45,7 @@ class Point:
 def measured_point(measurement: Measurement, limit: float = np.inf) -> Point:
     """Of the samples up to `limit`."""
     curve, spread = measurement.curve.up_to(limit), measurement.spread(limit)
-    return Point(measurement.conditions, curve, measurement.count, spread)
+    return Point(measurement.conditions, curve, measurement.samples, spread)
 
 
 @dataclass
@@ -116,7 +118,7 @@ def filled_in(points: Sequence[Point], what: str, notes: Notes) -> list[Point]:
                 continue
             x = np.array([point.when[name] for point in line], dtype=float)
             means = np.array([point.curve.mean for point in line])
-            trend = choose_trend(x, means, LINEAR | CURVED if name in SIZES else CURVED | LINEAR)
+            trend = choose_trend(x, means, LINEAR | CURVED if name in SIZES else CURVED)
             where = f" ({describe(rest)})" if rest else ""
             notes.find(f"{what} against {name}{where}: {trend.summary}")
             points += [

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hyperlag.model.distributions import Distribution, Floats, constant, quantiles
+from hyperlag.model.limits import LONGEST_TIME
 
 DIGITS = 4
 """Significant digits of all that is written, so that a refit is the same on any machine."""
@@ -23,7 +24,7 @@ def rounded(number: float) -> float:
 
 def rounded_time(nanoseconds: float) -> int:
     # Twice, so that noise in the last bits cannot decide an exact half.
-    return round(rounded(round(nanoseconds, 3)))
+    return min(round(rounded(round(nanoseconds, 3))), LONGEST_TIME)
 
 
 @dataclass(frozen=True, eq=False)

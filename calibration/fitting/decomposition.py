@@ -6,6 +6,7 @@ all blocks take the same quantile, so the split is made quantile by quantile.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -17,6 +18,15 @@ from hyperlag.model.distributions import Floats
 Block = tuple[str, ...]
 
 
+class Directness(IntEnum):
+    """Where sums disagree on a cost, the more direct one is believed."""
+
+    MEASURED = 0
+    RESCALED = 1
+    LESS_A_SWITCH = 2
+    BY_ANALOGY = 3
+
+
 @dataclass(frozen=True, eq=False)
 class Sum:
     """Some costs' sum, under each set of conditions."""
@@ -26,7 +36,7 @@ class Sum:
     points: Sequence[Point]
     binding: bool
     """An end-to-end latency, which the blocks must add up to. Other sums are only aimed at."""
-    measured: bool = True
+    evidence: Directness = Directness.MEASURED
     running: bool = False
 
 
@@ -55,9 +65,7 @@ def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, C
 def _aims(totals: Mapping[Sum, Floats], blocks: Sequence[Block]) -> dict[Block, Floats]:
     """The narrowest sum speaks first; each wider one shares out what is left of it."""
     aims: dict[Block, Floats] = {}
-    for one in sorted(
-        totals, key=lambda s: (s.binding, not s.measured, len(s.costs), not s.running)
-    ):
+    for one in sorted(totals, key=lambda s: (s.binding, s.evidence, len(s.costs), not s.running)):
         inside = [block for block in blocks if block[0] in one.costs]
         free = [block for block in inside if block not in aims]
         left = totals[one] - sum(aims[block] for block in inside if block in aims)
@@ -66,18 +74,19 @@ def _aims(totals: Mapping[Sum, Floats], blocks: Sequence[Block]) -> dict[Block, 
     return aims
 
 
-def _remainder_takers(sums: Sequence[Sum], blocks: Sequence[Block]) -> dict[Sum, Block]:
-    """For each binding sum, the least known of the blocks that no other binding sum contains.
-
-    A sum that lies wholly inside others has none, and is only aimed at.
-    """
-    takers = {}
+def widest_binding(sums: Sequence[Sum]) -> list[Sum]:
+    """The binding sums that lie inside no other. Those that do are only aimed at."""
     binding = sorted((one for one in sums if one.binding), key=lambda one: -len(one.costs))
-    widest = [
+    return [
         one
         for n, one in enumerate(binding)
         if not any(set(one.costs) <= set(other.costs) for other in binding[:n])
     ]
+
+
+def _remainder_takers(sums: Sequence[Sum], blocks: Sequence[Block]) -> dict[Sum, Block]:
+    """For each, the least known of the blocks that are in no other."""
+    takers, widest = {}, widest_binding(sums)
     for one in widest:
         others = {name for other in widest if other is not one for name in other.costs}
         if own := [b for b in blocks if b[0] in one.costs and b[0] not in others]:

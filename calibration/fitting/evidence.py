@@ -9,7 +9,7 @@ import numpy as np
 from hyperlag.calibration.fitting.bootstrap import Spread, mean_spread
 from hyperlag.calibration.fitting.curve import Curve, mixture
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.calibration.fitting.summaries import curve_of, has_times, is_summary
+from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT, curve_of, has_times, is_summary
 from hyperlag.calibration.runs import Quantity, Run, Series
 from hyperlag.model.description import Conditions, parse_condition
 from hyperlag.model.errors import InputError
@@ -51,8 +51,13 @@ class Part:
         return curve_of(self.series)
 
     @property
+    def samples(self) -> int:
+        """As stated; 0 if it is not."""
+        return self.series.stats.count or sum(self.series.counts) or len(self.series.samples)
+
+    @property
     def count(self) -> int:
-        return self.series.stats.count or sum(self.series.counts) or len(self.series.samples) or 1
+        return self.samples or UNSTATED_COUNT
 
     @property
     def label(self) -> str:
@@ -88,13 +93,26 @@ class Measurement:
         return sum(part.count for part in self.parts if has_times(part.series))
 
     @property
+    def samples(self) -> int | None:
+        return sum(part.samples for part in self.parts) or None
+
+    @property
     def is_summary(self) -> bool:
         return any(is_summary(part.series) for part in self.parts)
 
     @property
     def label(self) -> str:
+        return self.label_beside([])
+
+    def label_beside(self, others: Sequence["Measurement"]) -> str:
+        """Without the conditions that all of `others` share."""
+        own = {
+            name: value
+            for name, value in self.conditions.items()
+            if not others or any(other.conditions.get(name) != value for other in others)
+        }
         state = "" if self.state == "unknown" else self.state
-        words = (self.quantity, " + ".join(self.subject), state, describe(self.conditions))
+        words = (" + ".join(self.subject) or self.quantity, state, describe(own))
         return ", ".join(word for word in words if word)
 
     def spread(self, limit: float = np.inf) -> Spread:
@@ -125,7 +143,7 @@ def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]
     ignored = {name.casefold() for name in setup.pool}
     for number, run in enumerate(runs):
         for name, series in _usable(run, notes):
-            stated = folded(run.conditions | series.conditions)
+            stated = _conditions(run, series)
             conditions = {key: value for key, value in stated.items() if key not in ignored}
             subject = {"stages": series.costs, "work": (name,)}.get(series.quantity, ())
             key = (series.quantity, series.vcpu_state, subject, tuple(conditions.items()))
@@ -169,19 +187,39 @@ def _usable(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
     if not timed:
         raise InputError(f"{run.name}: holds no times; leave it out")
     known = {name: series for name, series in timed.items() if series.quantity != "unknown"}
-    if not known:
-        first = next(iter(timed))
-        known = {first: timed[first].model_copy(update={"quantity": "timer_wakeup"})}
-        notes.warn(
-            f'{run.name} does not say what it measures, so its series "{first}" is taken as a '
-            "timer's wake-up latency; correct that with --quantity and --series"
-        )
+    known = known or _guessed(run, timed, notes)
     if left := [name for name in timed if name not in known]:
         names = ", ".join(left[:6]) + (", ..." if len(left) > 6 else "")
         notes.find(f"{run.name}: not used, as their quantity is unknown: {names}")
     for name, series in known.items():
         if not _is_total(series, [other for key, other in known.items() if key != name]):
             yield name, series
+
+
+def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str, Series]:
+    """Of a plain table, the first column under each set of conditions."""
+    first: dict[str, str] = {}
+    for name, series in unknown.items():
+        first.setdefault(describe(series.conditions), name)
+    name = next(iter(unknown))
+    frames = "pixels" in _conditions(run, unknown[name])
+    quantity = "frame_time" if frames else "timer_wakeup"
+    notes.warn(
+        f'{run.name} does not say what it measures, so "{name}" is taken as {quantity}; '
+        "correct that with --quantity and --column"
+    )
+    return {
+        name: unknown[name].model_copy(update={"quantity": quantity}) for name in first.values()
+    }
+
+
+def _conditions(run: Run, series: Series) -> Conditions:
+    stated = folded(run.conditions | series.conditions)
+    width, height = stated.get("width", ""), stated.get("height", "")
+    if isinstance(width, str) or isinstance(height, str):
+        return stated
+    rest = {name: value for name, value in stated.items() if name not in ("width", "height")}
+    return folded({"pixels": width * height} | rest)
 
 
 def _is_total(series: Series, others: Sequence[Series]) -> bool:
@@ -215,7 +253,8 @@ def _check_pool(measurement: Measurement, setup: Setup, notes: Notes) -> None:
             "`hyperlag import --condition NAME=VALUE`, or add --pool-unlike"
         )
     parts = [part for part in measurement.parts if has_times(part.series)]
-    if len(parts) < 2 or measurement.quantity == "gap":
+    meant = setup.pool and any(folded(part.run.conditions) != part.conditions for part in parts)
+    if len(parts) < 2 or meant or measurement.quantity in ("gap", "exit_handling"):
         return
     for figure, share, factor in (("median", 0.5, _DISAGREEMENT), ("99th percentile", 0.99, 3)):
         ranked = sorted((float(p.curve.quantile(share)), n) for n, p in enumerate(parts))
@@ -225,7 +264,7 @@ def _check_pool(measurement: Measurement, setup: Setup, notes: Notes) -> None:
             notes.warn(
                 f"{what} disagree: the {figure} is {format_duration(least)} in {low.label} and "
                 f"{format_duration(most)} in {high.label}; they are pooled as one mixture, so "
-                "choose with --series, or give them conditions, if they are not alike"
+                "choose with --column, or give them conditions, if they are not alike"
             )
             return
 

@@ -13,7 +13,13 @@ from hyperlag.calibration.fitting.curve import Curve, weighted_sum
 from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
 from hyperlag.calibration.fitting.maxima import fit_maxima
 from hyperlag.calibration.fitting.single_costs import cost_of
-from hyperlag.calibration.fitting.trends import LINEAR, SMOOTHING, choose_trend, robust_line
+from hyperlag.calibration.fitting.trends import (
+    LINEAR,
+    POINTS_FOR_SMOOTHING,
+    SMOOTHING,
+    choose_trend,
+    robust_line,
+)
 from hyperlag.model.distributions import Floats
 from hyperlag.model.profile import Cost
 from hyperlag.model.units import format_duration
@@ -53,7 +59,10 @@ def fit_frames(
             points = _by_resolution(points, capture, [], "frame_capture", notes)
             costs["frame_capture"] = cost_of(points, "measured", "less any wait for the camera")
     elif loops:
-        points = [measured_point(m) for m in loops]
+        points = [
+            Point(m.conditions, m.curve, m.samples) if m.is_summary else measured_point(m)
+            for m in loops
+        ]
         paced_points = [point for point in points if point.when in waiting]
         costs |= _split(_by_resolution(points, loops, paced_points, "frame_time", notes))
     return costs
@@ -110,7 +119,8 @@ def _along_pixels(
         return [replace(p, curve=p.curve.scaled(0.99)) if p in paced else p for p in line]
     level = ~waits if waits.any() else ~_on_floor(pixels, centres)
     floor = 0.0 if waits.any() or level.all() else float(centres[~level].mean())
-    trend = choose_trend(pixels[level], centres[level], LINEAR | SMOOTHING)
+    learners = SMOOTHING | LINEAR if level.sum() >= POINTS_FOR_SMOOTHING else LINEAR
+    trend = choose_trend(pixels[level], centres[level], learners)
     notes.find(f"{label}: {trend.summary}")
     knots = pixels
     if floor:
@@ -128,9 +138,7 @@ def _along_pixels(
         own = point.curve.mean if summarised else point.curve.median
         curve = maxima.curve(centre) if maxima else point.curve.scaled(centre / max(own, 1))
         samples = point.samples if point.when == when else None
-        points.append(
-            Point(when, curve, samples, spread if maxima else widest(spread, point.spread))
-        )
+        points.append(Point(when, curve, samples, widest(spread, point.spread)))
     return points
 
 

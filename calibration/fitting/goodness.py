@@ -9,8 +9,8 @@ from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.curve import Curve
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.single_costs import cost_measured_by, costs_under
+from hyperlag.calibration.fitting.stalls import Stalls
 from hyperlag.model.costs import Costs
-from hyperlag.model.distributions import Floats
 from hyperlag.model.profile import Profile
 
 _GRID = np.concatenate([np.linspace(0, 0.99, 991), 1 - np.geomspace(1e-2, 1e-9, 281)[1:], [1]])
@@ -41,7 +41,7 @@ class Fit:
             "name": measurement.label,
             "quantity": measurement.quantity,
             "conditions": measurement.conditions,
-            "samples": measurement.count,
+            "samples": measurement.samples,
             "figures": {n: asdict(f) | {"error": f.error} for n, f in self.figures.items()},
         }
 
@@ -85,11 +85,11 @@ def _with_stalls(curve: Curve, costs: Costs) -> Curve:
         return curve
     longest = max(stall.length.maximum or 0 for stall in stalls)
     waits = np.append(0, np.geomspace(min(100, longest), longest, 400))
-    later: Floats = np.zeros(len(waits))
+    later = np.zeros(len(waits))
     for stall in stalls:
-        lengths = stall.length.scale * stall.length.distribution.quantile(_GRID)
-        later += np.trapezoid(np.maximum(lengths - waits[:, None], 0), _GRID) / stall.every
-    later /= 1 + later[0]
+        length = Curve.through(_GRID, stall.length.distribution.quantile(_GRID))
+        later += Stalls({}, 1 / stall.every, length).share_delayed(waits, curve.median)
+    later /= max(later[0], 1)
     times = np.union1d(curve.values, waits + curve.median)
     stalled = np.interp(times - curve.median, waits, later)
     beyond = stalled + (1 - later[0]) * (1 - curve.share_up_to(times))

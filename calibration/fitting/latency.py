@@ -13,11 +13,18 @@ from hyperlag.calibration.fitting.cases import (
     nearest,
 )
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.fitting.decomposition import Block, Sum, blocks_of, split
+from hyperlag.calibration.fitting.decomposition import (
+    Block,
+    Directness,
+    Sum,
+    blocks_of,
+    split,
+    widest_binding,
+)
 from hyperlag.calibration.fitting.evidence import Measurement, Notes, merged
 from hyperlag.calibration.fitting.modes import smoothed
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.calibration.fitting.stalls import stall_limit
+from hyperlag.calibration.fitting.stalls import Stalls, per_event, stall_limit, watched_stalls
 from hyperlag.model.description import Conditions
 from hyperlag.model.profile import Cost, Vwfi
 
@@ -71,13 +78,17 @@ def _measured_sums(
             running = paths.is_running(measurement, setup.kind, vwfi)
             if costs:
                 alike.setdefault((measurement.quantity, costs, running), []).append(measurement)
-    sums = []
+    sums, watched = [], watched_stalls(measurements)
     for (quantity, costs, running), group in alike.items():
         state = "running" if running else "halted"
         name = f"{state}_{'_and_'.join(costs) if quantity == 'stages' else quantity}"
-        points = [_per_event(m, task_switch, setup, notes) for m in merged(group, setup, notes)]
+        points = [
+            _own_part(m, task_switch, watched, setup, notes) for m in merged(group, setup, notes)
+        ]
         points = filled_in(points, name, notes)
-        sums.append(Sum(name, costs, points, quantity != "stages", running=running))
+        switched = any(map(paths.pays_task_switch, group))
+        evidence = Directness.LESS_A_SWITCH if switched else Directness.MEASURED
+        sums.append(Sum(name, costs, points, quantity != "stages", evidence, running))
     return sums
 
 
@@ -88,15 +99,21 @@ def other_costs(measurement: Measurement) -> list[str]:
     return [name for name in names if alone or name not in ("task_switch", "wire")]
 
 
-def _per_event(
-    measurement: Measurement, task_switch: Sequence[Point], setup: Setup, notes: Notes
+def _own_part(
+    measurement: Measurement,
+    task_switch: Sequence[Point],
+    watched: Sequence[Stalls],
+    setup: Setup,
+    notes: Notes,
 ) -> Point:
     """A latency less what the simulation adds by itself: stalls, and a switch of tasks."""
     point = measured_point(measurement, stall_limit(measurement.curve))
     curve = smoothed(point.curve) if setup.smooth else point.curve
+    if watched and measurement.quantity in paths.END_TO_END:
+        curve = per_event(curve, nearest(watched, point.when))
     if paths.pays_task_switch(measurement):
         switch = nearest(task_switch, point.when).curve.mean
-        if switch > curve.median:
+        if switch > curve.median and measurement.quantity != "stages":
             notes.warn(
                 f"{measurement.label}: a task switch alone takes longer than this latency, which "
                 "includes one; measure both again under the same conditions"
@@ -106,32 +123,38 @@ def _per_event(
 
 
 def _without_tracing_cost(sums: list[Sum], notes: Notes) -> list[Sum]:
-    """Tracing slows what it traces. Stages that outgrow the untraced total count as its shares."""
+    """Tracing slows what it traces. Parts that outgrow the untraced total count as its shares."""
     adjusted = {one: one for one in sums}
-    for total in sorted((one for one in sums if one.binding), key=lambda one: len(one.costs)):
-        stages: list[Sum] = []
-        for one in sums:
-            taken = {name for stage in stages for name in stage.costs}
-            fits = set(one.costs) <= set(total.costs) - taken
-            if not one.binding and one.running == total.running and fits:
-                stages.append(one)
-        for stage in stages:
-            factors = [_shrinkage(stages, total, point.when) for point in stage.points]
+    for total in widest_binding(sums):
+        parts = [
+            one
+            for one in sums
+            if set(one.costs) < set(total.costs) and one.running == total.running
+        ]
+        for part in parts:
+            factors = [_shrinkage(parts, total, point.when) for point in part.points]
             if min(factors) < 0.98:
                 points = [
                     replace(point, curve=point.curve.scaled(factor))
-                    for point, factor in zip(stage.points, factors, strict=True)
+                    for point, factor in zip(part.points, factors, strict=True)
                 ]
-                adjusted[stage] = replace(stage, points=points, measured=False)
+                adjusted[part] = replace(
+                    part, points=points, evidence=max(part.evidence, Directness.RESCALED)
+                )
                 notes.find(f"the traced stages exceed {total.name}, so they count as its shares")
     return list(adjusted.values())
 
 
-def _shrinkage(stages: Sequence[Sum], total: Sum, when: Conditions) -> float:
-    covered = sum(len(stage.costs) for stage in stages) == len(total.costs)
-    traced = sum(nearest(stage.points, when).curve.median for stage in stages)
-    room = nearest(total.points, when).curve.median * (1 if covered else _MOST_OF)
-    return min(room / max(traced, 1), 1)
+def _shrinkage(parts: Sequence[Sum], total: Sum, when: Conditions) -> float:
+    uncovered, traced = set(total.costs), 0.0
+    for part in sorted(parts, key=lambda one: -len(one.costs)):
+        if set(part.costs) <= uncovered:
+            uncovered -= set(part.costs)
+            traced += nearest(part.points, when).curve.median
+    room = nearest(total.points, when).curve.median
+    if traced <= room:
+        return 1
+    return room * (_MOST_OF if uncovered else 1) / traced
 
 
 def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> list[Sum]:
@@ -147,7 +170,7 @@ def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> lis
         trap = nearest(cheapest, when)
         room = _MOST_OF * min(nearest(one.points, when).curve.median for one in totals)
         points.append(replace(trap, when=when, curve=Curve.flat(min(trap.curve.median, room))))
-    return [Sum("exit_round_trip", costs, points, binding=False, measured=False)]
+    return [Sum("exit_round_trip", costs, points, False, Directness.BY_ANALOGY)]
 
 
 def _from_native(native: Sequence[Measurement], sums: Sequence[Sum], notes: Notes) -> list[Sum]:
@@ -167,7 +190,7 @@ def _from_native(native: Sequence[Measurement], sums: Sequence[Sum], notes: Note
             notes.warn("native wake-ups are not clearly faster than virtualised ones; check both")
             point = replace(point, curve=point.curve.scaled(room / point.curve.mean))
         points.append(replace(point, when=when))
-    return [Sum("native_timer_wakeup", paths.IN_GUEST, points, binding=False, measured=False)]
+    return [Sum("native_timer_wakeup", paths.IN_GUEST, points, False, Directness.BY_ANALOGY)]
 
 
 def _all_conditions(sums: Sequence[Sum]) -> list[Conditions]:
@@ -195,8 +218,8 @@ def _enter(fitted: Fitted, block: Block, points: list[Point], sums: Sequence[Sum
         for point in points
     )
     holders = ", ".join(one.name for one in sums if block[0] in one.costs)
-    if intact and witness.measured:
-        measured, reason = True, "as measured, less any stalls and task switch"
+    if intact and witness.evidence == Directness.MEASURED:
+        measured, reason = True, "as measured, less any stalls"
     else:
         measured, reason = False, f"its part of {holders}, split so that each measured sum holds"
     cases = tuple(point.case() for point in points)

@@ -11,6 +11,7 @@ import numpy as np
 
 from hyperlag.calibration.fitting.cases import Point
 from hyperlag.calibration.fitting.curve import Curve
+from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT
 
 _LEVELS = np.array([0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995])
 _LEAST_RUNS = 3
@@ -43,11 +44,15 @@ class Maxima:
         return curve.scaled(mean / curve.mean)
 
 
+def _count(point: Point) -> int:
+    return point.samples or UNSTATED_COUNT
+
+
 def fit_maxima(points: Sequence[Point]) -> Maxima | None:
-    """None if too few runs state a maximum and a count."""
+    """None if too few runs state a maximum."""
     from scipy.stats import theilslopes
 
-    stated = [p for p in points if p.curve.maximum > p.curve.mean > 0 and (p.samples or 0) >= 30]
+    stated = [p for p in points if p.curve.maximum > p.curve.mean > 0 and _count(p) >= 30]
     if len(stated) < _LEAST_RUNS:
         return None
     means = np.log([point.curve.mean for point in stated])
@@ -57,5 +62,5 @@ def fit_maxima(points: Sequence[Point]) -> Maxima | None:
         slope = float(np.clip(theilslopes(excess, means).slope, 0, 1))
     residuals = excess - slope * means
     spread = float(residuals.std(ddof=2) * np.sqrt(1 + 1 / len(stated)))
-    count = round(float(np.median([point.samples or 0 for point in stated])))
+    count = round(float(np.median([_count(point) for point in stated])))
     return Maxima(float(residuals.mean()), slope, min(max(spread, _LEAST_SPREAD), 1.5), count)

@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hyperlag.calibration.fitting.cases import Point, distance, in_order, nearest
-from hyperlag.calibration.fitting.curve import Curve, mixture, rounded_time
+from hyperlag.calibration.fitting.curve import Curve, rounded_time
 from hyperlag.calibration.fitting.evidence import Measurement, Notes
+from hyperlag.calibration.fitting.paths import END_TO_END
 from hyperlag.model.description import Conditions
+from hyperlag.model.distributions import Floats
 from hyperlag.model.errors import InputError
 from hyperlag.model.limits import LONGEST_TIME
 from hyperlag.model.profile import Basis, Stall, StallCase
@@ -30,9 +32,24 @@ class Stalls:
     length: Curve | None = None
     seen: int = 0
 
+    def share_delayed(self, waits: Floats, latency: float) -> Floats:
+        """The share of wake-ups that these stalls hold up for longer than each of `waits`.
+
+        A stall may be in progress already, or begin within the wake-up's own `latency`.
+        """
+        if self.length is None:
+            return np.zeros(len(waits))
+        times = np.union1d(self.length.values, waits)
+        after, before = 1 - self.length.share_up_to(times), 1 - self.length.share_below(times)
+        areas = np.diff(times) * (after[:-1] + before[1:]) / 2
+        remaining = np.append(np.cumsum(areas[::-1])[::-1], 0)
+        at = np.searchsorted(times, waits)
+        return np.asarray(self.rate * (remaining[at] + latency * after[at]))
+
     @property
-    def mean_wait(self) -> float:
-        return self.rate * self.length.mean_square / 2 if self.length else 0
+    def long_wait(self) -> float:
+        """The mean over all wake-ups of the wait beyond `SHORTEST`."""
+        return self.rate * self.length.shifted(-SHORTEST).mean_square / 2 if self.length else 0
 
 
 def stall_limit(curve: Curve) -> float:
@@ -40,10 +57,28 @@ def stall_limit(curve: Curve) -> float:
     return max(SHORTEST, 20 * curve.median, 2 * float(curve.quantile(0.98)))
 
 
-def fit_stalls(
-    latencies: Sequence[Measurement], gaps: Sequence[Measurement], notes: Notes
-) -> dict[str, Stall]:
-    watched = [_from_gaps(measurement) for measurement in gaps]
+def watched_stalls(measurements: Sequence[Measurement]) -> list[Stalls]:
+    return [
+        _from_gaps(measurement) for measurement in measurements if measurement.quantity == "gap"
+    ]
+
+
+def per_event(curve: Curve, stalls: Stalls) -> Curve:
+    """A latency without the samples that these stalls account for.
+
+    The two were measured at different times, so a tenth of any tail is always kept.
+    """
+    if stalls.length is None:
+        return curve
+    delayed = stalls.share_delayed(np.maximum(curve.values - curve.median, 0), curve.median)
+    beyond = 1 - curve.probabilities
+    kept = np.minimum.accumulate(np.maximum(beyond - delayed, beyond / 10))
+    return Curve.through(1 - kept / kept[0], curve.values)
+
+
+def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, Stall]:
+    watched = watched_stalls(measurements)
+    latencies = [m for m in measurements if m.quantity in END_TO_END]
     groups: list[list[Measurement]] = []
     for measurement in latencies:
         alike = [g for g in groups if not distance(g[0].conditions, measurement.conditions)]
@@ -78,11 +113,8 @@ def _from_gaps(measurement: Measurement) -> Stalls:
     if not measurement.count:
         return Stalls(measurement.conditions)
     watched = sum(part.series.duration_ns or 0 for part in measurement.parts)
-    # A stall can only begin while the core is not stalled already.
-    free = max(watched - measurement.count * measurement.curve.mean, watched / 100)
-    return Stalls(
-        measurement.conditions, measurement.count / free, measurement.curve, measurement.count
-    )
+    count = measurement.count
+    return Stalls(measurement.conditions, count / watched, measurement.curve, count)
 
 
 def _from_latencies(group: Sequence[Measurement]) -> Stalls:
@@ -114,9 +146,9 @@ def _from_latencies(group: Sequence[Measurement]) -> Stalls:
 
 
 def _beyond(felt: Stalls, watched: Stalls) -> Stalls:
-    if felt.mean_wait <= watched.mean_wait:
+    if watched.long_wait and felt.long_wait <= watched.long_wait:
         return Stalls(felt.when)
-    return replace(felt, rate=felt.rate * (1 - watched.mean_wait / felt.mean_wait))
+    return replace(felt, rate=felt.rate * (1 - watched.long_wait / max(felt.long_wait, 1e-30)))
 
 
 def _warn_of_skipped_periods(latencies: Sequence[Measurement], notes: Notes) -> None:
@@ -143,6 +175,6 @@ def _entry(found: Sequence[Stalls], basis: Basis, reason: str) -> Stall | None:
         assert length is not None
         every = max(rounded_time(1 / stalls.rate), 1) if stalls in real else LONGEST_TIME
         fields = Point(stalls.when, length, stalls.seen).fields()
-        written = write_duration(min(every, LONGEST_TIME))
+        written = write_duration(every)
         cases.append(StallCase.model_validate(fields | {"every": written}))
     return Stall(basis=basis, reason=reason, cases=tuple(cases))

@@ -1,10 +1,12 @@
 """A series as a curve, whether it holds a histogram, samples or only a summary."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from hyperlag.calibration.fitting.curve import Curve, mixture
+from hyperlag.calibration.empirical import empirical
+from hyperlag.calibration.fitting.curve import Curve
 from hyperlag.calibration.runs import Series
 from hyperlag.model.distributions import Floats
 from hyperlag.model.errors import InputError
@@ -13,7 +15,8 @@ from hyperlag.model.statistics import PERCENTILES, Stats
 _DENSE = 12
 """With more quantiles than this, straight lines between them need no further model."""
 _CELLS = np.concatenate([[0], np.geomspace(1e-5, 0.05, 40), np.linspace(0.05, 1, 60)[1:]])
-_UNSTATED_COUNT = 1000
+UNSTATED_COUNT = 1000
+"""Taken for a summary that does not say how many samples it stands for."""
 
 
 def has_times(series: Series) -> bool:
@@ -30,10 +33,8 @@ def is_summary(series: Series) -> bool:
 def curve_of(series: Series) -> Curve:
     if not has_times(series):
         raise InputError("the series holds no time; choose another")
-    if series.values:
-        return _with_overflows(series)
-    if series.samples:
-        return Curve.of_histogram(*np.unique(series.samples, return_counts=True))
+    if series.values or series.samples or series.overflow_from_ns is not None:
+        return Curve.of_histogram(*empirical(series).atoms)
     stats = series.stats
     if is_summary(series):
         return fit_summary(stats, series.quantiles, series.skewness, series.kurtosis)
@@ -43,21 +44,7 @@ def curve_of(series: Series) -> Curve:
     return curve.with_mean(stats.mean or curve.mean)
 
 
-def _with_overflows(series: Series) -> Curve:
-    """Overflows lie between the histogram's end and the maximum, where the mean puts them."""
-    body = Curve.of_histogram(series.values, series.counts)
-    stats, inside, over = series.stats, sum(series.counts), series.overflows
-    if not over:
-        return body
-    low = max(series.overflow_from_ns or 0, series.values[-1])
-    high = max(stats.max or 0, low)
-    total = float(np.dot(np.array(series.values, dtype=float), series.counts))
-    mean = ((stats.mean or 0) * (inside + over) - total) / over
-    # A mean that was printed in whole microseconds can be too coarse to place them.
-    summary = Stats(count=over, min=low, max=high, mean=mean if low < mean < high else None)
-    return mixture([body, fit_summary(summary)], [inside, over])
-
-
+@lru_cache(maxsize=256)
 def fit_summary(
     stats: Stats,
     quantiles: tuple[tuple[float, int], ...] = (),
@@ -71,7 +58,7 @@ def fit_summary(
     """
     knots = _stated_quantiles(stats, quantiles)
     shares, times = np.array(list(knots)), np.maximum.accumulate(list(knots.values()))
-    count = stats.count or _UNSTATED_COUNT
+    count = stats.count or UNSTATED_COUNT
     if times[0] == times[-1] or count == 1:
         return Curve.flat(times[-1])
     masses = np.diff(shares)

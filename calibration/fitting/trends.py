@@ -11,7 +11,6 @@ from hyperlag.model.distributions import Floats
 Function = Callable[[Floats], Floats]
 Learner = Callable[[Floats, Floats], Function]
 _FOLDS = 5
-_CLEARLY_BETTER = 0.9
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Trend:
     name: str
     predict: Function
     log_errors: Floats
-    """At each inner point, when that was left out. Empty if there are only two points."""
+    """At each point, when that was left out. Empty if there are only two points."""
 
     @property
     def summary(self) -> str:
@@ -39,10 +38,20 @@ def _interpolation(power: float, x: Floats, y: Floats) -> Function:
     """Through every point, straight on a Box-Cox scale. Below 1, a rise becomes convex."""
     from scipy.special import boxcox, inv_boxcox
 
-    if power == 1:
-        return lambda at: np.maximum(_straight(x, y, at), 1e-9)
-    unit = y.mean()
-    return lambda at: unit * inv_boxcox(np.interp(at, x, boxcox(y / unit, power)), power)
+    def predict(at: Floats) -> Floats:
+        bent = y.mean() * inv_boxcox(np.interp(at, x, boxcox(y / y.mean(), power)), power)
+        # Beyond the ends a profile is read along a straight line, whatever the scale.
+        beyond = np.maximum(_straight(x, y, at), y.min() / 100)
+        return np.where((x[0] <= at) & (at <= x[-1]), bent, beyond)
+
+    return predict
+
+
+def _logarithmic(x: Floats, y: Floats) -> Function:
+    """Through every point, straight against the condition's logarithm: a rise that levels off."""
+    if x[0] <= 0:
+        return _interpolation(1, x, y)
+    return lambda at: np.interp(np.log(np.maximum(at, x[0])), np.log(x), y)
 
 
 def robust_line(x: Floats, y: Floats) -> Function:
@@ -67,29 +76,38 @@ CURVED: dict[str, Learner] = {
     "square-root interpolation": partial(_interpolation, 0.5),
     "inverse-square-root interpolation": partial(_interpolation, -0.5),
     "reciprocal interpolation": partial(_interpolation, -1),
+    **LINEAR,
+    "logarithmic interpolation": _logarithmic,
 }
 SMOOTHING: dict[str, Learner] = {"median regression": robust_line, "monotone regression": _monotone}
+POINTS_FOR_SMOOTHING = 5
 
 
 def _left_out_errors(learner: Learner, x: Floats, y: Floats) -> Floats:
-    """The ends are never left out, since the choice is about interpolation."""
-    inner = np.arange(1, len(x) - 1)
+    """Among few points the ends stay in: what remains could not say how the curve goes on."""
+    tested = np.arange(len(x)) if len(x) >= POINTS_FOR_SMOOTHING else np.arange(1, len(x) - 1)
     errors = np.zeros(len(x))
-    for fold in range(min(_FOLDS, len(inner))):
-        out = inner[fold::_FOLDS]
+    for fold in range(min(_FOLDS, len(tested))):
+        out = tested[fold::_FOLDS]
         errors[out] = np.log(learner(np.delete(x, out), np.delete(y, out))(x[out]) / y[out])
-    return errors[inner]
+    return errors[tested]
+
+
+def _worse(differences: Floats, points: int) -> bool:
+    estimable = points >= POINTS_FOR_SMOOTHING
+    standard_error = differences.std() / np.sqrt(points - 1) if estimable else 0
+    return bool(differences.mean() > 2 * standard_error + 1e-6)
 
 
 def choose_trend(x: Floats, y: Floats, learners: dict[str, Learner]) -> Trend:
     """`x` rises, with one point for all the runs at a value, so whole runs are left out.
 
-    An earlier learner keeps its place unless a later one is clearly better.
+    The learners come simplest first, and one is passed over only if the best beats it by two
+    standard errors: among near equals, picking the lowest error mostly picks noise.
     """
     y = np.maximum(y, 1e-9)
-    best, least, errors = "", np.inf, np.zeros(0)
-    for name, learner in learners.items():
-        own = _left_out_errors(learner, x, y)
-        if (score := round(float(np.abs(own).sum()), 6)) < _CLEARLY_BETTER * least:
-            best, least, errors = name, score, own
-    return Trend(best, learners[best](x, y), errors)
+    errors = {name: _left_out_errors(learner, x, y) for name, learner in learners.items()}
+    sizes = {name: np.abs(own) if len(own) else np.zeros(1) for name, own in errors.items()}
+    best = min(sizes.values(), key=lambda size: size.mean())
+    chosen = next(name for name, size in sizes.items() if not _worse(size - best, len(x)))
+    return Trend(chosen, learners[chosen](x, y), errors[chosen])

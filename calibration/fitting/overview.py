@@ -1,0 +1,54 @@
+"""A profile's costs and stalls as single figures, under its default conditions."""
+
+from dataclasses import dataclass
+
+from hyperlag.calibration.fitting.cases import nearest
+from hyperlag.calibration.fitting.single_costs import costs_under
+from hyperlag.model.profile import Basis, Profile
+
+
+@dataclass(frozen=True)
+class CostOverview:
+    basis: Basis
+    reason: str
+    mean_ns: float
+    max_ns: int | None
+    interval_ns: tuple[float, float] | None
+    """95% on the mean, or the range of an assumed cost."""
+
+
+@dataclass(frozen=True)
+class StallOverview:
+    basis: Basis
+    every_ns: int
+    mean_ns: float
+    max_ns: int | None
+    share: float
+    seen: int | None
+
+
+def cost_overview(profile: Profile) -> dict[str, CostOverview]:
+    costs, overview = costs_under(profile, {}), {}
+    for name, entry in profile.costs.items():
+        cost = costs[name]
+        source = profile.totals[entry.of] if entry.of else entry
+        ends = nearest(source.all_cases, profile.conditions).mean_interval
+        interval = entry.range or (ends and (ends[0] * cost.scale, ends[1] * cost.scale))
+        overview[name] = CostOverview(
+            entry.basis, entry.reason, cost.expectation, cost.maximum, interval
+        )
+    return overview
+
+
+def stall_overview(profile: Profile) -> dict[str, StallOverview]:
+    return {
+        stall.length.name.removeprefix("stall "): StallOverview(
+            stall.length.basis,
+            stall.every,
+            stall.length.expectation,
+            stall.length.maximum,
+            stall.length.expectation / (stall.every + stall.length.expectation),
+            stall.length.samples,
+        )
+        for stall in costs_under(profile, {}).stalls
+    }
