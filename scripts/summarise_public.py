@@ -106,7 +106,7 @@ def latency(path: Path) -> dict[str, Series]:
 
 
 def benchmarks(path: Path) -> dict[str, Series]:
-    """The first pass over the benchmarks; later ones repeat it for other counters."""
+    """One pass over the benchmarks; the files repeat it for other counters."""
     series = read_measurements(path).series
     return {name: summary(one, shape=False) for name, one in series.items() if "#" not in name}
 

@@ -1,10 +1,11 @@
 """What stands in for a cost that no measurement fixes. None of it lies within a measured sum."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.cases import Fitted
 from hyperlag.calibration.fitting.curve import rounded_time
+from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.model.errors import InputError
 from hyperlag.model.limits import LONGEST_TIME
 from hyperlag.model.profile import Cost, GuestKind, Vwfi
@@ -60,16 +61,20 @@ def assumed_task_switch(shortest_wakeup: float | None) -> Cost:
 
 
 def missing_costs(
-    fitted: Fitted, given: Mapping[str, Cost], kind: GuestKind, vwfi: Vwfi, state_known: bool
+    fitted: Fitted,
+    given: Mapping[str, Cost],
+    kind: GuestKind,
+    vwfi: Vwfi,
+    latencies: Sequence[Measurement],
 ) -> dict[str, Cost]:
     costs = {name: assumed(*figures) for name, figures in _DEFAULTS.items()}
-    if "host_isr" in fitted.costs:
+    if latencies:
         costs |= {name: assumed(0, 0, _DEFAULTS[name][2], _AT_HANDLER) for name in paths.IN_GUEST}
     if vwfi == "native":
         reason = "an idle guest keeps its core, so there is no scheduling stage"
         costs["host_scheduling"] = assumed(0, 0, 0, reason)
     if kind == "vm":
-        costs |= _mirrored(fitted, state_known)
+        costs |= _mirrored(fitted, all(latency.state != "unknown" for latency in latencies))
     return {name: cost for name, cost in (costs | dict(given)).items() if name not in fitted.costs}
 
 

@@ -33,6 +33,7 @@ from hyperlag.calibration.runs import Run
 from hyperlag.model.description import Conditions
 from hyperlag.model.profile import COSTS, Cost, Profile, Vwfi
 
+_ENOUGH_FOR_MODES = 100
 _PARTITIONING = ("jailhouse", "bao")
 
 
@@ -61,6 +62,7 @@ class Calibration:
     def modes(self) -> dict[str, list[Mode]]:
         """Of each latency that has several."""
         raw = [m for m in self.measurements if m.quantity in paths.END_TO_END and not m.is_summary]
+        raw = [measurement for measurement in raw if measurement.count >= _ENOUGH_FOR_MODES]
         found = {measurement.label: modes_of(measurement.curve) for measurement in raw}
         return {label: modes for label, modes in found.items() if len(modes) > 1}
 
@@ -80,9 +82,8 @@ def calibrate(
     fitted = _fit_costs(measurements, references, setup, vwfi, notes)
     compared = compare_work(measurements, references, defaults)
     fitted.costs = fit_quantum_cost(compared) | fitted.costs
-    state_known = all(measurement.state != "unknown" for measurement in latencies)
     given = {"task_switch": _task_switch_stand_in(latencies, setup)} | setup.assume
-    assumed = missing_costs(fitted, given, setup.kind, vwfi, state_known)
+    assumed = missing_costs(fitted, given, setup.kind, vwfi, latencies)
     for name in sorted(setup.assume.keys() - assumed.keys()):
         notes.warn(f"the evidence covers {name}, so the value assumed for it is not used")
 

@@ -143,19 +143,17 @@ class Curve:
     def tidy(self) -> "Curve":
         """Few knots in round figures. Probabilities rise strictly, so such curves add up."""
         thin = self._thinned(TOLERANCE)
-        shares: list[float] = []
-        values: list[float] = []
-        for exact, value in zip(thin.probabilities, thin.values, strict=True):
-            share, just_before = _round_share(float(exact))
-            if shares and share <= shares[-1]:
-                if share == 0:
-                    share = shares[-1] + 1e-9
-                elif just_before > shares[-2]:
-                    shares[-1] = just_before
-                else:
-                    del shares[-1], values[-1]
-            shares.append(share)
-            values.append(value)
+        spans: dict[float, list[float]] = {}
+        for share, value in zip(thin.probabilities.tolist(), thin.values.tolist(), strict=True):
+            spans.setdefault(round(round(share, 13), _places(share)), []).append(value)
+        knots = {share: own[0] for share, own in spans.items()} | {1.0: thin.maximum}
+        for share, own in spans.items():
+            if own[0] != own[-1]:
+                # A gap becomes a ramp, one unit of the last digit wide.
+                step, value = (1, own[-1]) if share < 1 else (-1, own[0])
+                places = _places(share)
+                knots.setdefault(round(share + step * 10.0**-places, places), value)
+        shares, values = zip(*sorted(knots.items()), strict=True)
         mended = Curve.through(shares, values).with_mean(self.mean)
         return Curve.through(shares, [rounded_time(value) for value in mended.values])
 
@@ -166,12 +164,10 @@ class Curve:
         return quantiles(tidy.probabilities, tidy.values)
 
 
-def _round_share(share: float) -> tuple[float, float]:
-    """A probability to four digits of its distance from 1, and the round figure before it."""
-    share = round(share, 13)
-    places = 12 if share >= 1 else min(DIGITS - 1 - math.floor(math.log10(1 - share) - 1e-9), 12)
-    near = round(share, places)
-    return near, round(near - 10.0**-places, places)
+def _places(share: float) -> int:
+    """Decimals that give a probability's distance from 1 to four digits."""
+    distance = max(round(1 - share, 13), 1e-9)
+    return DIGITS - 1 - math.floor(math.log10(distance) - 1e-9)
 
 
 def mixture(curves: Sequence[Curve], weights: ArrayLike) -> Curve:

@@ -21,7 +21,7 @@ from hyperlag.model.limits import LONGEST_TIME
 from hyperlag.model.profile import Basis, Stall, StallCase
 from hyperlag.model.units import format_duration, write_duration
 
-SHORTEST = 250_000
+SHORTEST = 500_000
 
 
 @dataclass(frozen=True)
