@@ -1,7 +1,6 @@
 """The AXI bench: programmable logic times the firmware's answer to an interrupt."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -22,7 +21,7 @@ class AxiLatency(CProbe):
     """Needs firmware that was built with --script "bench", or "bench 0 1" for a halted guest."""
 
     program = "axi_reader"
-    sources: ClassVar = ("axi_reader.c", "axi.h", "mmio.h", "probe.h")
+    sources = ("axi_reader.c", "axi.h", "mmio.h", "probe.h")
 
     capture: str = Field(default="capture", min_length=1)
     """A UIO device's name or path; likewise `pulses`."""
@@ -46,7 +45,7 @@ class AxiLatency(CProbe):
 
     def prepare(self, trial: Trial) -> None:
         self._devices(trial.shell)
-        trial.programs.install(trial.shell, self.program, self.sources)
+        super().prepare(trial)
 
     def _devices(self, shell: Shell) -> list[str]:
         listing = shell.run(script(_LIST_DEVICES), check=False).text

@@ -11,16 +11,19 @@ from hyperlag.calibration.harness.firmware_probes import (
     FirmwareLatency,
     FirmwareTrap,
 )
+from hyperlag.calibration.harness.kvm import KvmStages, KvmTrace
 from hyperlag.calibration.harness.latency import Exit, Gaps, Switch, Timer
 from hyperlag.calibration.harness.network import Ping
 from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.serial_target import open_serial
+from hyperlag.calibration.harness.split import TimerSplit
 from hyperlag.calibration.harness.targets import open_local, open_ssh
 from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.model.errors import InputError
 
 PROBES: dict[str, type[Probe]] = {
     "timer": Timer,
+    "split": TimerSplit,
     "exit": Exit,
     "switch": Switch,
     "gaps": Gaps,
@@ -32,6 +35,8 @@ PROBES: dict[str, type[Probe]] = {
     "firmware-gaps": FirmwareGaps,
     "firmware-adpcm": FirmwareAdpcm,
     "axi-latency": AxiLatency,
+    "kvm-stages": KvmStages,
+    "kvm-trace": KvmTrace,
 }
 
 TARGETS: dict[str, Callable[[str, Path | None], Target]] = {
