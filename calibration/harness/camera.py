@@ -32,7 +32,7 @@ _NOTES = {
 }
 
 
-def _size(resolution: str) -> tuple[int, int]:
+def frame_size(resolution: str) -> tuple[int, int]:
     width, height = resolution.split("x")
     return int(width), int(height)
 
@@ -73,7 +73,7 @@ class Camera(Probe):
         return source
 
     def longest_seconds(self, duration_ns: int, warmup_ns: int) -> float:
-        megapixels = sum(math.prod(_size(resolution)) for resolution in self.resolutions) / 1e6
+        megapixels = sum(math.prod(frame_size(resolution)) for resolution in self.resolutions) / 1e6
         turn = megapixels * _SLOWEST_SECONDS_PER_MEGAPIXEL + 0.2 * len(self.resolutions)
         return (self.frames + self.discard) * turn + 120
 
@@ -129,7 +129,7 @@ class Camera(Probe):
         options = self.model_dump(include={"frames", "discard", "display"}) | {
             "kind": kind,
             "path": path,
-            "resolutions": [_size(resolution) for resolution in resolutions],
+            "resolutions": [frame_size(resolution) for resolution in resolutions],
             "priority": trial.priority,
             "core": trial.core,
             "seconds": math.ceil(seconds),
@@ -146,7 +146,7 @@ class Camera(Probe):
 
 def _series(resolution: str, turns: Any, watts: float | None) -> dict[str, Series]:
     """`turns` has a row for each frame, as probes/tracker.py gives it."""
-    conditions = {"pixels": math.prod(_size(resolution))}
+    conditions = {"pixels": math.prod(frame_size(resolution))}
     columns = {
         "capture": turns[:, 1],
         "processing": turns[:, 2],

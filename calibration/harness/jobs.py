@@ -143,5 +143,7 @@ def draw_jobs(task: Task, length_ns: int, seed: str) -> tuple[NDArray[np.int64],
         gaps += given.extra_gap.quantile(random.random(count))
     due = np.sort(given.offset + np.cumsum(gaps) - gaps + given.jitter * random.random(count))
     due = due[due < length_ns]
-    work = given.cost.quantile(random.random(len(due)))
+    # One draw from each equal slice of probability, shuffled: a short run then has the right mix.
+    slices = random.permutation(len(due)) + random.random(len(due))
+    work = given.cost.quantile(slices / max(len(due), 1))
     return np.rint(due).astype(np.int64), np.rint(work).astype(np.int64)

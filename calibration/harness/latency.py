@@ -34,13 +34,14 @@ class CProbe(Probe):
     """A probe that is one program of calibration/probes."""
 
     program: ClassVar[str]
+    sources: ClassVar[tuple[str, ...]] = ()
 
     def prepare(self, trial: Trial) -> None:
-        trial.programs.install(trial.shell, self.program)
+        trial.programs.install(trial.shell, self.program, self.sources)
 
-    def execute(self, trial: Trial, *arguments: int) -> Output:
+    def execute(self, trial: Trial, *arguments: int | str) -> Output:
         command: list[str | int] = [
-            trial.programs.install(trial.shell, self.program),
+            trial.programs.install(trial.shell, self.program, self.sources),
             *trial.scheduling,
             trial.warmup_ns,
             trial.duration_ns,
@@ -147,4 +148,4 @@ class Gaps(CProbe):
             vcpu_state="running",
             duration_ns=int(output["watched"][0]),
         )
-        return Reading({"gaps": series}, notes=(f"gaps above {output['threshold'][0]} ns count",))
+        return Reading({"gaps": series}, provenance={"shortest_gap": f"{output['threshold'][0]}ns"})

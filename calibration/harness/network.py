@@ -37,6 +37,11 @@ class Ping(Probe):
             raise ValueError("the interval must lie between 2ms and the duration; change it")
 
     def measure(self, trial: Trial) -> Reading:
+        if self.sender == "here" and "address" not in self.model_fields_set:
+            raise Unsupported(
+                "the target's network address is not known; give it with "
+                "--set measurements.NAME.address=ADDRESS"
+            )
         if trial.warmup_ns >= self.interval:
             self._ping(trial, trial.warmup_ns)
         result = self._ping(trial, trial.duration_ns)

@@ -37,7 +37,7 @@ TUNINGS = {
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]{0,39}", name):
         raise ValueError("it names files, so use up to 40 letters, digits, _ and -; rename it")
-    return name
+    return name.casefold()
 
 
 def _read_probe(given: object, info: ValidationInfo) -> Probe:

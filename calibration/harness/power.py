@@ -17,6 +17,7 @@ from hyperlag.model.files import detect_encoding
 
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(?:e[-+]?[0-9]{1,2})?")
 _FIELD = re.compile(rf"({_NUMBER.pattern})\s*(mw|w)?")
+_LONE_DECIMAL_COMMA = re.compile(r"(?:[a-z:= ]* )?[0-9]{1,3},[0-9]+ ?(?:m?w)?")
 _WATTS = {"w": 1.0, "mw": 1e-3, "uw": 1e-6}
 _SENSORS = {
     "powercap": "/sys/class/powercap/*-rapl:[0-9]",
@@ -83,8 +84,8 @@ class Meter(Description):
     def mean_of(self, text: str) -> float | None:
         """Over the lines of a meter's output that hold a number in the chosen column."""
         readings = []
-        for line in text.casefold().splitlines():
-            fields = _fields(line)
+        for line in (line[:1000] for line in text.casefold().splitlines()):
+            fields = _fields(line, self.column)
             index = self.column - 1 if self.column > 0 else self.column
             match = -len(fields) <= index < len(fields) and _FIELD.fullmatch(fields[index])
             if match:
@@ -151,12 +152,13 @@ class Meter(Description):
         return None
 
 
-def _fields(line: str) -> list[str]:
+def _fields(line: str, column: int) -> list[str]:
     separator = next((mark for mark in ";\t" if mark in line), None)
-    if separator is None and "," in line and not re.search(r"^\S*,\d+\s*m?w$|^\d+,\d+$", line):
+    decimal_comma = abs(column) == 1 and _LONE_DECIMAL_COMMA.fullmatch(line.strip())
+    if separator is None and "," in line and not decimal_comma:
         separator = ","
     if separator is None:
-        line = re.sub(r"\s+(m?w)\b", r"\1", line)
+        line = re.sub(r" (m?w)\b", r"\1", line)
     return [field.strip(' "') for field in line.strip().split(separator)]
 
 

@@ -13,6 +13,7 @@ from hyperlag.calibration.harness.shell import Shell, Unsupported
 from hyperlag.calibration.runs import Series
 from hyperlag.model import limits
 from hyperlag.model.description import Conditions, Description, Duration, PositiveDuration
+from hyperlag.model.scenario.guests import References
 
 LONGEST_TRIAL_NS = 24 * 3600 * 10**9
 
@@ -25,6 +26,11 @@ def _within_a_day(nanoseconds: int) -> int:
 
 Length = Annotated[PositiveDuration, AfterValidator(_within_a_day)]
 Warmup = Annotated[Duration, AfterValidator(_within_a_day)]
+Names = Annotated[
+    References,
+    Field(min_length=1),
+    AfterValidator(lambda names: tuple(name.strip().casefold() for name in names)),
+]
 CoreState = Literal["running", "halted", "unknown"]
 Core = Annotated[int, Field(ge=0, lt=limits.CORES)]
 
@@ -132,8 +138,8 @@ class Probe(Description):
     """A table under [measurements]. A subclass adds its own keys and takes the measurement."""
 
     probe: str
-    loads: tuple[str, ...] = Field(default=("none",), min_length=1)
-    tunings: tuple[str, ...] = Field(default=("none",), min_length=1)
+    loads: Names = ("none",)
+    tunings: Names = ("none",)
     duration: Length | None = None
     """Default: the plan's; likewise `warmup` and `repeats`."""
     warmup: Warmup | None = None

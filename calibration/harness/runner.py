@@ -53,6 +53,7 @@ class Outcome:
 
 def schedule(plan: Plan, only: Collection[str] = ()) -> list[Step]:
     """Every configuration once, then again in reverse, so that drift falls on all of them alike."""
+    only = [name.casefold() for name in only]
     for name in only:
         if name not in plan.measurements:
             remedy = suggest(name, plan.measurements)

@@ -22,7 +22,7 @@ READY = "hyperlag-is-ready"
 _NOT_UNDONE = "hyperlag-could-not-undo"
 _GRACE_SECONDS = 15
 _SSH_FAILED = 255
-_NOT_EXECUTABLE = 126
+_NOT_EXECUTABLE = (2, 126)  # 2: the shell took a foreign binary for a script
 FOREVER_SECONDS = 30 * 24 * 3600
 
 Command = Sequence[str | int]
@@ -107,12 +107,15 @@ class Process:
     def running(self) -> bool:
         return self._child.poll() is None
 
+    def _printed(self) -> bytes:
+        return _content(self._output).partition(_START)[2]
+
     def await_output(self, text: str, seconds: float = 60) -> bool:
         """Wait until it has printed `text`. False if it ends, or the time passes, before that."""
         deadline = time.monotonic() + seconds
         while True:
             last_look = not self.running or time.monotonic() > deadline
-            if (found := text.encode() in _content(self._output)) or last_look:
+            if (found := text.encode() in self._printed()) or last_look:
                 return found
             time.sleep(0.01)
 
@@ -142,7 +145,7 @@ class Process:
                 self._lifeline.close()
             with _alarm(self._child, _GRACE_SECONDS):
                 status = self._child.wait()
-            output = _content(self._output).partition(_START)[2]
+            output = self._printed()
             self._result = Completed(
                 status, output, _content(self._errors).decode(errors="replace")
             )
@@ -203,7 +206,7 @@ class Shell:
 
     def _failure(self, command: Command, result: Completed) -> TargetError:
         remedy = "mend that on the target"
-        if result.status == _NOT_EXECUTABLE:
+        if result.status in _NOT_EXECUTABLE and str(command[0]).startswith(f"{self._folder}/"):
             remedy = "check that it is built for the target, and that TMPDIR there is not noexec"
         return TargetError(
             f"{self.address}: {Path(str(command[0])).name} failed ({result.complaint}); "

@@ -4,7 +4,8 @@
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 trap : HUP INT PIPE TERM
 group=$(command -v setsid)
-end='end() { kill -s "$1" "$2"; kill -s "$1" -- "-$2" || kill -s "$1" "-$2"; } 2>/dev/null'
+# A process that has only just started may not lead its group yet.
+end='end() { kill "-$1" "-$2" || { kill "-$1" "$2"; kill "-$1" "-$2"; }; } 2>/dev/null'
 eval "$end"
 exec 3<&0
 $group "$@" </dev/null 3<&- &
@@ -18,7 +19,7 @@ watchdog=$!
 wait "$job" 2>/dev/null
 status=$?
 end KILL "$watchdog"
-end KILL "$job"
+kill -KILL "-$job" 2>/dev/null
 trap '' HUP INT PIPE TERM
 eval "$undo" || echo hyperlag-could-not-undo
 exit "$status"

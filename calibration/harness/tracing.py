@@ -1,7 +1,7 @@
 """A private ftrace instance, which leaves the system's own tracing alone."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -57,6 +57,7 @@ def tracing(
     cores: Sequence[int] | None = None,
     clock: str = "mono",
     buffer_kib: int = 16384,
+    filters: Mapping[str, str] | None = None,
 ) -> Iterator[Trace]:
     """Trace `events`, like "sched/sched_switch", for the block. The buffer is per core."""
     instance = f"hyperlag-{secrets.token_hex(6)}"
@@ -64,5 +65,7 @@ def tracing(
     with ExitStack() as stack:
         with explained("trace", "run as root, on a kernel with CONFIG_FTRACE"):
             stack.enter_context(shell.hold(create, _in_tracefs(_REMOVE, instance), seconds + 600))
+        for event, condition in (filters or {}).items():
+            shell.run(_in_tracefs('echo "$3" >"$1/events/$2/filter"', instance, event, condition))
         missing = shell.run(_in_tracefs(_ENABLE, instance, *events)).text.split()
         yield Trace(shell, instance, tuple(missing))

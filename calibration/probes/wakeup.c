@@ -22,6 +22,7 @@ int main(int count, char **words)
         spawn(keep_busy, NULL);
         schedule(options.priority, -1);
     }
+    prctl(PR_SET_NAME, "hyperlag-wakeup"); /* a trace picks our wake-ups by this name */
     int64_t due = now_ns() + interval, start = due + options.warmup;
     while (due < start + options.duration) {
         sleep_until(due);
@@ -39,7 +40,5 @@ int main(int count, char **words)
     print_samples("samples", samples, taken);
     print_value("overrun", overrun);
     print_value("warmup", warmup);
-    print_value("pid", getpid());
-    print_value("start", start);
     return 0;
 }

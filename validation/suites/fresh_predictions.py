@@ -1,0 +1,148 @@
+"""What the fresh suite predicts. Nothing here sees a run of a workload."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+import numpy as np
+
+from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.calibration.fitting.setup import Setup
+from hyperlag.calibration.harness.camera import Camera, frame_size
+from hyperlag.calibration.harness.plan import Plan
+from hyperlag.calibration.harness.taskset import TaskSet
+from hyperlag.calibration.runs import Run
+from hyperlag.model.analysis import analyze
+from hyperlag.model.profile import COSTS, IDEAL, Profile
+from hyperlag.model.results import Histogram, Result, TaskResult
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.validation.context import Context
+
+Statistic = Literal["p50", "p99", "above"]
+
+_MILLISECOND = 1_000_000
+_INTERRUPT_COSTS = [name for name in COSTS if not name.startswith("frame_")]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    measurement: str
+    series: str
+    group: str
+    statistic: Statistic
+    """A percentile, or the share of jobs that take longer than `limit_ns`."""
+    predicted: float | None
+    baseline: float | None
+    limit_ns: int | None = None
+    histogram: Histogram | None = None
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """Frames are fitted apart: their times were taken by the clock, and include their stalls."""
+
+    tasks: Profile
+    frames: Profile | None
+
+
+def _has_frames(run: Run) -> bool:
+    return any(series.quantity == "frame_time" for series in run.series.values())
+
+
+def fit(probes: Sequence[Run]) -> Profiles:
+    frames = [run for run in probes if _has_frames(run)]
+    others = [run for run in probes if not _has_frames(run)]
+    return Profiles(
+        calibrate(others, Setup(name="fresh")).profile,
+        calibrate(frames, Setup(name="fresh-frames")).profile if frames else None,
+    )
+
+
+def predict(
+    context: Context, probes: Sequence[Run], profiles: Profiles, workloads: Plan
+) -> list[Prediction]:
+    sleeps = [float(run.conditions["sleep_us"]) for run in probes if "sleep_us" in run.conditions]
+    predictions: list[Prediction] = []
+    for name, probe in workloads.measurements.items():
+        if isinstance(probe, TaskSet):
+            predictions += _task_set(context, name, probe.loaded_scenario, profiles.tasks, sleeps)
+        elif isinstance(probe, Camera) and profiles.frames:
+            pace = _time_per_pixel(probes)
+            predictions += [
+                _frame(context, name, resolution, profiles.frames, pace)
+                for resolution in probe.resolutions
+            ]
+    return predictions
+
+
+def mean_idle_ns(result: Result) -> float:
+    """The mean length of the stretches in which no job is pending."""
+    jobs = [task.jobs for task in result.tasks.values() if task.jobs is not None]
+    starts = np.concatenate([own.due_ns for own in jobs])
+    ends = np.concatenate([own.due_ns + own.response_ns for own in jobs])
+    order = np.argsort(starts)
+    gaps = starts[order][1:] - np.maximum.accumulate(ends[order])[:-1]
+    return float(gaps[gaps > 0].mean()) if (gaps > 0).any() else 0
+
+
+def _task_set(
+    context: Context, name: str, scenario: Scenario, profile: Profile, sleeps: Sequence[float]
+) -> Iterator[Prediction]:
+    ideal = context.simulate(scenario, IDEAL, keep_jobs=True)
+    sleep = min(max(mean_idle_ns(ideal) / 1000, min(sleeps)), max(sleeps))
+    scenario = scenario.with_settings({"platform.conditions.sleep_us": round(sleep)})
+    result = context.simulate(scenario, profile)
+    (vm,) = scenario.vms.values()
+    if vm.budget or vm.cpus:
+        for series, task in result.tasks.items():
+            group = "miss_ratio" if vm.budget else "quota"
+            ratios = task.miss_ratio, ideal.tasks[series].miss_ratio
+            yield Prediction(
+                name, series, group, "above", *ratios, task.deadline_ns, task.histogram
+            )
+        return
+    fast = any((task.period or 0) < _MILLISECOND for task in vm.tasks.values())
+    bounds = analyze(scenario, profile).tasks
+    for series, task in result.tasks.items():
+        yield from _responses(name, series, "fast_" if fast else "", task, ideal.tasks[series])
+        if (bound := bounds[series].bound_ns) is not None:
+            yield Prediction(name, series, "above_bound", "above", 0, 0, bound)
+
+
+def _responses(
+    name: str, series: str, family: str, task: TaskResult, ideal: TaskResult
+) -> Iterator[Prediction]:
+    own, free = task.response_ns, ideal.response_ns
+    yield Prediction(
+        name, series, f"{family}median", "p50", own.p50, free.p50, None, task.histogram
+    )
+    yield Prediction(name, series, f"{family}p99", "p99", own.p99, free.p99)
+
+
+def _time_per_pixel(probes: Sequence[Run]) -> float:
+    return median(
+        (series.stats.p50 or 0) / float(series.conditions["pixels"])
+        for run in probes
+        for series in run.series.values()
+        if series.quantity == "frame_time"
+    )
+
+
+def _frame(
+    context: Context, name: str, resolution: str, profile: Profile, pace: float
+) -> Prediction:
+    width, height = frame_size(resolution)
+    proportional = pace * width * height
+    # A clip always has a frame ready, like a camera that outruns the loop and raises no interrupt.
+    camera = {"vm": "guest", "releases": "track", "width": width, "height": height}
+    scenario = Scenario.from_document(
+        {
+            "duration": f"{1000 * proportional:.0f}ns",
+            "platform": {"costs": dict.fromkeys(_INTERRUPT_COSTS, "0ns"), "profile_stalls": False},
+            "vms": {"guest": {"tasks": {"track": {}}}},
+            "cameras": {"clip": camera | {"period": f"{proportional / 2:.0f}ns"}},
+        }
+    )
+    predicted = context.simulate(scenario, profile).cameras["clip"].frame_time_ns.p50
+    return Prediction(name, f"{resolution}/time", "frame", "p50", predicted, proportional)
