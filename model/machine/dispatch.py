@@ -139,7 +139,7 @@ def _guest_activity(agenda: Agenda, vcpu: Vcpu) -> Activity | None:
         return vcpu.kernel
     if vcpu.injected.first is not None and not vcpu.masked:
         guests.begin_handler(agenda, vcpu)
-        return None if vcpu.handling is None else vcpu.kernel
+        return vcpu.kernel if vcpu.kernel.left else None
     task = vcpu.task
     if task is None:
         return vcpu.idle

@@ -70,7 +70,7 @@ def _task(system: System, name: str, task: state.Task) -> results.TaskResult:
         missed=missed,
         aborted=outcomes.aborted,
         skipped=outcomes.skipped,
-        miss_ratio=missed / max(outcomes.released, 1),
+        miss_ratio=int(missed) / max(int(outcomes.released), 1),
         miss_ratio_interval=miss_ratio_interval(outcomes.batch_misses, outcomes.released),
         longest_miss_run=outcomes.longest_miss_run,
         deadline_ns=given.deadline,
