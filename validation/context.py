@@ -25,14 +25,16 @@ class Context:
     """Where the report goes; new measurements belong below it."""
     seeds: set[int] = field(default_factory=set)
 
+    def changed(self, scenario: Scenario) -> Scenario:
+        return scenario.with_settings(self.settings) if self.settings else scenario
+
     def simulate(
         self, scenario: Scenario, profile: Profile | None = None, keep_jobs: bool = False
     ) -> Result:
         """Suites predict through this, so that `settings` apply and the seeds are recorded."""
         from hyperlag.model.simulation.run import simulate
 
-        if self.settings:
-            scenario = scenario.with_settings(self.settings)
+        scenario = self.changed(scenario)
         self.seeds.add(scenario.seed)
         return simulate(scenario, profile=profile, keep_jobs=keep_jobs)
 

@@ -83,13 +83,13 @@ class _Pairing:
             name += f" of {count:,}"
         if (measured := measured_figure(series, statistic, count)) is None:
             return
-        step = series.resolution_ns or 0
+        step = (statistic != "mean" and series.resolution_ns) or 0
         yield Case(
             group=group,
             name=f"{self.title}: {name}",
             measured=measured,
-            # A tool that truncates to a microsecond reads that much low.
-            measured_range=(measured, measured + step) if step > 1 else None,
+            # A tool that counts whole microseconds cannot place a percentile more closely.
+            measured_range=(max(measured - step, 0), measured + step) if step else None,
             baseline=self.ideal.estimate(statistic, count),
             labels={"subject": self.measurement.subject, "statistic": statistic},
             **self.model.prediction(statistic, count),

@@ -1,0 +1,64 @@
+"""cyclictest on an i.MX95: from 1 and 5 interfering cores to 3."""
+
+from statistics import fmean
+
+from hyperlag.calibration.fitting.bundled import bundled_run, recipe
+from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.units import write_duration
+from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.context import Context
+from hyperlag.validation.matching import Simulated, measured_figure, provenance
+
+_KERNELS = {"native": "imx95-native", "xen": "imx95-xen", "xen-static": "imx95-xen"}
+_LOADS = ("cpumem", "cpumem100k", "cpumem1m")
+_WAKEUPS = 8_000
+_EQUAL_COUNT = 1_000
+_NAMES = {"mean": "mean latency", "p99": "p99 latency", "max": "maximum of 1,000"}
+
+
+def _cyclictest(interval: int) -> Scenario:
+    task = {"period": write_duration(interval), "cost": "1ns", "overrun": "skip"}
+    return Scenario.from_document(
+        {
+            "duration": write_duration(_WAKEUPS * interval),
+            "platform": {"conditions": {"aggressors": 3}},
+            "vms": {"guest": {"tasks": {"cyclictest": task}}},
+        }
+    )
+
+
+def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Distributions]:
+    least, judged, most = (bundled_run(f"imx95/{kernel}-{load}-{cores}") for cores in (1, 3, 5))
+    setup = recipe(_KERNELS[kernel]).model_copy(update={"conditions": {}})
+    profile = calibrate([least, most], setup).profile
+    ends = [one.series["latency"] for one in (least, most)]
+    result = context.simulate(_cyclictest(ends[0].interval_ns or 10**6), profile)
+    task, series = result.tasks["guest.cyclictest"], judged.series["latency"]
+    model, title = Simulated(task.response_ns, task.histogram), f"{kernel}, {load}"
+    cases = []
+    for statistic, name in _NAMES.items():
+        count = _EQUAL_COUNT if statistic == "max" else series.stats.count
+        cases.append(
+            Case(
+                group=context.criteria.groups[statistic],
+                name=f"{title}, 3 interfering cores: {name}",
+                measured=measured_figure(series, statistic, count) or 0,
+                baseline=fmean(measured_figure(end, statistic, count) or 0 for end in ends),
+                labels={"kernel": kernel, "load": load, "statistic": statistic},
+                **model.prediction(statistic, count),
+                **provenance(judged, series, profile),
+            )
+        )
+    return cases, Distributions(title, task.histogram, summary=series.stats, axis="Latency")
+
+
+def run(context: Context) -> Findings:
+    cases, plots = [], []
+    configurations = [(kernel, load) for kernel in _KERNELS for load in _LOADS]
+    for done, (kernel, load) in enumerate(configurations):
+        context.progress(done / len(configurations))
+        own, plot = _hold_out(context, kernel, load)
+        cases += own
+        plots.append(plot)
+    return Findings(tuple(cases), tuple(plots))

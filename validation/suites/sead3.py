@@ -1,0 +1,143 @@
+"""Hellfire on a SEAD-3: from the undisturbed experiment to the three with pings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hyperlag.calibration.fitting.bundled import bundled_run, recipe
+from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.calibration.runs import Run, Series
+from hyperlag.model.profile import Profile
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import resolve
+from hyperlag.model.units import write_duration
+from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.context import Context, bundled_scenario
+from hyperlag.validation.matching import STATISTICS, Simulated, measured_figure, provenance
+
+_TASKS = {"encode": "encode", "decode": "decode", "ping_rtt": "ping"}
+_EXPERIMENTS = {
+    2: "no fast delivery",
+    3: "fast delivery, preemptible",
+    4: "fast delivery, not preemptible",
+}
+_SPREAD = 50_000
+"""Of the codec's work. With none, its jobs would start at only a few phases of the slot."""
+_BELOW_NATIVE = (
+    "The measured minimum is below that of native Linux, which a model that only adds delay "
+    "cannot reach."
+)
+_ONE_SAMPLE = (
+    "A maximum is one sample. Guest work that piles up during a 60 ms absence is not modelled."
+)
+
+
+def _codec_work(series: Series, period: int, supply: float) -> dict[str, str]:
+    """The shortest undisturbed job is its work, plus the gaps between the slots that it spans."""
+    shortest = series.stats.min or 0
+    work = round(shortest - shortest // period * (period - supply))
+    low, high = (write_duration(work + offset) for offset in (-_SPREAD, _SPREAD))
+    return {"distribution": "uniform", "min": low, "max": high}
+
+
+def _calibrated(number: int, profile: Profile, first: Run) -> tuple[Scenario, dict[str, str]]:
+    """The experiment's scenario with costs from experiment 1, and each series's task in it."""
+    scenario = bundled_scenario(f"sead3-experiment-{number}")
+    system = resolve(scenario, profile)
+    named = {name.partition(".")[2]: name for name in system.tasks}
+    tasks = {series: named[task] for series, task in _TASKS.items()}
+    vm = system.vms[system.tasks[tasks["encode"]].vm]
+    supply = (vm.budget or 0) - system.costs["vcpu_switch"].expectation
+    costs: dict[str, Any] = {
+        name: _codec_work(first.series[name], vm.period or 1, supply)
+        for name in ("encode", "decode")
+    }
+    costs["ping_rtt"] = profile.totals["network_round_trip"].all_cases[0].to_document()["time"]
+    paths = {series: f"vms.{task.replace('.', '.tasks.')}.cost" for series, task in tasks.items()}
+    return scenario.with_settings({paths[name]: cost for name, cost in costs.items()}), tasks
+
+
+def _cause(quantity: str, statistic: str, measured: float, native: float) -> str:
+    if quantity == "ping_rtt" and statistic == "min" and measured < native:
+        return _BELOW_NATIVE
+    return _ONE_SAMPLE if (quantity, statistic) == ("ping_rtt", "max") else ""
+
+
+def _experiment(
+    context: Context, number: int, profile: Profile, first: Run
+) -> tuple[list[Case], Distributions]:
+    scenario, tasks = _calibrated(number, profile, first)
+    result, judged = context.simulate(scenario, profile), bundled_run(f"sead3/experiment-{number}")
+    cases = []
+    for quantity, name in tasks.items():
+        series, task = judged.series[quantity], result.tasks[name]
+        model = Simulated(task.response_ns, task.histogram)
+        group = "ping" if quantity == "ping_rtt" else "preempted" if number == 3 else "isolation"
+        title = "ping round trip" if quantity == "ping_rtt" else f"ADPCM {quantity}"
+        for statistic in ("p50", "p95", "max", "min"):
+            measured = measured_figure(series, statistic) or 0
+            native = measured_figure(first.series[quantity], statistic) or 0
+            cases.append(
+                Case(
+                    group=context.criteria.groups[group],
+                    name=f"Experiment {number}, {title}: {STATISTICS[statistic]}",
+                    measured=measured,
+                    baseline=native,
+                    cause=_cause(quantity, statistic, measured, native),
+                    labels={"experiment": number, "quantity": quantity, "statistic": statistic},
+                    **model.prediction(statistic, series.stats.count),
+                    **provenance(judged, series, profile),
+                )
+            )
+    return cases, Distributions(
+        f"Experiment {number}: {_EXPERIMENTS[number]}",
+        result.tasks[tasks["ping_rtt"]].histogram,
+        marks={"the paper's peak at 31 ms": 31e6, "and at 61 ms": 61e6} if number > 2 else {},
+        summary=judged.series["ping_rtt"].stats,
+        axis="Ping round trip",
+    )
+
+
+def _iperf(context: Context, profile: Profile, native: Run, fitted: Run) -> Case:
+    def loss(run: Run) -> float:
+        times = [one.series["megabit"].stats.mean or 1 for one in (native, run)]
+        return 1 - times[0] / times[1]
+
+    scenario = bundled_scenario("sead3-iperf", {"hypervisor.quantum": "10ms"})
+    (vm,) = context.simulate(scenario, profile).vms.values()
+    judged = bundled_run("sead3/iperf-10ms")
+    return Case(
+        group=context.criteria.groups["iperf"],
+        name="Iperf, 10 ms quantum: loss of throughput",
+        predicted=1 - vm.cpu_share,
+        measured=loss(judged),
+        baseline=loss(fitted),
+        **provenance(judged, judged.series["megabit"], profile),
+    )
+
+
+def _round_trips(context: Context, profile: Profile) -> Iterator[Case]:
+    (chain,) = context.simulate(bundled_scenario("sead3-round-trip"), profile).chains.values()
+    model, judged = Simulated(chain.latency_ns, chain.histogram), bundled_run("sead3/inter-vm")
+    for size, series in judged.series.items():
+        yield Case(
+            group=context.criteria.groups["round-trip"],
+            name=f"Inter-VM round trip, {size} bytes: mean",
+            measured=series.stats.mean or 0,
+            **model.prediction("mean", series.stats.count),
+            **provenance(judged, series, profile),
+        )
+
+
+def run(context: Context) -> Findings:
+    first, native, fitted = (
+        bundled_run(f"sead3/{name}") for name in ("experiment-1", "iperf-native", "iperf-30ms")
+    )
+    profile = calibrate([first, fitted], recipe("sead3-hellfire"), native=[native]).profile
+    cases, plots = [], []
+    for done, number in enumerate(_EXPERIMENTS):
+        context.progress(done / len(_EXPERIMENTS))
+        own, plot = _experiment(context, number, profile, first)
+        cases += own
+        plots.append(plot)
+    cases += [_iperf(context, profile, native, fitted), *_round_trips(context, profile)]
+    return Findings(tuple(cases), tuple(plots))

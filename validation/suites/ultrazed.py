@@ -1,0 +1,44 @@
+"""Xen and Jailhouse on an UltraZed: from each stress alone to both together."""
+
+from hyperlag.calibration.fitting.bundled import bundled_run, recipe
+from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.context import Context, bundled_scenario
+from hyperlag.validation.matching import STATISTICS, Simulated, measured_figure, provenance
+from hyperlag.validation.samples import path_means
+
+_GROUPS = {"mean": "mean", "max": "maximum", **dict.fromkeys(("p25", "p50", "p75"), "quartiles")}
+_INTERRUPTS = 14_000
+
+
+def run(context: Context) -> Findings:
+    cases, plots, stages = [], [], {}
+    for done, hypervisor in enumerate(("xen", "jailhouse")):
+        context.progress(done / 2)
+        name, title = f"ultrazed-{hypervisor}", hypervisor.capitalize()
+        cpu, memory, both = (
+            bundled_run(f"ultrazed/{hypervisor}-{stress}") for stress in ("cpu", "memory", "both")
+        )
+        setup = recipe(name).model_copy(update={"pool": ("stress",), "conditions": {}})
+        profile = calibrate([cpu, memory], setup).profile
+        scenario = bundled_scenario(name, {"platform.conditions": None})
+        ((line_name, given),) = [(n, one) for n, one in scenario.interrupts.items() if one.vm]
+        scenario = scenario.model_copy(update={"duration": _INTERRUPTS * (given.interval or 0)})
+        line = context.simulate(scenario, profile).interrupts[line_name]
+        model, series = Simulated(line.latency_ns, line.histogram), both.series["latency"]
+        count = series.stats.count
+        cases += [
+            Case(
+                group=context.criteria.groups[group],
+                name=f"{title}, both stresses: {STATISTICS[statistic]} latency",
+                measured=measured_figure(series, statistic) or 0,
+                baseline=measured_figure(cpu.series["latency"], statistic),
+                labels={"hypervisor": hypervisor, "statistic": statistic},
+                **model.prediction(statistic, count),
+                **provenance(both, series, profile),
+            )
+            for statistic, group in _GROUPS.items()
+        ]
+        plots.append(Distributions(title, line.histogram, summary=series.stats, axis="Latency"))
+        stages[title] = path_means(line)
+    return Findings(tuple(cases), tuple(plots), stages)
