@@ -13,11 +13,11 @@ from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.scenario.placement import Pool
 from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.threads import with_interrupt_threads
 from hyperlag.model.scenario.workload import Task
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.lines import LineBuilder, exponential
 from hyperlag.model.simulation.policies import GUEST_POLICIES, configure, host_policy
-from hyperlag.model.simulation.threads import with_interrupt_threads
 
 TRACE_SPANS = 500_000
 

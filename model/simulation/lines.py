@@ -10,9 +10,9 @@ from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import LineOutcomes
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.system import Line, System
+from hyperlag.model.scenario.threads import thread_name
 from hyperlag.model.scenario.workload import Task
 from hyperlag.model.simulation import streams
-from hyperlag.model.simulation.threads import thread_name
 
 PATH = (
     "wire",
