@@ -1,5 +1,6 @@
 """The `hyperlag` command. Each subcommand's file is imported only when it is called."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -52,6 +53,8 @@ def hyperlag() -> None:
 def main(arguments: list[str] | None = None) -> int:
     """Exit status: 0 done, 1 a failed --check, 2 bad input, 3 a failed target, 130 interrupted."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    # Nothing here gains from threaded linear algebra, and its idle threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     as_json = "--json" in arguments
     try:
         return int(hyperlag.main(arguments, prog_name="hyperlag", standalone_mode=False) or 0)

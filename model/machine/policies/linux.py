@@ -39,7 +39,6 @@ class CoreState:
     def __init__(self) -> None:
         self.period_end: i64 = 0
         self.real_time_used: i64 = 0
-        self.fair_used: i64 = 0
         self.closed: bool = False  # to FIFO and RR, until the period ends
         self.slice_over: bool = False
 
@@ -81,10 +80,9 @@ class Linux(Policy):
         core = self.cores[unit.last.index]
         if not unit.weight:
             unit.remaining -= ran
-            if not unit.budget:
+            if not unit.budget or self.settings.has_fair_server:
                 core.real_time_used += ran
             return
-        core.fair_used += ran
         entity = self.fair.entities[unit.index]
         if entity.queue is not None:
             entity.queue.charge(entity, ran)
@@ -280,20 +278,22 @@ class Linux(Policy):
             periods = (now - core.period_end) // settings.rt_period + 1
             core.period_end += periods * settings.rt_period
             core.real_time_used -= periods * settings.rt_runtime  # an overrun carries
-            if core.real_time_used < 0:
+            if core.real_time_used < 0 or settings.has_fair_server:
                 core.real_time_used = 0
-            core.fair_used = 0
         if settings.has_fair_server:
-            core.closed = now >= self._server_start(processor, core)
+            core.closed = now >= self._server_start(processor, core, now)
         else:
             core.closed = core.real_time_used > settings.rt_runtime
 
-    def _server_start(self, processor: Processor, core: CoreState) -> i64:
-        """The last moment at which waiting fair threads can still get their share."""
-        owed = self.settings.rt_period - self.settings.rt_runtime - core.fair_used
-        if owed <= 0 or not self.fair.queues[processor.index].members:
+    def _server_start(self, processor: Processor, core: CoreState, now: i64) -> i64:
+        """The last moment at which waiting fair threads can get their share. Idle time counts."""
+        settings = self.settings
+        if (
+            settings.rt_runtime == settings.rt_period
+            or not self.fair.queues[processor.index].members
+        ):
             return NEVER
-        return core.period_end - owed
+        return now + settings.rt_runtime - core.real_time_used
 
     def _next_check(
         self, processor: Processor, core: CoreState, unit: Unit | None, now: i64
@@ -307,7 +307,7 @@ class Linux(Policy):
         if settings.hrtick and unit.budget and now + unit.remaining < until:
             until = now + unit.remaining
         if settings.has_fair_server and not unit.weight:
-            start = self._server_start(processor, core)
+            start = self._server_start(processor, core, now)
             if now < start < until:
                 until = start
         return until
