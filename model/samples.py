@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from hyperlag.model.description import check_version
 from hyperlag.model.errors import InputError, suggest
 from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.tables.cells import parse_unit
+from hyperlag.model.tables.cells import UNIT_REMEDY, parse_unit
 from hyperlag.model.tables.columns import find_name, tally_columns
 from hyperlag.model.tables.rows import open_table
 from hyperlag.model.tables.source import Source, open_source
@@ -49,9 +49,8 @@ def pick(named: Mapping[str, Named], name: str | None, where: object) -> tuple[s
 
 
 def _read_table(source: Source, column: str | None, unit: str | None) -> Masses:
-    table = open_table(source)
-    # The key of a scenario stands where a command has its option.
     try:
+        table = open_table(source)
         if table is None or any(mark in source.head for mark in ("# Histogram", "icmp_seq=")):
             raise source.error(
                 "is not a table of times; if a tool wrote it, store it with `hyperlag import` first"
@@ -59,10 +58,10 @@ def _read_table(source: Source, column: str | None, unit: str | None) -> Masses:
         tallied = tally_columns(
             table, [column] if column else [], parse_unit(unit) if unit else None
         )
-    except InputError as error:
-        message = str(error).partition("; give the unit")
-        remedy = '; add a key like unit = "us" or unit = "cycles@1.2GHz"' if message[1] else ""
-        raise InputError(message[0] + remedy) from None
+    except InputError as error:  # its remedy names options, which a scenario does not have
+        message = str(error).replace(UNIT_REMEDY, 'add a key like unit = "us" or "cycles@1.2GHz"')
+        where = " (in `hyperlag import`; then name the stored run here)" if " --" in message else ""
+        raise InputError(message + where) from None
     values, counts = pick(tallied, None, source.path)[1].tally.histogram
     return values.astype(float), counts.astype(float)
 

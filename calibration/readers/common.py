@@ -105,13 +105,13 @@ def binned(source: Source, tally: Tally, over: Overflows, **details: object) -> 
         return tallied(source, tally, **details)
     inside = tally.stats(above=over.count)
     count = (inside.count or 0) + over.count
-    most = max(over.most or 0, over.start)
+    start = max(over.start, over.least or 0)
+    least, most = inside.min if inside.count else start, max(over.most or 0, start)
     # One overflow is the maximum. The others are put at the geometric middle of their range,
     # and then moved as far as the footer's rounded mean demands.
     known = (inside.mean or 0) * (inside.count or 0) + most
     lowest, mean, highest = (
-        (known + (over.count - 1) * time) / count
-        for time in (over.start, (over.start * most) ** 0.5, most)
+        (known + (over.count - 1) * time) / count for time in (start, (start * most) ** 0.5, most)
     )
     if over.mean_range:
         mean = min(max(mean, over.mean_range[0]), over.mean_range[1])
@@ -119,8 +119,7 @@ def binned(source: Source, tally: Tally, over: Overflows, **details: object) -> 
         "some samples overflowed the histogram: they are in the count and the maximum, but their "
         "share of the mean is estimated; widen the histogram to see the whole tail"
     )
-    least = inside.min if inside.count else max(over.least or 0, over.start)
     mean = min(max(mean, lowest), highest)
     stats = replace(inside, count=count, min=least, mean=mean, max=most, std=None)
-    details |= {"overflows": over.count, "overflow_from_ns": over.start}
+    details |= {"overflows": over.count, "overflow_from_ns": start}
     return tallied(source, tally, stats, **details)

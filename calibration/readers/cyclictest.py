@@ -22,7 +22,7 @@ from hyperlag.model.tables.source import Source
 from hyperlag.model.tables.tally import Tallies, check_series_count
 
 SIGNATURE = (
-    r"^# ?histogram[ \t]*$|^# ?(?:min|max) latencies:|^0{6}(?:[ \t]+[0-9]{6,18})+[ \t]*$"
+    r"^# ?(?:min|max) latencies:|^000[0-9]{3}(?:[ \t]+[0-9]{6,18})+[ \t]*$"
     r"|\bT: ?[0-9]+ ?\( *[0-9]+\) |^ {2,7}[0-9]+: +[0-9]+: +[0-9]+ *$"
     r"|(?:^[ \t]*[0-9]+:[ \t]*[0-9]+:[ \t]+[0-9]+[ \t]*\n){2}"
 )
@@ -192,7 +192,9 @@ class _Reader:
         run = self.runs[-1]
         # Without -q the lines are redrawn: the same thread comes again, with a higher count.
         if (known := run.summaries.get(thread)) and (
-            known.process != process or known.count > count
+            known.process != process
+            or known.count > count
+            or (known.count == count and known.figures != (least, mean, most))
         ):
             run = self.start_run()
         wide = len(match[6]) >= 8 and match[6].startswith(" ")
@@ -286,7 +288,14 @@ class _Reader:
             found |= self.histograms(run, index)
         for thread in run.cycles:
             details = self.details(run, thread, self.unit(run, 0))
-            found[thread] = tallied(self.source, self.tallies[f"{index}/{thread}"], **details)
+            sampled = tallied(self.source, self.tallies[f"{index}/{thread}"], **details)
+            if thread in found and (found[thread].stats.max or 0) > (sampled.stats.max or 0):
+                self.source.note(
+                    f"thread {thread}: the samples lack the maximum that cyclictest reports, so "
+                    "only its own figures are kept; -v drops samples when output is slow"
+                )
+            else:
+                found[thread] = sampled
         return {str(thread): found[thread] for thread in sorted(found)}
 
 

@@ -17,7 +17,7 @@ from hyperlag.calibration.readers.common import (
 )
 from hyperlag.calibration.readers.cyclictest import Command, meaning
 from hyperlag.calibration.runs import Series
-from hyperlag.model.tables.source import Source
+from hyperlag.model.tables.source import Source, strip_console
 from hyperlag.model.tables.tally import COUNT, Tallies, Tally
 
 SIGNATURE = r'"(?:resolution_in_ns|rt_test_version:?|num_threads)"\s*:'
@@ -55,7 +55,9 @@ class _Document(_Part):
 
 
 def _documents(source: Source) -> list[_Document]:
-    text, documents, place = source.whole(), [], 0
+    text, messages = strip_console(source.whole())
+    source.skip("kernel messages", messages)
+    documents, place = [], 0
     opening = re.compile(r'\{\s*"')
     while match := opening.search(text, place):
         try:

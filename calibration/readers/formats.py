@@ -97,8 +97,9 @@ def _read(source: Source, options: Options) -> Run:
     check_series_count(source, len(reading.series))
     if all(series.stats.count == 0 for series in reading.series.values()):
         source.note("the file holds no samples")
+    name = source.path.name.encode(errors="replace").decode()
     return Run(
-        name=re.sub(r"(\.[A-Za-z]{1,5})?(\.gz|\.xz|\.bz2)?$", "", source.path.name) or "run",
+        name=re.sub(r"(\.[A-Za-z]{1,5})?(\.gz|\.xz|\.bz2)?$", "", name) or "run",
         tool=reading.format or kind,
         taken=reading.taken,
         provenance=reading.provenance,
@@ -116,11 +117,12 @@ def _recognise(source: Source, options: Options) -> tuple[str, Reading]:
         for kind, (signature, reader) in FORMATS.items():
             if re.search(signature, source.head[:size], re.IGNORECASE | re.MULTILINE):
                 return kind, reader(source, options)
-        if found := open_table(source, options.decimal):
+        if size == 2**15 and (found := open_table(source, options.decimal)):
             return "table", table.read(found, options)
     if not source.head.strip():
         raise source.error("is empty; check that the measurement ran")
     raise source.error(
-        "is no measurement file that hyperlag knows; give a table or a column of times, or the "
+        "holds no rows of numbers, and no output that hyperlag knows; give a table or a column of "
+        "times, or the "
         f"output of one of: {', '.join(FORMATS)}"
     )

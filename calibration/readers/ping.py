@@ -18,11 +18,11 @@ from hyperlag.model.tables.source import Source
 from hyperlag.model.tables.tally import Tally
 
 SIGNATURE = (
-    r"bytes from .{1,200}seq=|packets transmitted|^ping .{1,200}(?:bytes of data|data bytes)"
+    r"bytes from .{1,200}seq=|icmp_seq=|packets transmitted|^ping .{1,200}(?:bytes of data|data bytes)"
     r"|^reply from .{1,100}bytes=|^(?:rtt|round-trip) min/avg/max"
 )
 
-_REPLY = re.compile(rf"\btime([=<])\s*({NUMBER})\s*ms")
+_REPLY = re.compile(rf"\b(?:time|zeit|temps|tiempo|tempo)([=<])\s*({NUMBER})\s*ms")
 _TOTALS = re.compile(rf"\b({INTEGER}) packets transmitted, ({INTEGER}) (?:packets )?received")
 _SUMMARY = re.compile(rf"min/avg/max\S{{0,10}} = ({NUMBER})/({NUMBER})/({NUMBER})\S{{0,30}} ms")
 
@@ -34,7 +34,7 @@ def read(source: Source, options: Options) -> Reading:
         line = written[:1000].casefold()
         if "(dup!)" in line:
             source.skip("duplicate replies")
-        elif "from" in line and (match := _REPLY.search(line)):
+        elif match := _REPLY.search(line):
             tally.add(number(match[2]) * unit)
             if match[1] == "<":
                 source.note('replies of "time<1ms" are counted as 1 ms')

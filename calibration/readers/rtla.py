@@ -122,18 +122,23 @@ def _is_cut(source: Source, line: str, cells: int) -> bool:
 def read_top(source: Source, options: Options) -> Reading:
     runs: list[dict[str, Series]] = [{}]
     titles: list[tuple[str, str]] = []
+    width = 0
     for written in source.lines():
         line = written[:1000].casefold()
         if found := _TOP_TITLE.findall(line):
             titles = found
         elif match := _TOP_ROW.fullmatch(line):
             cpu, count, groups = match[1], int(match[2]), match[3].split("|")
+            if written == source.unfinished and (len(groups) < len(titles) or len(line) < width):
+                source.skip("cut last line")
+                continue
+            width = len(line.partition("<")[0].rstrip())
             for (context, prefix), group in zip(titles, groups, strict=False):
                 cells, name = _TOP_CELLS.match(group), _name(context, cpu)
                 unit = stated_unit(source, options, 1 if prefix == "n" else 1000)
                 figures = [number(cell) * unit for cell in cells.groups()] if cells else []
                 if not figures or figures[2] < figures[1]:
-                    source.skip("empty or cut cells")
+                    source.skip("empty or damaged cells")
                     continue
                 # The screen is redrawn with rising counts; a lower one starts another run.
                 if name in runs[-1] and (runs[-1][name].stats.count or 0) > count:

@@ -158,7 +158,27 @@ def _read_summaries(table: Table, subjects: dict[str, dict[str, str]], options: 
     return Reading(series, "summary-table")
 
 
+def _read_upright(table: Table, options: Options) -> Reading | None:
+    """Summaries that stand in columns, with the statistics' names down the left."""
+    header, rows = table.layout.header, table.layout.rows
+    found = [_statistic(row[0]) or (_PLAIN.get(row[0].casefold()), "") for row in rows]
+    keys = [key for key, _ in found if key]
+    if len(rows) < 2 or len(set(keys)) != len(rows):
+        return None
+    series = {}
+    for place, name in enumerate(header[1:], 1):
+        figures = {}
+        for key, row in zip(keys, rows, strict=True):
+            unit = header_unit(row[0]) or column_unit(table, name, options.unit)
+            cell = Chunk((name,), [[row[place]]])
+            figures[key] = float(table.numbers(cell, 0, 1 if key in _PLAIN.values() else unit)[0])
+        series[name] = _summary(table, figures, quantity=_quantity(name))
+    return Reading(series, "summary-table")
+
+
 def read(table: Table, options: Options) -> Reading:
+    if upright := _read_upright(table, options):
+        return upright
     if subjects := _statistics(table, options):
         return _read_summaries(table, subjects, options)
     wanted = [options.column] if options.column else []

@@ -54,12 +54,13 @@ def _correlation(scores: Floats) -> Check:
     count, lags = len(scores), np.arange(1, LAGS + 1)
     correlations = np.array([scores[:-lag] @ scores[lag:] for lag in lags]) / (scores @ scores)
     statistic = count * (count + 2) * (correlations**2 / (count - lags)).sum()
-    worst = int(np.abs(correlations).argmax())
+    sizes = np.abs(correlations)
+    worst = int((sizes >= 0.8 * sizes.max()).argmax())  # a period rather than its multiples
     finding = (
         f"samples {worst + 1} apart are correlated; remove the periodic or slowly changing "
         "interference, or sample less often"
     )
-    effect, p_value = abs(float(correlations[worst])), float(stats.chi2.sf(statistic, LAGS))
+    effect, p_value = float(sizes.max()), float(stats.chi2.sf(statistic, LAGS))
     return Check("independence", f"Ljung-Box, {LAGS} lags", effect, 0.2, p_value, finding)
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from typing import Literal
+from unicodedata import normalize
 
 from hyperlag.model.errors import InputError
 from hyperlag.model.units import NANOSECONDS, parse_rate, time_unit
@@ -86,7 +87,7 @@ def is_time(name: str) -> bool:
 
 
 def _match(cell: str) -> re.Match[str] | None:
-    match = _CELL.fullmatch(cell) if len(cell) < 60 else None
+    match = _CELL.fullmatch(normalize("NFKC", cell)) if len(cell) < 60 else None
     return match if match and (not match[4] or unit_word(match[4])) else None
 
 

@@ -121,7 +121,7 @@ def _rises(table: Table, name: str, step: int | None = None) -> bool:
 def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[str]:
     """The columns to read when the user names none."""
     numeric = dict(zip(table.layout.header, table.layout.numeric, strict=True))
-    names = [name for name in header if numeric.get(name, True)]
+    names = [name for name in header if numeric.get(name, True) or header_unit(name)]
     if len(names) == 1:
         return names
     names = [name for name in names if " ".join(words(name)) not in GROUPS | _INDEXES]
@@ -136,18 +136,18 @@ def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[
         return counted
     if tuple(header) != table.layout.header:
         return []
-    weights = count_column(table)
-    return [name for name in names if name != weights and not _rises(table, name, 1)] or [
-        name for name in names if name != weights
-    ]
+    if count_column(table) and header[0] in names:
+        return [header[0]]
+    return [name for name in names if not _rises(table, name, 1)] or names
 
 
 def count_column(table: Table) -> str | None:
     """The column of counts, if the table is a histogram: rising times, and how often each came."""
-    header = table.layout.header
-    if len(header) != 2 or " ".join(words(header[1])) not in _COUNTS:
-        return None
-    return header[1] if _rises(table, header[0]) and not _rises(table, header[1], 1) else None
+    first, *others = table.layout.header
+    names = [name for name in others if " ".join(words(name)) in _COUNTS]
+    if names and _rises(table, first) and not _rises(table, names[0], 1):
+        return names[0]
+    return None
 
 
 def _group_columns(table: Table, by: Sequence[str] | None, read: Sequence[str]) -> list[str]:
@@ -212,7 +212,7 @@ def tally_columns(
                 tally = found[name, key] = tallies["/".join((*key, name))]
                 known = ~np.isnan(times[rows])
                 source.skip("cells without a number", int((~known).sum()))
-                if weights in chunk.header and name != weights:
+                if weights in chunk.header and name == chunk.header[0]:
                     counts = table.numbers(chunk, chunk.header.index(weights), 1)
                     tally.add_bins(times[rows][known], np.nan_to_num(counts[rows][known]))
                 else:

@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hyperlag.model.tables.cells import MISSING, Decimal, is_number, unit_word
+from hyperlag.model.tables.cells import MISSING, Decimal, header_unit, is_number, unit_word
 
 WHITESPACE, NO_DELIMITER = " ", ""
 COLUMNS = 4096
 
 _RULE = re.compile(r"[\s#|+:]*[-=_*]{3}[-=_*\s|+:]*")
 _PROMPT = re.compile(r"\S{0,60}@\S{1,80}[#$]|\[\S+@[^\]]*\][#$]|\$( |$)|\S{1,20}> |PS |~ ?[#$]")
+_DAMAGED = re.compile(r"-+|n/?a|nan|-?inf|null|#?\S+[!?]|(?:[<>~]|about) ?[0-9.,]+", re.IGNORECASE)
+_QUOTED = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,2000}+"(?![^,;\t\n])')
 _LOOSE_UNIT = re.compile(r"(?<=[0-9]) (?=[nuµμm]?s(?:ec)?(?!\S))", re.IGNORECASE)
 
 
@@ -24,7 +26,7 @@ class Layout:
     has_header: bool
     numeric: tuple[bool, ...]
     start: int
-    """The index of the line that holds the first row."""
+    """The index of the first line below the header."""
     titles: tuple[str, ...]
     """The lines above the header."""
     rows: tuple[list[str], ...]
@@ -33,6 +35,13 @@ class Layout:
 
 def is_rule(line: str) -> bool:
     return bool(_RULE.fullmatch(line[:2000]))
+
+
+def split_lines(text: str) -> list[str]:
+    """The whole lines of a text. A line break inside a quoted cell becomes a space."""
+    if '"' in text:
+        text = _QUOTED.sub(lambda match: match[0].replace("\n", " "), text)
+    return text.split("\n")[:-1]
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -83,21 +92,33 @@ def _counts_positions(cells: list[str]) -> bool:
     return len(cells) >= 4 and cells in numberings
 
 
-def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str], list[str]]:
-    """The header among the lines above the first row, and the lines that remain."""
-    above = [line for line in above if split(line, delimiter) and not is_rule(line)]
-    for place in reversed(range(max(len(above) - 4, 0), len(above))):
-        cells = split(above[place], delimiter)
-        units = [cell.strip("()[]") for cell in cells]
-        if place and any(map(unit_word, units)) and all(len(unit) <= 6 for unit in units):
-            names = read_header(above[place - 1], delimiter, width)
-            if names and (delimiter != WHITESPACE or len(units) == width):
-                units += [""] * len(names)
-                pairs = zip(names, units, strict=False)
-                return [f"{n} ({u})" if unit_word(u) else n for n, u in pairs], above[: place - 1]
-        if names := read_header(above[place], delimiter, width):
-            return names, above[:place] + above[place + 1 :]
-    return [], above
+def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str], int]:
+    """The header among the last lines above the first clean row, and its index.
+
+    The nearest line is not always it: rows with a damaged cell may lie between.
+    """
+    places = [i for i, line in enumerate(above) if split(line, delimiter) and not is_rule(line)]
+    found = {i: names for i in places[-6:] if (names := read_header(above[i], delimiter, width))}
+    if not found:
+        return [], len(above)
+
+    def merit(place: int) -> tuple[bool, bool, int]:
+        names = found[place]
+        is_row = any(is_number(name) or _DAMAGED.fullmatch(name) for name in names)
+        return not (is_row or _units(names)), any(map(header_unit, names)), place
+
+    place = max(found, key=merit)
+    names, below = found[place], split("".join(above[place + 1 : place + 2]), delimiter)
+    if (units := _units(below)) and (delimiter != WHITESPACE or len(units) == width):
+        pairs = zip(names, units + [""] * len(names), strict=False)
+        names = [f"{name} ({unit})" if unit_word(unit) else name for name, unit in pairs]
+    return names, place
+
+
+def _units(cells: list[str]) -> list[str]:
+    """The cells of a row of units, or nothing if it is none."""
+    units = [cell.strip("()[]") for cell in cells]
+    return units if any(map(unit_word, units)) and all(len(u) <= 6 for u in units) else []
 
 
 def name_columns(names: Sequence[str], width: int) -> tuple[str, ...]:
@@ -123,9 +144,10 @@ def _try_delimiter(lines: list[str], delimiter: str) -> Layout | None:
             if headed and all(map(is_number, cells)):
                 start, numeric = place, (True,) * len(cells)
                 break
-    names, titles = _find_header(lines[:start], delimiter, len(numeric))
+    names, place = _find_header(lines[:start], delimiter, len(numeric))
     if not names and _counts_positions(table[start]):
         names, start = table[start], start + 1
+    titles = [line for line in lines[:place] if split(line, delimiter) and not is_rule(line)]
     header = name_columns(names, len(numeric))
     rows = [cells for cells in table[start:] if _is_row(cells, numeric, delimiter)]
     rows = [(cells + [""] * len(header))[: len(header)] for cells in rows]
@@ -136,6 +158,7 @@ def _try_delimiter(lines: list[str], delimiter: str) -> Layout | None:
         2 * sum(map(is_number, column)) > sum(cell.casefold() not in MISSING for cell in column)
         for column in zip(*rows, strict=True)
     )
+    start = place + bool(names)
     return Layout(delimiter, header, bool(names), numeric, start, tuple(titles), tuple(rows))
 
 

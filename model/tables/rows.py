@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperlag.model.tables.cells import (
+    MISSING,
     UNIT_REMEDY,
     Decimal,
     find_decimal,
@@ -25,6 +26,7 @@ from hyperlag.model.tables.layout import (
     name_columns,
     read_header,
     split,
+    split_lines,
 )
 from hyperlag.model.tables.source import Source, strip_console
 
@@ -55,6 +57,7 @@ class Table:
     def __init__(self, source: Source, layout: Layout, decimal: Decimal | None) -> None:
         self.source, self.layout = source, layout
         self._header, self._numeric = layout.header, layout.numeric
+        self._dirty: set[str] = set()
         self._candidates: list[str] = []
         """The lines since the last row, one of which may head the next block."""
         columns = [c for c, n in zip(zip(*layout.rows), layout.numeric) if n]  # noqa: B905
@@ -70,7 +73,7 @@ class Table:
         self.source.skip("title lines", len(self.layout.titles))
         start = self.layout.start
         for block in self.source.console_blocks():
-            lines = block.split("\n")[start:-1]
+            lines = split_lines(block)[start:]
             start = 0
             if lines and self.source.unfinished and self._is_cut(lines):
                 self.source.skip("cut last line")
@@ -99,6 +102,11 @@ class Table:
         if self._decimal is None and is_ambiguous(cell, ","):
             raise self.source.error(f'column "{name}": the comma in "{cell}" {_AMBIGUOUS}')
         if (read := read_cell(cell, self._decimal or "point")) is None:
+            if cell.casefold() not in MISSING and name not in self._dirty:
+                self._dirty.add(name)
+                self.source.note(
+                    f'column "{name}" has cells that are no number, like "{cell[:40]}"'
+                )
             return np.nan
         return read[0] * self._known(read[1] or scale, name)
 
@@ -183,7 +191,7 @@ class Table:
 
 def open_table(source: Source, decimal: Decimal | None = None) -> Table | None:
     """None if the file holds no table of numbers."""
-    lines = strip_console(source.head[:_HEAD_CHARACTERS])[0].split("\n")[:-1][:HEAD_LINES]
+    lines = split_lines(strip_console(source.head[:_HEAD_CHARACTERS])[0])[:HEAD_LINES]
     try:
         layout = find_layout(lines, decimal)
     except ValueError as error:

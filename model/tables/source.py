@@ -40,6 +40,7 @@ _CURSOR_UP = re.compile(r"\x1b\[[0-9]{0,4}A")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,300}\x07|\(B|[=>c])")
 _INVISIBLE = {"\0": "", "\x1a": "", "\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " "}
 _KERNEL_MESSAGE = re.compile(r"\[ {0,5}[0-9]{1,9}\.[0-9]{6}\] ?[^\s0-9#][^\n]*\n")
+_JSON_ESCAPE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _TIME_STAMP = re.compile(r"^\[[0-9 :.T-]{5,32}\] ?", re.MULTILINE)
 
 
@@ -91,7 +92,8 @@ class Source:
             size += len(block)
             if size > JSON_BYTES:
                 raise self.error(f"JSON beyond the limit of {JSON_BYTES >> 20} MiB; use CSV")
-        return "".join(parts)
+        # Half of a surrogate pair could be neither printed nor stored.
+        return _JSON_ESCAPE.sub(lambda match: match[1] or "?", "".join(parts))
 
     def _read_bytes(self) -> Iterator[bytes]:
         size = os.fstat(self._file.fileno()).st_size
@@ -150,7 +152,7 @@ def strip_console(text: str) -> tuple[str, int]:
 
     def mend(match: re.Match[str]) -> str:
         before = text[max(match.start() - 4, 0) : match.start()].rpartition("\n")[2]
-        return "\n" if not before or before.rstrip().endswith(("#", "$", ">")) else ""
+        return "\n" if before.rstrip().endswith(("#", "$", ">")) else ""
 
     if "[" not in text:
         return text, 0

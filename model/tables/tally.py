@@ -13,7 +13,7 @@ from hyperlag.model.tables.source import Source
 Integers = NDArray[np.int64]
 
 SERIES = 4096
-KEPT = 2_000_000
+KEPT = 2**20
 """Samples kept in order, and distinct values kept exactly, over all of a file's series."""
 COUNT = 10**15
 
