@@ -10,13 +10,14 @@ from hyperlag.cli.inspect import read_file, reading_options, warnings_of
 from hyperlag.cli.options import PATH, force_option, json_option, pairs
 from hyperlag.cli.output import emit_json, say, table, warn
 from hyperlag.model.errors import InputError
+from hyperlag.model.units import format_duration
 
 if TYPE_CHECKING:
     from hyperlag.calibration.fitting.calibrate import Calibration
     from hyperlag.calibration.fitting.setup import Setup
     from hyperlag.calibration.runs import Run
 
-_FIGURES = ("mean", "p50", "p90", "p99", "max")
+_FIGURES = {"mean": "Mean", "p50": "Median", "p90": "90%", "p99": "99%", "max": "Max"}
 
 
 def _choice(*words: str) -> click.Choice[str]:
@@ -154,7 +155,8 @@ def _notes(runs: Sequence["Run"]) -> list[str]:
     """What the readers and the harness remarked, each remark once."""
     names: dict[str, list[str]] = {}
     for run in runs:
-        for warning in warnings_of(run):
+        skipped = {reason: n for reason, n in run.skipped.items() if reason != "warm-up"}
+        for warning in warnings_of(run.model_copy(update={"skipped": skipped})):
             names.setdefault(warning, []).append(run.name)
     return [
         f"{first}{f' and {len(more)} more' if more else ''}: {warning}"
@@ -178,54 +180,59 @@ def _document(result: "Calibration", output: Path) -> dict[str, object]:
     }
 
 
+def _span(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(format_duration, ends)) if ends else ""
+
+
 def _show(result: "Calibration") -> None:
     from hyperlag.calibration.fitting.evidence import describe
-    from hyperlag.model.units import format_duration as time
-
-    def span(ends: tuple[float, float] | None) -> str:
-        return " to ".join(map(time, ends)) if ends else ""
 
     under = describe(result.profile.conditions)
     table(
         f"Costs of {result.profile.name}" + (f" at {under}" if under else ""),
-        ["cost", "basis", ">mean", ">max", "95% interval on the mean, or assumed range"],
+        ["Cost", "Basis", ">Mean", ">Max", "95% interval on the mean, or assumed range"],
         [
-            (name, cost.basis, time(cost.mean_ns), time(cost.max_ns), span(cost.interval_ns))
-            for name, cost in result.costs.items()
+            (name, c.basis, *map(format_duration, (c.mean_ns, c.max_ns)), _span(c.interval_ns))
+            for name, c in result.costs.items()
         ],
     )
-    if result.stalls:
-        table(
-            "Stalls, which do not grow with the interrupt rate",
-            ["kind", "basis", ">every", ">mean", ">max", ">share of time", ">seen"],
-            [
-                (
-                    n,
-                    s.basis,
-                    *map(time, (s.every_ns, s.mean_ns, s.max_ns)),
-                    f"{s.share:.4%}",
-                    s.seen,
-                )
-                for n, s in result.stalls.items()
-            ],
-        )
-    if result.fits:
-        rows, measurements = [], [fit.measurement for fit in result.fits]
-        for fit in result.fits:
-            figures = [fit.figures.get(name) for name in _FIGURES]
-            cells = [f"{time(f.measured_ns)} {f.error:+.1%}" if f else "-" for f in figures]
-            name, count = fit.measurement.label_beside(measurements), fit.measurement.samples
-            rows.append((name, f"{count:,}" if count else "-", *cells))
-        table(
-            "Fit, in-sample: each measured figure and the profile's error",
-            ["measurement", ">samples", *(f">{name}" for name in _FIGURES)],
-            rows,
-        )
+    _show_stalls(result)
+    _show_fits(result)
     modes = [
         f"{name} has {len(own)} modes: "
-        + ", ".join(f"{time(mode.median_ns)} ({mode.share:.0%})" for mode in own)
+        + ", ".join(f"{format_duration(mode.median_ns)} ({mode.share:.0%})" for mode in own)
         for name, own in result.modes.items()
     ]
     for title, lines in (("Findings", [*result.findings, *modes]), ("Next", result.advice)):
         if lines:
             say("\n- ".join([f"{title}:", *lines]) + "\n")
+
+
+def _show_stalls(result: "Calibration") -> None:
+    rows = []
+    for name, stall in result.stalls.items():
+        times = map(format_duration, (stall.mean_ns, stall.max_ns, stall.every_ns))
+        rows.append(
+            (name, stall.basis, *times, _span(stall.every_interval_ns), f"{stall.share:.4%}")
+        )
+    if rows:
+        table(
+            "Stalls, which do not grow with the interrupt rate",
+            ["Kind", "Basis", ">Mean", ">Max", ">Every", "95% interval", ">Share of time"],
+            rows,
+        )
+
+
+def _show_fits(result: "Calibration") -> None:
+    rows, measurements = [], [fit.measurement for fit in result.fits]
+    for fit in result.fits:
+        figures = [fit.figures.get(name) for name in _FIGURES]
+        cells = [f"{format_duration(f.measured_ns)} {f.error:+z.1%}" if f else "-" for f in figures]
+        name, count = fit.measurement.label_beside(measurements), fit.measurement.samples
+        rows.append((name, f"{count:,}" if count else "-", *cells))
+    if rows:
+        table(
+            "Fit, in-sample: each measured figure and the profile's error",
+            ["Measurement", ">Samples", *(f">{name}" for name in _FIGURES.values())],
+            rows,
+        )

@@ -9,7 +9,7 @@ from hyperlag.calibration.fitting.advice import advise
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
 from hyperlag.calibration.fitting.cases import Fitted, Point, in_order
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, folded, gather
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, conditions_of, folded, gather
 from hyperlag.calibration.fitting.frames import fit_frames
 from hyperlag.calibration.fitting.goodness import Fit, assess
 from hyperlag.calibration.fitting.latency import fit_path
@@ -31,6 +31,7 @@ from hyperlag.calibration.fitting.stalls import fit_stalls
 from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fit_slowdown
 from hyperlag.calibration.runs import Run
 from hyperlag.model.description import Conditions
+from hyperlag.model.errors import InputError, suggest
 from hyperlag.model.profile import COSTS, Cost, Profile, Vwfi
 
 _ENOUGH_FOR_MODES = 100
@@ -72,6 +73,7 @@ def calibrate(
 ) -> Calibration:
     """`native` holds runs of the same machine without virtualisation, for comparison."""
     setup, notes = setup or Setup(), Notes()
+    _check_names(runs, setup)
     measurements = _without_responses(gather(runs, setup, notes), notes)
     references = _without_responses(gather(native, setup, notes), Notes())
     vwfi = setup.vwfi or _usual_vwfi(runs)
@@ -141,6 +143,18 @@ def _without_responses(measurements: Sequence[Measurement], notes: Notes) -> lis
     if any(measurement.quantity == "response" for measurement in measurements):
         notes.find("response times are what the model predicts, so they are left for validation")
     return [measurement for measurement in measurements if measurement.quantity != "response"]
+
+
+def _check_names(runs: Sequence[Run], setup: Setup) -> None:
+    stated = [conditions_of(run, series) for run in runs for series in run.series.values()]
+    names = {name for conditions in stated for name in conditions}
+    for name in (*setup.pool, *setup.conditions):
+        if name.casefold() not in names:
+            raise InputError(f'no run has the condition "{name}"; {suggest(name, names)}')
+    for name, value in folded(setup.conditions).items():
+        known = {str(conditions[name]) for conditions in stated if name in conditions}
+        if isinstance(value, str) and value not in known:
+            raise InputError(f'no run was taken at {name} = "{value}"; {suggest(value, known)}')
 
 
 def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:

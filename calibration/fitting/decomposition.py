@@ -62,10 +62,15 @@ def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, C
     return {block: Curve.through(grid, values[block]) for block in blocks}
 
 
+def _precedence(one: Sum) -> tuple[bool, int, int, bool]:
+    # Running before halted: it is the shorter path, so it limits what the two have in common.
+    return one.binding, 0 if one.binding else one.evidence, len(one.costs), not one.running
+
+
 def _aims(totals: Mapping[Sum, Floats], blocks: Sequence[Block]) -> dict[Block, Floats]:
     """The narrowest sum speaks first; each wider one shares out what is left of it."""
     aims: dict[Block, Floats] = {}
-    for one in sorted(totals, key=lambda s: (s.binding, s.evidence, len(s.costs), not s.running)):
+    for one in sorted(totals, key=_precedence):
         inside = [block for block in blocks if block[0] in one.costs]
         free = [block for block in inside if block not in aims]
         left = totals[one] - sum(aims[block] for block in inside if block in aims)

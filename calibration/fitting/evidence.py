@@ -18,6 +18,7 @@ from hyperlag.model.units import format_duration
 
 _IDENTITY = ("board", "cpu", "kernel", "hypervisor")
 _DISAGREEMENT = 1.2
+MOST_CASES = 300
 
 
 @dataclass
@@ -143,7 +144,7 @@ def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]
     ignored = {name.casefold() for name in setup.pool}
     for number, run in enumerate(runs):
         for name, series in _usable(run, notes):
-            stated = _conditions(run, series)
+            stated = conditions_of(run, series)
             conditions = {key: value for key, value in stated.items() if key not in ignored}
             subject = {"stages": series.costs, "work": (name,)}.get(series.quantity, ())
             key = (series.quantity, series.vcpu_state, subject, tuple(conditions.items()))
@@ -156,6 +157,11 @@ def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]
         Measurement(quantity, state, subject, parts[0].conditions, tuple(parts))
         for (quantity, state, subject, _), parts in pools.items()
     ]
+    if len({describe(measurement.conditions) for measurement in measurements}) > MOST_CASES:
+        raise InputError(
+            f"the runs have more than {MOST_CASES} different sets of conditions; leave out a "
+            "condition that only numbers the rows, with --pool NAME"
+        )
     for measurement in measurements:
         _check_pool(measurement, setup, notes)
     if difference := _unlike(runs):
@@ -202,7 +208,7 @@ def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str,
     for name, series in unknown.items():
         first.setdefault(describe(series.conditions), name)
     name = next(iter(unknown))
-    frames = "pixels" in _conditions(run, unknown[name])
+    frames = "pixels" in conditions_of(run, unknown[name])
     quantity = "frame_time" if frames else "timer_wakeup"
     notes.warn(
         f'{run.name} does not say what it measures, so "{name}" is taken as {quantity}; '
@@ -213,7 +219,7 @@ def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str,
     }
 
 
-def _conditions(run: Run, series: Series) -> Conditions:
+def conditions_of(run: Run, series: Series) -> Conditions:
     stated = folded(run.conditions | series.conditions)
     width, height = stated.get("width", ""), stated.get("height", "")
     if isinstance(width, str) or isinstance(height, str):
@@ -254,7 +260,7 @@ def _check_pool(measurement: Measurement, setup: Setup, notes: Notes) -> None:
         )
     parts = [part for part in measurement.parts if has_times(part.series)]
     meant = setup.pool and any(folded(part.run.conditions) != part.conditions for part in parts)
-    if len(parts) < 2 or meant or measurement.quantity in ("gap", "exit_handling"):
+    if len(parts) < 2 or meant or measurement.quantity in ("gap", "exit_handling", "response"):
         return
     for figure, share, factor in (("median", 0.5, _DISAGREEMENT), ("99th percentile", 0.99, 3)):
         ranked = sorted((float(p.curve.quantile(share)), n) for n, p in enumerate(parts))

@@ -12,7 +12,7 @@ from hyperlag.calibration.fitting.cases import (
     measured_point,
     nearest,
 )
-from hyperlag.calibration.fitting.curve import Curve
+from hyperlag.calibration.fitting.curve import Curve, weighted_sum
 from hyperlag.calibration.fitting.decomposition import (
     Block,
     Directness,
@@ -45,6 +45,7 @@ def fit_path(
     if not sums:
         return Fitted()
     sums = _without_tracing_cost(sums, notes)
+    sums += _traced_totals(sums, notes)
     if setup.kind == "vm":
         sums += _from_traps(measurements, sums) + _from_native(native, sums, notes)
     blocks = blocks_of(sums)
@@ -145,16 +146,44 @@ def _without_tracing_cost(sums: list[Sum], notes: Notes) -> list[Sum]:
     return list(adjusted.values())
 
 
-def _shrinkage(parts: Sequence[Sum], total: Sum, when: Conditions) -> float:
-    uncovered, traced = set(total.costs), 0.0
+def _disjoint(parts: Sequence[Sum]) -> list[Sum]:
+    chosen: list[Sum] = []
     for part in sorted(parts, key=lambda one: -len(one.costs)):
-        if set(part.costs) <= uncovered:
-            uncovered -= set(part.costs)
-            traced += nearest(part.points, when).curve.median
+        if not any(set(part.costs) & set(other.costs) for other in chosen):
+            chosen.append(part)
+    return chosen
+
+
+def _shrinkage(parts: Sequence[Sum], total: Sum, when: Conditions) -> float:
+    parts = _disjoint(parts)
+    traced = sum(nearest(part.points, when).curve.median for part in parts)
     room = nearest(total.points, when).curve.median
     if traced <= room:
         return 1
-    return room * (_MOST_OF if uncovered else 1) / traced
+    covered = sum(len(part.costs) for part in parts) == len(total.costs)
+    return room * (1 if covered else _MOST_OF) / traced
+
+
+def _traced_totals(sums: Sequence[Sum], notes: Notes) -> list[Sum]:
+    """A stage has one cost in both states, though it is slower after idling. So the halted
+    stages' own sum binds, and what they take in addition goes to the halted path alone."""
+    halted = _disjoint([one for one in sums if not one.running and not one.binding])
+    costs = tuple(name for name in paths.WEIGHTS if any(name in one.costs for one in halted))
+    running = {name for one in sums if one.running and not one.binding for name in one.costs}
+    if not (shared := [name for name in costs if name in running]):
+        return []
+    notes.find(
+        f"{', '.join(shared)}: traced in both states. The running vCPU's figures are kept, and "
+        "what a halted one takes beyond them counts towards its waking"
+    )
+    if any(one.binding and not one.running for one in sums):
+        return []
+    points = []
+    for when in _all_conditions(halted):
+        stages = [nearest(one.points, when) for one in halted]
+        curve = weighted_sum([stage.curve for stage in stages], [1] * len(stages))
+        points.append(replace(stages[0], when=when, curve=curve))
+    return [Sum("the halted stages", costs, points, True, Directness.RESCALED)]
 
 
 def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> list[Sum]:

@@ -21,6 +21,8 @@ class CostOverview:
 class StallOverview:
     basis: Basis
     every_ns: int
+    every_interval_ns: tuple[float, float] | None
+    """95%, from the number seen."""
     mean_ns: float
     max_ns: int | None
     share: float
@@ -40,14 +42,24 @@ def cost_overview(profile: Profile) -> dict[str, CostOverview]:
     return overview
 
 
+def _poisson_interval(every: int, seen: int | None) -> tuple[float, float] | None:
+    from scipy.special import gammaincinv
+
+    if not seen:
+        return None
+    most, fewest = float(gammaincinv(seen + 1, 0.975)), float(gammaincinv(seen, 0.025))
+    return every * seen / most, every * seen / fewest
+
+
 def stall_overview(profile: Profile) -> dict[str, StallOverview]:
     return {
         stall.length.name.removeprefix("stall "): StallOverview(
             stall.length.basis,
             stall.every,
+            _poisson_interval(stall.every, stall.length.samples),
             stall.length.expectation,
             stall.length.maximum,
-            stall.length.expectation / (stall.every + stall.length.expectation),
+            stall.length.expectation / stall.every,
             stall.length.samples,
         )
         for stall in costs_under(profile, {}).stalls

@@ -83,8 +83,9 @@ def fit_single_costs(
 
 def costs_under(profile: Profile, conditions: Conditions) -> Costs:
     """As a scenario reads them. Conditions that the profile does not vary with are left out."""
-    entries = [*profile.costs.values(), *profile.totals.values(), *profile.stalls.values()]
-    known = [case.when for entry in entries for case in entry.cases]
+    costs = [*profile.costs.values(), *profile.totals.values()]
+    known = [case.when for cost in costs for case in cost.cases]
+    known += [case.when for stall in profile.stalls.values() for case in stall.cases]
     chosen = {
         name: value
         for name, value in conditions.items()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread
 from hyperlag.calibration.fitting.cases import Point, distance, in_order, nearest
 from hyperlag.calibration.fitting.curve import Curve, rounded_time
 from hyperlag.calibration.fitting.evidence import Measurement, Notes
@@ -31,6 +32,7 @@ class Stalls:
     """Per nanosecond."""
     length: Curve | None = None
     seen: int = 0
+    spread: Spread = NO_SPREAD
 
     def share_delayed(self, waits: Floats, latency: float) -> Floats:
         """The share of wake-ups that these stalls hold up for longer than each of `waits`.
@@ -114,7 +116,9 @@ def _from_gaps(measurement: Measurement) -> Stalls:
         return Stalls(measurement.conditions)
     watched = sum(part.series.duration_ns or 0 for part in measurement.parts)
     count = measurement.count
-    return Stalls(measurement.conditions, count / watched, measurement.curve, count)
+    return Stalls(
+        measurement.conditions, count / watched, measurement.curve, count, measurement.spread()
+    )
 
 
 def _from_latencies(group: Sequence[Measurement]) -> Stalls:
@@ -141,8 +145,19 @@ def _from_latencies(group: Sequence[Measurement]) -> Stalls:
     if rates.sum() <= 0 or extra <= 0:
         return Stalls(when)
     length = Curve.of_histogram(edges[1:], np.where(rates > 1e-9 * rates.sum(), rates, 0))
-    seen = max(round(shares[0] * counts.sum()), 1)
+    seen = max(round(shares[0] * counts.sum() * _share_of_onsets(group)), 1)
     return Stalls(when, 2 * extra / length.mean_square, length, seen)
+
+
+def _share_of_onsets(group: Sequence[Measurement]) -> float:
+    """One stall can delay several samples in a row; only the first is a new event."""
+    delayed = onsets = 0
+    for measurement in group:
+        for part in measurement.parts:
+            late = np.array(part.series.samples) > stall_limit(measurement.curve)
+            delayed += int(late.sum())
+            onsets += int((np.diff(late.astype(int), prepend=0) == 1).sum())
+    return onsets / delayed if delayed else 1
 
 
 def _beyond(felt: Stalls, watched: Stalls) -> Stalls:
@@ -174,7 +189,7 @@ def _entry(found: Sequence[Stalls], basis: Basis, reason: str) -> Stall | None:
         length = nearest(real, stalls.when).length
         assert length is not None
         every = max(rounded_time(1 / stalls.rate), 1) if stalls in real else LONGEST_TIME
-        fields = Point(stalls.when, length, stalls.seen).fields()
+        fields = Point(stalls.when, length, stalls.seen, stalls.spread).fields()
         written = write_duration(every)
         cases.append(StallCase.model_validate(fields | {"every": written}))
     return Stall(basis=basis, reason=reason, cases=tuple(cases))

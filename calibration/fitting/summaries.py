@@ -127,5 +127,13 @@ def _tilt(prior: Floats, masses: Floats, features: Floats, targets: Floats) -> F
         return np.asarray(covariance + ridge * np.eye(len(tilt)))
 
     start = np.zeros(len(targets))
-    best = minimize(dual, start, jac=True, hess=curvature, method="trust-exact", tol=1e-10)
+    best = minimize(
+        dual,
+        start,
+        jac=True,
+        hess=curvature,
+        method="trust-exact",
+        tol=1e-10,
+        options={"maxiter": 60},
+    )
     return _normalised(prior + np.tensordot(best.x, features, 1))

@@ -42,7 +42,7 @@ def _interpolation(power: float, x: Floats, y: Floats) -> Function:
         bent = y.mean() * inv_boxcox(np.interp(at, x, boxcox(y / y.mean(), power)), power)
         # Beyond the ends a profile is read along a straight line, whatever the scale.
         beyond = np.maximum(_straight(x, y, at), y.min() / 100)
-        return np.where((x[0] <= at) & (at <= x[-1]), bent, beyond)
+        return np.asarray(np.where((x[0] <= at) & (at <= x[-1]), bent, beyond))
 
     return predict
 
@@ -107,7 +107,10 @@ def choose_trend(x: Floats, y: Floats, learners: dict[str, Learner]) -> Trend:
     """
     y = np.maximum(y, 1e-9)
     errors = {name: _left_out_errors(learner, x, y) for name, learner in learners.items()}
-    sizes = {name: np.abs(own) if len(own) else np.zeros(1) for name, own in errors.items()}
+    if not len(errors[first := next(iter(learners))]):
+        return Trend(first, learners[first](x, y), errors[first])
+    # Capped, or one wild miss would swell the standard error and excuse all the others.
+    sizes = {name: np.minimum(np.abs(own), 0.5) for name, own in errors.items()}
     best = min(sizes.values(), key=lambda size: size.mean())
     chosen = next(name for name, size in sizes.items() if not _worse(size - best, len(x)))
     return Trend(chosen, learners[chosen](x, y), errors[chosen])
