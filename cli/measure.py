@@ -63,8 +63,8 @@ def command(
 ) -> None:
     """Measure a target, and store runs for `calibrate`.
 
-    PLAN is a file, or one of quick, minnowboard, ultrazed and sead3. Repeat a command that was cut
-    short, and it resumes.
+    PLAN is a file, or one of quick, kvm, minnowboard, ultrazed and sead3. Repeat a command that
+    was cut short, and it resumes.
     """
     from hyperlag.calibration.harness.catalog import open_target
     from hyperlag.calibration.harness.programs import Programs
@@ -194,7 +194,10 @@ def _show_runs(runner: "Runner") -> None:
     for note in dict.fromkeys(notes):
         output.say(f"note: {note}")
     resumed = len(runner.outcome.resumed)
-    earlier = f" ({resumed} from before)" if resumed else ""
+    earlier = f", {resumed} of them from before" if resumed else ""
     folder = shlex.quote(str(runner.folder))
-    output.say(f"{len(runs)} runs{earlier} are in {runner.folder}.")
-    output.say(f"Next: hyperlag calibrate {folder} -o profile.toml")
+    output.say(f"Runs in {runner.folder}: {len(runs)}{earlier}.")
+    if any(s.quantity != "response" for run in runs.values() for s in run.series.values()):
+        output.say(f"Next: hyperlag calibrate {folder} -o profile.toml")
+    else:
+        output.say("Next: hyperlag validate SCENARIO --against VM.TASK=RUN")

@@ -84,22 +84,25 @@ class Camera(Probe):
         apart = kind == "camera" or (trial.meter is not None and trial.meter.works(trial.shell))
         batches = [[resolution] for resolution in resolutions] if apart else [resolutions]
         series: dict[str, Series] = {}
-        notes, found, version = {_NOTES[kind]: None}, [], ""
+        provenance: dict[str, str] = {}
+        notes, found = [_NOTES[kind]], []
         for batch in batches[:: 1 if trial.repeat % 2 else -1]:
             output, power = self._track(trial, kind, path, batch)
-            version = output["opencv"]
-            notes |= {power.note: None} if power.note else {}
+            provenance |= {"opencv": output["opencv"]} | power.provenance
+            notes += power.notes
             for resolution, turns in output["turns"].items():
                 series |= _series(resolution, np.array(turns), power.watts)
                 found += [turn[-1] for turn in turns]
         if not series:
             raise Unsupported("the camera has none of these resolutions; list its own in the plan")
+        if not all(found):
+            notes.append(f"a red object was found in {sum(found)} of {len(found)} frames")
         lacking = [name for name in resolutions if f"{name}/time" not in series]
         return Reading(
             series,
             conditions={"source": kind},
-            provenance={"opencv": version},
-            notes=(*notes, f"a red object was found in {sum(found)} of {len(found)} frames"),
+            provenance=provenance,
+            notes=tuple(dict.fromkeys(notes)),
             skipped={f"the camera lacks {name}": self.frames for name in lacking},
         )
 

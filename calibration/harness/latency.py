@@ -101,7 +101,7 @@ class Bursts(CProbe):
     def timed(self, trial: Trial) -> NDArray[np.int64]:
         """The samples, less the cost of reading the clock."""
         output = self.execute(trial, self.samples)
-        return np.maximum(output["samples"] - output["clock"][0], 0)
+        return np.maximum(output["samples"] - int(output["clock"][0]), 0)
 
 
 class Exit(Bursts):

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from hyperlag.calibration.harness.probe import CoreState
+from hyperlag.calibration.harness.probe import CoreState, count_or
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
 from hyperlag.model.description import Description
 from hyperlag.model.errors import TargetError
 
-Workers = Annotated[int, Field(ge=0, le=1024)] | Literal["each"]
+Workers = Annotated[int | Literal["each"], count_or("each", 1024)]
 
 
 class Load(Description):
@@ -82,7 +82,7 @@ def running(shell: Shell, load: Load, cores: Sequence[int], seconds: float) -> I
     merged = script('exec "$@" 2>&1', *command, "--temp-path", shell.folder)
     with shell.start(merged, seconds) as process:
         if not process.await_output("dispatching hogs"):
-            raise Unsupported(f"stress-ng does not start ({process.stop().complaint}); mend that")
+            raise Unsupported(f"stress-ng does not start ({process.end().complaint}); mend that")
         yield
         if not process.running:
             raise TargetError(

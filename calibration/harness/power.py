@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -38,8 +38,15 @@ class Power:
     """Filled in when the metered block ends."""
 
     watts: float | None = None
-    note: str = ""
-    """Its source, or why there is no figure."""
+    provenance: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def explain(self, source: str, problem: str) -> None:
+        """Record where the figure is from, or why there is none."""
+        if self.watts is None:
+            self.notes = (f"no power was measured, as {problem}; check [power] in the plan",)
+        else:
+            self.provenance = {"power": source}
 
 
 class Meter(Description):
@@ -104,7 +111,7 @@ class Meter(Description):
             # The last line may be half written.
             lines = content.decode(encoding, "replace").split("\n")[known:-1]
             power.watts = self.mean_of("\n".join(lines))
-        power.note = _outcome(power, "a meter's log", "the log gained no line with a reading")
+        power.explain("a meter's log", "the log gained no line with a reading")
 
     @contextmanager
     def _ask(self, folder: Path, seconds: float) -> Iterator[Power]:
@@ -115,7 +122,7 @@ class Meter(Description):
             result = process.stop()
         power.watts = self.mean_of(result.text)
         problem = f"the command gave no reading ({result.complaint})"
-        power.note = _outcome(power, "a meter's command", problem)
+        power.explain("a meter's command", problem)
 
     @contextmanager
     def _sample(self, shell: Shell | None, seconds: float) -> Iterator[Power]:
@@ -123,7 +130,7 @@ class Meter(Description):
         found = self._find(shell) if shell else None
         if shell is None or found is None:
             yield power
-            power.note = _outcome(power, "", "the target has no readable power sensor")
+            power.explain("", "the target has no readable power sensor")
             return
         source, files = found
         with shell.start(script(_SAMPLE, self._pace, *files), seconds) as process:
@@ -132,7 +139,7 @@ class Meter(Description):
             lines = [line.split() for line in process.stop().text.splitlines()]
         rows = [list(map(float, line)) for line in lines if len(line) == 1 + len(files)]
         power.watts = _MEANS[source](rows)
-        power.note = _outcome(power, f"{source}, {files[0]}", f"{source} gave no reading")
+        power.explain(f"{source}, {files[0]}", f"{source} gave no reading")
 
     @property
     def _pace(self) -> str:
@@ -159,13 +166,7 @@ def _fields(line: str, column: int) -> list[str]:
         separator = ","
     if separator is None:
         line = re.sub(r" (m?w)\b", r"\1", line)
-    return [field.strip(' "') for field in line.strip().split(separator)]
-
-
-def _outcome(power: Power, source: str, problem: str) -> str:
-    if power.watts is None:
-        return f"no power was measured, as {problem}; check [power] in the plan"
-    return f"power is from {source}"
+    return [cell.strip(' "') for cell in line.strip().split(separator)]
 
 
 def watts_from_energy(rows: list[list[float]]) -> float | None:

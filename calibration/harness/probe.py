@@ -1,11 +1,12 @@
 """What a target offers, and what a probe takes and returns."""
 
+import re
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Protocol, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hyperlag.calibration.harness.power import Meter
 from hyperlag.calibration.harness.programs import Programs
@@ -32,7 +33,18 @@ Names = Annotated[
     AfterValidator(lambda names: tuple(name.strip().casefold() for name in names)),
 ]
 CoreState = Literal["running", "halted", "unknown"]
-Core = Annotated[int, Field(ge=0, lt=limits.CORES)]
+
+
+def count_or(word: str, most: int) -> BeforeValidator:
+    """One message for a key that takes a number or a word, where a union would give two."""
+
+    def read(given: object) -> int | str:
+        text = str(given).strip().casefold()
+        if text != word and not (re.fullmatch("[0-9]{1,9}", text) and int(text) <= most):
+            raise ValueError(f'{given!r:.60} is not allowed; write 0 to {most}, or "{word}"')
+        return text if text == word else int(text)
+
+    return BeforeValidator(read)
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,7 @@ class Tuning(Description):
 
     priority: int | None = Field(default=None, ge=1, le=98)
     """SCHED_FIFO at this priority; left out, the normal class."""
-    core: Core | Literal["last"] | None = None
+    core: Annotated[int | Literal["last"], count_or("last", limits.CORES - 1)] | None = None
     """Pin to this core."""
     shield: bool = False
     """Move loads, other processes and movable interrupts off that core."""

@@ -204,7 +204,8 @@ class Runner:
                 reading = probe.measure(trial)
         watts = {"power_watts": power.watts}
         series = {name: each.model_copy(update=watts) for name, each in reading.series.items()}
-        return trial, replace(reading, series=series, notes=(*reading.notes, power.note))
+        provenance, notes = reading.provenance | power.provenance, reading.notes + power.notes
+        return trial, replace(reading, series=series, provenance=provenance, notes=notes)
 
     def _record(self, step: Step, trial: Trial, reading: Reading) -> Run:
         probe = self.plan.measurements[step.measurement]

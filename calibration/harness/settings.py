@@ -41,8 +41,8 @@ def applied(tuning: Tuning, trial: Trial, seconds: float) -> Iterator[None]:
             others = [core for core in trial.survey.cores if core != trial.core]
             if not others:
                 raise Unsupported("a shield needs a second core; use another tuning")
-            shield = [trial.programs.install(trial.shell, "shield"), trial.core, math.ceil(seconds)]
-            stack.enter_context(trial.shell.keep(shield, seconds))
+            shield = trial.programs.install(trial.shell, "shield")
+            stack.enter_context(trial.shell.keep([shield, trial.core, math.ceil(seconds)], seconds))
             stack.enter_context(_interrupts_off(trial.shell, trial.core, others, seconds))
         yield
 

@@ -138,6 +138,10 @@ class Process:
             )
         return result
 
+    def end(self) -> Completed:
+        """Stop it; but if it has ended by itself, raise what `wait` would."""
+        return self.stop() if self.running else self.wait()
+
     def stop(self) -> Completed:
         """End it if it still runs, wait for its clean-up, and return what it printed."""
         if self._result is None:
@@ -218,10 +222,10 @@ class Shell:
         """Keep a command alive for the block, which starts once it has printed `READY`."""
         with self.start(command, seconds, undo) as process:
             if not process.await_output(READY):
-                raise Unsupported(process.wait().complaint)
+                raise Unsupported(process.end().complaint)
             yield
             expired = not process.running
-            result = process.wait() if expired else process.stop()
+            result = process.end()
         if _NOT_UNDONE in result.text:
             raise TargetError(
                 f"{self.address}: could not undo a change ({result.complaint}); "

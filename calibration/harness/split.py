@@ -10,6 +10,7 @@ from hyperlag.calibration.harness.tracing import tracing
 from hyperlag.calibration.runs import Series
 
 _MOST_WAKEUPS = 20_000  # what the trace buffer holds with room to spare
+_LEAST_SHARE = 0.1  # fewer wake-ups in the other state are strays, too few to calibrate from
 WAKEUP_EVENTS = (
     "timer/hrtimer_start",
     "timer/hrtimer_expire_entry",
@@ -45,7 +46,7 @@ class TimerSplit(Timer):
             name: series.model_copy(update={"interval_ns": self.interval})
             for name, series in run.series.items()
             if series.quantity in ("stages", "interrupt_latency")
-            and self.state(trial) in (series.vcpu_state, "unknown")
+            and (series.stats.count or 0) >= _LEAST_SHARE * len(output["samples"])
         }
         if not parts:
             lacking = ", ".join(trace.missing) or "none"

@@ -149,7 +149,8 @@ class TaskSet(CProbe):
                 duration_ns=trial.duration_ns,
             )
             missed = missed_jobs(series[task.name], skipped, task.name, task.deadline or 0)[0]
-            notes.append(f"{task.name} ({thread.scheduling_class}) missed {missed} of {len(kept)}")
+            if missed:
+                notes.append(f"{task.name} missed {missed} of {len(kept)} in repeat {trial.repeat}")
         if any(thread.scheduling_class == "deadline" for thread in self._threads):
             notes.append("deadline threads cannot be pinned, so they used any core")
         return Reading(series, notes=tuple(notes), skipped=skipped)

@@ -138,6 +138,7 @@ read -r line
 """
 SETTINGS = """
 cat /sys/devices/system/cpu/cpufreq/policy0/scaling_governor /proc/irq/24/smp_affinity_list
+od -An -td4 /dev/cpu_dma_latency
 sed -n 's/Cpus_allowed_list:.//p' /proc/1/status
 """
 
@@ -152,16 +153,18 @@ def test_settings_hold_during_a_run_and_are_restored(cli, tmp_path, through, mon
         seen, measure = [], Timer.measure
 
         def look():
-            governor, *cores = shell.run(script(SETTINGS)).text.split()
-            seen.append((governor, *map(parse_cores, cores)))
+            governor, interrupt, idle, process = shell.run(script(SETTINGS)).text.split()
+            seen.append((governor, parse_cores(interrupt), parse_cores(process), int(idle)))
 
         monkeypatch.setattr(Timer, "measure", lambda *arguments: look() or measure(*arguments))
         text = '[tunings.t]\ncore = "last"\nshield = true\ngovernor = "performance"\n'
-        text += '[measurements.a]\nprobe = "timer"\ntunings = ["t", "pinned"]'
+        text += (
+            'idle_latency = "17us"\n[measurements.a]\nprobe = "timer"\ntunings = ["t", "pinned"]'
+        )
         look()
         outcome = cli("measure", write_plan(tmp_path, text), "--target", "wrapped", "-o", tmp_path)
     assert outcome.status == 0, outcome.err
     before, during, after = seen
     last = {max(before[2])}
-    assert during == ("performance", before[1] - last, before[2] - last)
+    assert during == ("performance", before[1] - last, before[2] - last, min(before[3], 17))
     assert after == before

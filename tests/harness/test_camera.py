@@ -58,6 +58,7 @@ def measure(cli, folder, text):
 def test_a_generated_clip_is_recorded_as_such_with_its_parts(cli, tmp_path):
     run = measure(cli, tmp_path, 'source = "generated"\nresolutions = ["160x120", "176 × 144"]')
     assert run.conditions["source"] == "generated"
+    assert not any("red object" in note for note in run.notes)
     parts = [run.series[f"176x144/{part}"] for part in ("capture", "processing", "drawing")]
     whole = run.series["176x144/time"]
     assert (whole.quantity, whole.conditions) == ("frame_time", {"pixels": 25344})

@@ -13,7 +13,7 @@ EXAMPLE = Path(__file__).parents[1] / "formats" / "plan-1.toml"
 TIMER = '[measurements.a]\nprobe = "timer"\n'
 
 
-@pytest.mark.parametrize("name", ["quick", "minnowboard", "ultrazed", "sead3"])
+@pytest.mark.parametrize("name", ["quick", "kvm", "minnowboard", "ultrazed", "sead3"])
 def test_bundled_plans_load(name):
     assert load_plan(name).description
 
@@ -61,6 +61,8 @@ def test_configurations_are_interleaved_and_turn_round():
         (TIMER + 'loads = ["cpus"]', ["measurements.a.loads", 'did you mean "cpu"']),
         (TIMER + 'loads = ["cpu", "CPU"]', ["measurements.a.loads", "twice"]),
         (TIMER + "[tunings.t]\nshield = true", ["tunings.t", "core"]),
+        (TIMER + "[tunings.t]\ncore = -1", ["tunings.t.core: -1", 'or "last"']),
+        (TIMER + '[loads.l]\ncpu = "all"', ["loads.l.cpu: 'all'", 'or "each"']),
         (TIMER + "[tunings.t]\npriority = 100", ["tunings.t.priority"]),
         (TIMER + '[tunings.t]\notherwise = "pined"', ["tunings.t.otherwise", '"pinned"']),
         (TIMER + '[tunings.t]\ngovernor = "a; b"', ["tunings.t.governor"]),

@@ -73,4 +73,4 @@ def test_powercap_is_read_at_both_ends(tmp_path):
 def test_a_silent_meter_gives_a_reason_and_no_figure(tmp_path, keys):
     with Meter(**keys).measuring(Shell(), tmp_path, 60) as power:
         pass
-    assert (power.watts, power.note.startswith("no power was measured")) == (None, True)
+    assert (power.watts, power.notes[0].startswith("no power was measured")) == (None, True)

@@ -26,6 +26,7 @@ _NAMES = {
     "quota": "miss ratio",
     "frame": "median frame time",
     "above_bound": "jobs above the bound",
+    "above_calm": "jobs above the bound without stalls",
 }
 
 

@@ -46,12 +46,12 @@ class Campaign:
     skipped: dict[str, str]
 
 
-def record(context: Context, folder: Path, plans: Path = PLANS) -> Campaign:
+def record(context: Context, folder: Path) -> Campaign:
     """Measure `context.target`, into a new folder."""
-    probes, workloads = (load_plan(plans / f"{name}.toml") for name in ("probes", "workloads"))
+    probes, workloads = (load_plan(PLANS / f"{name}.toml") for name in ("probes", "workloads"))
     with closing(open_target(context.target or "local")) as target:
         survey = target.survey()
-        shutil.copytree(plans, folder / "plans")
+        shutil.copytree(PLANS, folder / "plans")
         runner = Runner(probes, target, survey, folder / "probes")
         first = _take(runner, lambda done: context.progress(0.3 * done))
         runs = _load_runs(runner.folder)
@@ -76,17 +76,17 @@ def replay(context: Context, folder: Path) -> Campaign:
 def _take(runner: Runner, progress: Callable[[float], None]) -> Outcome:
     steps = schedule(runner.plan)
 
-    def refuse_gaps() -> None:
+    def check_needs() -> None:
         for configuration, reason in runner.outcome.skipped.items():
             if configuration.partition(".")[0] not in _OPTIONAL:
                 raise TargetError(f"the fresh suite needs {configuration}, but {reason}")
 
     def announce(index: int, step: object) -> None:
-        refuse_gaps()
+        check_needs()
         progress(index / len(steps))
 
     runner.run(steps, announce)
-    refuse_gaps()
+    check_needs()
     return runner.outcome
 
 

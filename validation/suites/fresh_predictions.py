@@ -106,8 +106,11 @@ def _task_set(
     bounds = analyze(scenario, profile).tasks
     for series, task in result.tasks.items():
         yield from _responses(name, series, "fast_" if fast else "", task, ideal.tasks[series])
-        if (bound := bounds[series].bound_ns) is not None:
-            yield Prediction(name, series, "above_bound", "above", 0, 0, bound)
+        own = bounds[series]
+        limits = {"above_bound": own.bound_ns, "above_calm": own.bound_without_stalls_ns}
+        for group, limit in limits.items():
+            if limit is not None:
+                yield Prediction(name, series, group, "above", 0, 0, limit)
 
 
 def _responses(
