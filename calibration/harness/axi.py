@@ -7,18 +7,21 @@ from pydantic import Field
 from hyperlag.calibration.harness.firmware_probes import Interval
 from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
 from hyperlag.calibration.harness.probe import Reading, Trial
+from hyperlag.calibration.harness.serial_target import SerialTarget
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
 from hyperlag.calibration.runs import Series
 from hyperlag.model.errors import TargetError
 
 _LIST_DEVICES = 'for d in /sys/class/uio/uio*; do echo "${d##*/} $(cat "$d/name")"; done'
 _CLOCK_TOLERANCE = 0.02
+_START_NS = 10 * 10**9
+"""For the reader to start on a loaded board."""
 _INTERVALS_PER_SAMPLE = 3
 """The reader looks now and then, so it lets some interrupts pass between two samples."""
 
 
 class AxiLatency(CProbe):
-    """Needs firmware that was built with --script "bench", or "bench 0 1" for a halted guest."""
+    """A serial:// target's firmware is told to answer. Any other needs --script "bench"."""
 
     program = "axi_reader"
     sources = ("axi_reader.c", "axi.h", "mmio.h", "probe.h")
@@ -30,7 +33,7 @@ class AxiLatency(CProbe):
     interval: Interval = 10**7
     samples: int = Field(default=700, ge=1, le=MOST_SAMPLES)
     halted: bool = False
-    """Declares how the firmware waits."""
+    """How the firmware waits. With a script this only declares it: that is "bench 0 1"."""
 
     @property
     def _duration_ns(self) -> int:
@@ -61,8 +64,18 @@ class AxiLatency(CProbe):
 
     def measure(self, trial: Trial) -> Reading:
         clocks = self.interval * self.clock_hz // 10**9
-        arguments = (*self._devices(trial.shell), clocks, self.interval, self.samples)
-        output = self.execute(replace(trial, duration_ns=self._duration_ns), *arguments)
+        arguments: list[int | str] = [*self._devices(trial.shell)]
+        arguments += [clocks, self.interval, self.samples]
+        output: Output = {}
+
+        def read() -> None:
+            output.update(self.execute(replace(trial, duration_ns=self._duration_ns), *arguments))
+
+        if isinstance(trial.target, SerialTarget):
+            serving = _START_NS + trial.warmup_ns + self._duration_ns
+            trial.target.link.run(f"bench {serving} {int(self.halted)}", 2 * serving / 1e9, read)
+        else:
+            read()
         self._check_output(output, trial.shell.address)
         series = Series.from_samples(
             output["clocks"] * (1e9 / self.clock_hz),

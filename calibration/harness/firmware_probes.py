@@ -21,6 +21,7 @@ from hyperlag.model.errors import TargetError
 from hyperlag.model.profile import STAGES
 from hyperlag.model.units import write_duration
 
+_LEAST_SHARE = 0.8
 _WARMUP_READS = 100
 _BYTES_PER_VALUE = 16
 _SLOWEST_BYTES_PER_SECOND = 960
@@ -177,8 +178,11 @@ class FirmwareGaps(FirmwareProbe):
         stretches, gaps = session.nanoseconds(result, 2)
         ends = np.cumsum(stretches + gaps)
         duration = round(ends[-1])
-        if stretches.sum() < 0.01 * duration or not duration:
-            raise Unsupported("the polling loop itself is slower than the threshold; raise that")
+        if (share := stretches.sum() / max(duration, 1)) < _LEAST_SHARE:
+            raise Unsupported(
+                f"the guest saw itself run only {share:.0%} of the time, so its gaps are not "
+                "overhead; give it a core of its own, or raise the threshold above its loop's time"
+            )
         if len(result.values) == CAPACITY:
             session.notes.append(f"the firmware's buffer was full after {write_duration(duration)}")
         starts, gaps = (ends - gaps)[gaps > 0].astype(np.int64), gaps[gaps > 0]

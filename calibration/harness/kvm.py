@@ -21,7 +21,7 @@ from hyperlag.calibration.harness.kvm_timeline import (
 from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
 from hyperlag.calibration.harness.probe import Probe, Reading, Trial
 from hyperlag.calibration.harness.shell import Unsupported, script
-from hyperlag.calibration.harness.split import _EVENTS as HANDLER_EVENTS
+from hyperlag.calibration.harness.split import WAKEUP_EVENTS
 from hyperlag.calibration.harness.tracing import tracing
 from hyperlag.calibration.readers.kvm_stages import INJECTIONS
 from hyperlag.calibration.readers.trace_events import Event
@@ -31,7 +31,7 @@ State = Literal["halted", "running"]
 
 _STATES: tuple[State, ...] = ("halted", "running")
 _EVENTS = (
-    *HANDLER_EVENTS,
+    *WAKEUP_EVENTS,
     *(f"kvm/{name}" for name in ("kvm_exit", "kvm_entry", *sorted(INJECTIONS))),
 )
 _MOST_TRACED = 5000

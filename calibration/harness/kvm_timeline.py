@@ -88,9 +88,11 @@ class Clock:
         if len(pairs) < 4:
             return None
         ticks, now = (pairs - pairs[0]).T
-        promptness = now - np.polyfit(ticks, now, 1)[0] * ticks
-        third = max(len(pairs) // 3, 1)
-        early, late = np.argmax(promptness[:third]), np.argmax(promptness[-third:]) - third
+        third, early, late = len(pairs) // 3, 0, -1
+        for _ in range(4):  # each line shows better which events were prompt
+            promptness = now - (now[late] - now[early]) / (ticks[late] - ticks[early]) * ticks
+            early = int(np.argmax(promptness[:third]))
+            late = int(np.argmax(promptness[-third:])) - third
         return cls.through(*pairs[early].tolist(), *pairs[late].tolist())
 
     def __call__(self, ticks: int) -> int:

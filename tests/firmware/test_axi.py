@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hardware import emulators
 
 from hyperlag.calibration.runs import load_run
 
@@ -69,3 +70,16 @@ def test_a_bench_that_is_set_up_wrongly_says_how(bench, tmp_path, mode, hz, mess
 def test_a_missing_device_is_named(bench):
     outcome = bench("wired", "--set", "measurements.bench.capture=absent")
     assert 'no UIO device "absent"' in outcome.out + outcome.err
+
+
+@pytest.mark.hardware
+def test_a_serial_target_is_told_to_answer_while_linux_reads(bench, tmp_path):
+    """The firmware under QEMU takes the command; the fake still plays the bench."""
+    memory = {"axi_source_base": 0x10000000, "axi_answer_base": 0x10001000}
+    with emulators.zcu102(tmp_path, emulators.image(tmp_path, "zynqmp", **memory)) as board:
+        target = ("--target", board.address("linux=local"))
+        outcome = bench("wired", *target, "--set", "measurements.bench.halted=true")
+        assert outcome.status == 0, outcome.err
+        served = int(board.await_text(r"elapsed=(\d+) ", 2)[-1]) / 62.5e6
+    assert served == pytest.approx(10 + 0.01 + 3 * 700 * 0.001, abs=0.01)
+    assert load_run(tmp_path / "runs" / "bench.none.none.1.json").series["latency"].stats.count

@@ -11,21 +11,22 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
+_CONNECTIONS = 8
 _INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs devtmpfs /dev
 modprobe -a virtio_pci virtio_console
-modprobe kvm {parameters}
+modprobe kvm halt_poll_ns=0 lapic_timer_advance_ns=0
 modprobe kvm_amd
-until [ -e /dev/vport0p1 ]; do sleep 0.1; done
-echo host-is-ready
-# A read gives end-of-file while nobody is connected, which ends sshd; the next one starts afresh.
-while :; do
-    exec 3<>/dev/vport0p1
-    /usr/sbin/sshd -i -f /etc/sshd_config <&3 >&3 3<&-
-    exec 3<&-
+# A port has no hang-up that sshd could rely on, so each serves one connection.
+for port in $(seq {ports}); do
+    until [ -e /dev/vport0p$port ]; do sleep 0.1; done
+    /usr/sbin/sshd -i -f /etc/sshd_config <>/dev/vport0p$port >&0 &
 done
+echo host-is-ready
+wait
 """
 _FILES = {
     "etc/passwd": "root::0:0::/:/bin/sh\nsshd:*:100:100::/run/sshd:/bin/false\n",
@@ -50,7 +51,7 @@ def _copy_module(name, modules, target):
         _copy_module(needed, modules, target)
 
 
-def _ramdisk(folder, release, parameters):
+def _ramdisk(folder, release):
     root = folder / "root"
     for name in ("proc", "sys", "dev", "tmp", "etc", "run/sshd"):
         (root / name).mkdir(parents=True)
@@ -61,7 +62,7 @@ def _ramdisk(folder, release, parameters):
     for name in ("virtio_pci", "virtio_console", "kvm_amd"):
         _copy_module(name, modules, root / "lib" / "modules" / release.name)
     _output("/sbin/depmod", "-b", root, release.name)
-    for name, text in (_FILES | {"init": _INIT.format(parameters=parameters)}).items():
+    for name, text in (_FILES | {"init": _INIT.format(ports=_CONNECTIONS)}).items():
         (root / name).write_text(text)
     (root / "init").chmod(0o755)
     # One throw-away key serves as the host's and as the user's.
@@ -72,11 +73,11 @@ def _ramdisk(folder, release, parameters):
 
 
 @contextmanager
-def kvm_host(folder, *arguments, boot="", parameters="halt_poll_ns=0 lapic_timer_advance_ns=0"):
+def kvm_host(folder, *arguments, boot=""):
     """Yield the ssh configuration under which the host is called "kvm-host"."""
     from hardware.emulators import PATIENCE_SECONDS, qemu, unpacked
 
-    ramdisk, key = _ramdisk(folder, unpacked("linux/lib/modules/*"), parameters)
+    ramdisk, key = _ramdisk(folder, unpacked("linux/lib/modules/*"))
     port, known, config = folder / "port", folder / "known_hosts", folder / "ssh_config"
     known.write_text(f"kvm-host {key.with_suffix('.pub').read_text()}")
     config.write_text(
@@ -85,16 +86,20 @@ def kvm_host(folder, *arguments, boot="", parameters="halt_poll_ns=0 lapic_timer
     )
     machine = ["-cpu", "max", "-m", "512", "-kernel", unpacked("linux/boot/vmlinuz-*")]
     machine += ["-initrd", ramdisk, "-append", f"console=ttyS0 quiet panic=-1 tsc=reliable {boot}"]
-    machine += ["-chardev", f"socket,id=ssh,path={port},server=on,wait=off"]
-    machine += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=ssh"]
+    machine += ["-device", "virtio-serial-pci"]
+    for number in range(_CONNECTIONS):
+        machine += ["-chardev", f"socket,id=ssh{number},path={port}{number},server=on,wait=off"]
+        machine += ["-device", f"virtserialport,chardev=ssh{number}"]
     with qemu(folder, "x86_64", *machine, *arguments, console="null") as emulator:
         emulator.await_text("host-is-ready")
         yield config
 
 
-def _relay(path):
+def _relay(prefix):
+    path = min(prefix.parent.glob(f"{prefix.name}[0-9]"))
     with socket.socket(socket.AF_UNIX) as port, selectors.DefaultSelector() as selector:
-        port.connect(path)
+        port.connect(str(path))
+        path.unlink()
         selector.register(0, selectors.EVENT_READ, port.sendall)
         selector.register(port, selectors.EVENT_READ, lambda content: os.write(1, content))
         while True:
@@ -105,4 +110,4 @@ def _relay(path):
 
 
 if __name__ == "__main__":
-    _relay(sys.argv[1])
+    _relay(Path(sys.argv[1]))
