@@ -14,13 +14,13 @@ from hyperlag.model.converters import libvirt, rt_app, workloads, xl_config, xl_
 from hyperlag.model.converters.assembly import assemble
 from hyperlag.model.converters.draft import Draft, Notes
 from hyperlag.model.errors import InputError
-from hyperlag.model.files import parse_toml, read_text
+from hyperlag.model.files import read_text
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
 from hyperlag.model.scenario.system import resolve
 from hyperlag.model.units import parse_duration
 
-FILE_BYTES = 4 * 2**20
+FILE_BYTES = 2**20
 _RECOGNISERS = {
     "rt-app": rt_app.recognises,
     "libvirt": libvirt.recognises,
@@ -43,6 +43,7 @@ _REMARKS = {
     "placeholder": "not from the files: put this VM's own tasks here",
 }
 _LISTED = 200
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # as pasted from a page in Markdown
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,12 @@ class Conversion:
 
 
 def recognise(text: str, where: str) -> str:
-    if "\0" not in text:
-        for name, recognises in _RECOGNISERS.items():
-            if recognises(text):
-                return name
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{where}: line {line}: has a NUL byte, so is not text; check the file")
+    for name, recognises in _RECOGNISERS.items():
+        if recognises(text):
+            return name
     problem = "is not in a format that can be converted" if text.strip() else "is empty"
     raise InputError(
         f"{where}: {problem}; give an xl configuration, what `xl sched-credit`, `sched-credit2`, "
@@ -77,7 +80,7 @@ def convert(
     """Merge the files of one host. The scenario is to be stored in `folder`."""
     if len(paths) > limits.VMS:
         raise InputError(f"more than {limits.VMS} files; convert fewer")
-    texts = {str(path): read_text(path, FILE_BYTES) for path in paths}
+    texts = {str(path): _FENCE.sub("", read_text(path, FILE_BYTES)) for path in paths}
     formats = {where: recognise(text, where) for where, text in texts.items()}
     draft = Draft()
     notes, sources = draft.notes, ", ".join(texts)
@@ -99,9 +102,9 @@ def convert(
     _note_profile(document, notes)
     ignored, filled_in = _brief(notes.ignored), _brief(notes.filled_in)
     where = f"{sources} (as converted)"
-    resolve(Scenario.from_document(document, where, folder))
+    scenario = Scenario.from_document(document, where, folder)
+    resolve(scenario)
     text = _header(ignored, filled_in) + "\n".join(_lines(document)) + "\n"
-    scenario = Scenario.from_document(parse_toml(text, where), where, folder)
     return Conversion(text, scenario, formats, ignored, filled_in)
 
 
@@ -153,10 +156,16 @@ def _header(ignored: list[str], filled_in: list[str]) -> str:
 
 
 def _value(value: object) -> str:
-    """On one line, whatever it holds."""
-    holder = tomlkit.array()
-    holder.append(value)
-    return holder.as_string()[1:-1]
+    """On one line. tomlkit's own arrays take quadratic time to build."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_assignment(key, item) for key, item in value.items())} }}"
+    return str(value) if type(value) is int else tomlkit.item(value).as_string()
+
+
+def _assignment(key: str, value: object) -> str:
+    return f"{tomlkit.key(key).as_string()} = {_value(value)}"
 
 
 def _lines(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[str]:
@@ -164,7 +173,7 @@ def _lines(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[str]:
         return f"{line:<30}  # {_REMARKS[key]}" if key in _REMARKS else line
 
     lines = [
-        remarked(f"{tomlkit.key(key).as_string()} = {_value(value)}", key)
+        remarked(_assignment(key, value), key)
         for key, value in table.items()
         if not isinstance(value, dict)
     ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 
 from hyperlag.model import limits
@@ -22,15 +23,9 @@ class CpuSet:
         return sorted(self.members.intersection(cores))
 
 
-def cpu_set(cores: Iterable[int]) -> CpuSet:
-    members = frozenset(cores)
-    return CpuSet(members, max(members, default=-1))
-
-
 def parse_cpu_set(text: str, where: str) -> CpuSet:
     """Items apply from left to right, so "^" takes away only what came before it."""
-    members: set[int] = set()
-    highest = -1
+    mask, highest = 0, -1
     items = "".join(text.casefold().split()).strip(",").split(",")
     if len(items) > 2 * limits.CORES:
         raise InputError(f"{where}: more than {2 * limits.CORES} items; use ranges like 0-3")
@@ -47,10 +42,16 @@ def parse_cpu_set(text: str, where: str) -> CpuSet:
         if not low <= high < limits.CORES:
             raise InputError(f'{where}: "{item}" must rise, and end below {limits.CORES}; mend it')
         highest = highest if everything else max(highest, high)
-        (members.difference_update if removes else members.update)(range(low, high + 1))
-    if not members:
+        span = (2 << high) - (1 << low)
+        mask = mask & ~span if removes else mask | span
+    if not mask:
         raise InputError(f'{where}: "{text[:60]}" leaves no CPU; name at least one')
-    return CpuSet(frozenset(members), highest)
+    return CpuSet(_members(mask), highest)
+
+
+@lru_cache(maxsize=64)
+def _members(mask: int) -> frozenset[int]:
+    return frozenset(core for core in range(mask.bit_length()) if mask >> core & 1)
 
 
 def write_cpu_set(cores: Iterable[int]) -> str:

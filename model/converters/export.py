@@ -50,7 +50,8 @@ class _Writer:
             if scheduler == "rtds":
                 period = self.microseconds(f"vms.{name}.period", vm.period)
                 budget = min(self.microseconds(f"vms.{name}.budget", vm.budget, up=True), period)
-                yield f"xl sched-rtds -d {domain} -v all -p {period} -b {budget} -e {vm.extratime:d}"
+                options = f"-p {period} -b {budget} -e {vm.extratime:d}"
+                yield f"xl sched-rtds -d {domain} -v all {options}"
             elif scheduler in ("credit", "credit2"):
                 yield f"xl sched-{scheduler} -d {domain} -w {vm.weight} -c {vm.cap}"
 
@@ -130,7 +131,8 @@ class _Writer:
             if quota := self._quota(name, vm):
                 yield f"echo {quota[0]} {quota[1]} > {group}/cpu.max"
             if vm.scheduling_class == "fair" and vm.weight:
-                yield f"echo {min(max(round(vm.weight * 100 / 1024), 1), 10000)} > {group}/cpu.weight"
+                # cgroup v2 counts the default weight as 100.
+                yield f"echo {max(round(vm.weight * 100 / 1024), 1)} > {group}/cpu.weight"
 
     def libvirt(self) -> Iterator[str]:
         if host := list(self._linux_host()):

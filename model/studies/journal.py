@@ -1,0 +1,68 @@
+"""Finished trials, one line each as they end, so that an interrupted sweep can go on."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from hyperlag.model.description import check_version
+from hyperlag.model.errors import InputError
+from hyperlag.model.studies.trials import Outcome, Trial
+
+FORMAT, VERSION = "hyperlag-sweep-journal", 1
+
+
+class Journal:
+    def __init__(self, outcomes: dict[str, Outcome], file: TextIO) -> None:
+        self.outcomes = outcomes
+        self.is_empty = not outcomes
+        self._file = file
+
+    def record(self, key: str, outcome: Outcome) -> None:
+        # The line end comes first, which closes a line that a crash cut short.
+        self._file.write("\n" + json.dumps({"trial": key, "outcome": outcome}))
+        self._file.flush()
+        self.is_empty = False
+
+
+def trial_key(trial: Trial, document: Mapping[str, object]) -> str:
+    """`document` is the trial's scenario, with digests of its files in place of their paths."""
+    parts = [trial.version, trial.method, document]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _entry(line: str) -> Outcome:
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return entry if isinstance(entry, dict) else {}
+
+
+def _read(path: Path) -> dict[str, Outcome]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header = _entry(file.readline(1000))
+        if header.get("format") != FORMAT:
+            raise InputError(f"{path}: is not a sweep's journal; move it, or choose another -o")
+        check_version(header, VERSION, str(path))
+        entries = map(_entry, file)
+        return {e["trial"]: e["outcome"] for e in entries if e.keys() == {"trial", "outcome"}}
+
+
+@contextmanager
+def open_journal(path: Path) -> Iterator[Journal]:
+    started = path.is_file() and path.stat().st_size > 0
+    outcomes = _read(path) if started else {}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        if not started:
+            file.write(json.dumps({"format": FORMAT, "version": VERSION}))
+            file.flush()
+        journal = Journal(outcomes, file)
+        try:
+            yield journal
+        finally:
+            if journal.is_empty:
+                path.unlink()

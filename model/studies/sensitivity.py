@@ -1,0 +1,160 @@
+"""Which cost moves a task's tail most, and so is the one to measure better.
+
+Each cost in turn is set to the two ends of what it might be, with the same seeds at both.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hyperlag.model import profile as stored
+from hyperlag.model.costs import Cost, blend
+from hyperlag.model.distributions import constant
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.profile import COSTS, Profile
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.studies.metrics import mean_interval
+from hyperlag.model.studies.trials import Outcome, Runner, Trial, run_all, run_here
+from hyperlag.model.units import format_duration
+
+Variant = tuple[Scenario, Profile]
+
+
+@dataclass(frozen=True)
+class Effect:
+    cost: str
+    basis: str
+    varied: str
+    """The two ends, in words."""
+    at_low: float
+    at_high: float
+    swing: float
+    swing_low: float
+    swing_high: float
+    """With `swing_low`, a 95% interval from the differences within each seed."""
+
+    @property
+    def is_clear(self) -> bool:
+        return self.swing_low > 0 or self.swing_high < 0
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    task: str
+    metric: str
+    nominal: float
+    replications: int
+    effects: list[Effect]
+    """The largest swing first."""
+    label: str = "simulated"
+
+
+def _with_mean(system: System, cost: Cost, mean: float) -> Variant:
+    """The cost scaled to this mean. It keeps its shape, and the quantile it shares with others."""
+    scenario, profile, name = system.scenario, system.costs.profile, cost.name
+    if name in scenario.platform.costs or not cost.expectation:
+        parts = [(cost.distribution, mean / (cost.expectation or 1)), (constant(0), 0.0)]
+        time = blend(parts) if cost.expectation else constant(mean)
+        costs = scenario.platform.costs | {name: time}
+        platform = scenario.platform.model_copy(update={"costs": costs})
+        return scenario.model_copy(update={"platform": platform}), profile
+    entry, factor = profile.costs[name], mean / cost.expectation
+    totals = profile.totals
+    if entry.share is None:  # as a share of itself, which scales every case alike
+        totals = totals | {f"own {name}": entry}
+        entry = stored.Cost.model_construct(basis=entry.basis, share=1, of=f"own {name}")
+    scaled = entry.model_copy(update={"share": (entry.share or 0) * factor})
+    update = {"costs": profile.costs | {name: scaled}, "totals": totals}
+    return scenario, profile.model_copy(update=update)
+
+
+def _with_stall_rate(system: System, name: str, factor: float) -> Variant:
+    scenario, profile = system.scenario, system.costs.profile
+    if own := scenario.platform.stalls.get(name):
+        stalls = {name: own.model_copy(update={"every": max(round(own.every / factor), 1)})}
+        platform = scenario.platform.model_copy(
+            update={"stalls": scenario.platform.stalls | stalls}
+        )
+        return scenario.model_copy(update={"platform": platform}), profile
+    entry = profile.stalls[name]
+    cases = [c.model_copy(update={"every": max(round(c.every / factor), 1)}) for c in entry.cases]
+    changed = {name: entry.model_copy(update={"cases": tuple(cases)})}
+    return scenario, profile.model_copy(update={"stalls": profile.stalls | changed})
+
+
+def _ends(system: System, change: float) -> Iterator[tuple[Cost, str, list[Variant]]]:
+    factors = (1 - change, 1 + change)
+    for name in COSTS:
+        if name == "frame_interval" or (name.startswith("frame_") and not system.scenario.cameras):
+            continue
+        cost = system.costs[name]
+        if cost.basis == "assumed" and cost.range:
+            words = " to ".join(map(format_duration, cost.range))
+            yield cost, f"mean {words}", [_with_mean(system, cost, end) for end in cost.range]
+        elif cost.expectation:
+            ends = [_with_mean(system, cost, cost.expectation * factor) for factor in factors]
+            yield cost, f"±{change:.0%}", ends
+    for stall in system.costs.stalls:
+        name = stall.length.name.removeprefix("stall ")
+        yield (
+            stall.length,
+            f"rate ±{change:.0%}",
+            [_with_stall_rate(system, name, f) for f in factors],
+        )
+
+
+def _value(outcome: Outcome, task: str, metric: str) -> float:
+    if "error" in outcome:
+        raise InputError(outcome["error"])
+    entry = outcome["tasks"][task]
+    value = entry[metric] if metric == "miss_ratio" else entry["response_ns"][metric]
+    if value is None:
+        raise InputError(f"{task} completes no job, so has no {metric}; use --metric miss_ratio")
+    return float(value)
+
+
+def _choose(system: System, task: str | None) -> str:
+    timed = {name: own for name, own in system.tasks.items() if own.release != "busy"}
+    if task is None and timed:
+        return min(timed, key=lambda name: timed[name].deadline or float("inf"))
+    if task is None or task not in timed:
+        remedy = suggest(task or "", timed)
+        raise InputError(f'{system.scenario.where}: no task "{task or ""}" has jobs; {remedy}')
+    return task
+
+
+def sensitivity(
+    scenario: Scenario,
+    task: str | None = None,
+    *,
+    metric: str = "p99",
+    change: float = 0.25,
+    replications: int = 3,
+    runner: Runner = run_here,
+    progress: Callable[[float], None] | None = None,
+) -> Sensitivity:
+    """An assumed cost spans its stated range; any other varies by `change` either way.
+
+    The task is by default the one with the shortest deadline.
+    """
+    system = resolve(scenario)
+    task = _choose(system, task)
+    if not (ends := list(_ends(system, change))):
+        raise InputError(f"{scenario.where}: platform.profile: has no costs to vary; choose one")
+    variants = [(scenario, system.costs.profile), *(v for _, _, pair in ends for v in pair)]
+    trials = (
+        Trial(varied, profile).replication(number)
+        for varied, profile in variants
+        for number in range(replications)
+    )
+    outcomes = run_all(trials, len(variants) * replications, runner, progress)
+    values = np.reshape([_value(outcome, task, metric) for outcome in outcomes], (-1, replications))
+    effects = []
+    for (cost, words, _), low, high in zip(ends, values[1::2], values[2::2], strict=True):
+        swing = mean_interval((high - low).tolist())
+        means = float(low.mean()), float(high.mean())
+        effects.append(Effect(cost.name, cost.basis, words, *means, *swing))
+    effects.sort(key=lambda effect: -abs(effect.swing))
+    return Sensitivity(task, metric, float(values[0].mean()), replications, effects)

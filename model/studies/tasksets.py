@@ -1,0 +1,163 @@
+"""Random task sets, and the share of them that each host scheduler can run."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Literal
+
+import numpy as np
+
+from hyperlag.model import limits
+from hyperlag.model.errors import InputError
+from hyperlag.model.profile import IDEAL, Profile
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_here
+from hyperlag.model.units import write_duration
+
+_MICROSECOND = 1000
+_SIMULATED_PERIODS = 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    vms: int = 2
+    tasks: int = 4
+    """In each VM."""
+    periods: tuple[int, int] = (10**7, 10**8)
+    server_period: int = 2 * 10**6
+    guest: Literal["fp", "edf"] = "fp"
+
+
+@dataclass(frozen=True)
+class RandomTask:
+    utilisation: float
+    period: int
+    offset: int
+
+
+def random_tasks(recipe: Recipe, load: float, seed: Sequence[int]) -> list[RandomTask]:
+    """Utilisations uniform among all that add up to `load`, as from Bini and Buttazzo's UUniFast;
+    periods log-uniform. One seed gives the same set at every load, scaled."""
+    random, count = np.random.default_rng(seed), recipe.vms * recipe.tasks
+    shares = random.dirichlet(np.ones(count))
+    periods = np.exp(random.uniform(*np.log(np.array(recipe.periods, dtype=float)), count))
+    whole = np.maximum(np.round(periods / _MICROSECOND), 1).astype(int) * _MICROSECOND
+    return [
+        RandomTask(load * float(share), int(period), int(random.integers(period)))
+        for share, period in zip(shares, whole, strict=True)
+    ]
+
+
+def _host_settings(scheduler: str, share: float, shortest: int, recipe: Recipe) -> dict[str, Any]:
+    """Servers, slots and weights divide the core in proportion to the VMs' utilisations."""
+    if scheduler == "fp":
+        return {"priority": -(shortest // _MICROSECOND)}
+    if scheduler in ("credit", "credit2"):
+        return {"weight": max(round(1024 * share), 1)}
+    least = 10 * _MICROSECOND
+    usable = recipe.server_period * (0.95 if scheduler == "deadline" else 1) - least * recipe.vms
+    budget = write_duration(least + math.floor(usable * share / _MICROSECOND) * _MICROSECOND)
+    server = {"budget": budget, "period": write_duration(recipe.server_period)}
+    return {
+        "arinc653": {"budget": budget},
+        "edf": server,
+        "rtds": server | {"extratime": False},
+        "deadline": server | {"class": "deadline"},
+    }.get(scheduler, {})
+
+
+def scenario_for(tasks: Sequence[RandomTask], scheduler: str, recipe: Recipe) -> Scenario:
+    """On one core. Under `null` all tasks share one VM, which shows what partitioning costs.
+
+    `deadline` is the linux scheduler, with every vCPU in that class.
+    """
+    size = len(tasks) if scheduler == "null" else recipe.tasks
+    total = sum(task.utilisation for task in tasks)
+    vms = {}
+    for start in range(0, len(tasks), size):
+        own = tasks[start : start + size]
+        share, shortest = sum(t.utilisation for t in own) / total, min(t.period for t in own)
+        tables = {
+            f"t{number}": {
+                "period": f"{task.period}ns",
+                "cost": f"{max(math.floor(task.utilisation * task.period), 1)}ns",
+                "offset": f"{task.offset}ns",
+            }
+            for number, task in enumerate(own)
+        }
+        vm = {"scheduler": recipe.guest, "tasks": tables}
+        vms[f"vm{start // size}"] = vm | _host_settings(scheduler, share, shortest, recipe)
+    host = {"scheduler": "linux", "hrtick": True} if scheduler == "deadline" else {}
+    document = {
+        "duration": write_duration(
+            min(_SIMULATED_PERIODS * recipe.periods[1], limits.LONGEST_TIME)
+        ),
+        "hypervisor": host or {"scheduler": scheduler},
+        "vms": vms,
+    }
+    return Scenario.from_document(document, f"a task set under {scheduler}")
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    scheduler: str
+    profile: str
+    load: float
+    sets: int
+    accepted: int
+    ratio: float
+    low: float
+    high: float
+    """With `low`, Wilson's 95% interval."""
+
+
+def _wilson(successes: int, count: int) -> tuple[float, float]:
+    from scipy.stats import binomtest
+
+    interval = binomtest(successes, count).proportion_ci(method="wilson")
+    return float(interval.low), float(interval.high)
+
+
+def _accepted(outcome: Outcome) -> bool:
+    if "error" in outcome:
+        raise InputError(outcome["error"])
+    tasks = outcome["tasks"].values()
+    return all(
+        task["schedulable"] if "schedulable" in task else not task["missed"] for task in tasks
+    )
+
+
+def acceptance(
+    recipe: Recipe,
+    schedulers: Sequence[str],
+    loads: Sequence[float],
+    *,
+    profiles: Sequence[Profile] = (IDEAL,),
+    sets: int = 100,
+    seed: int = 1,
+    method: Method = "analysis",
+    runner: Runner = run_here,
+    progress: Callable[[float], None] | None = None,
+) -> list[Acceptance]:
+    """Every scheduler and profile meets the same task sets."""
+    cells = list(product(schedulers, profiles, loads))
+    if len(cells) * sets > 10 * limits.SWEEP_POINTS or recipe.vms * recipe.tasks > limits.TASKS:
+        raise InputError("--sets: the study is over the limit of runs or tasks; make it smaller")
+    if recipe.server_period < 20 * _MICROSECOND * recipe.vms:
+        raise InputError("--server-period: leaves under 20us for each VM; lengthen it")
+
+    def trials() -> Iterator[Trial]:
+        for (scheduler, profile, load), number in product(cells, range(sets)):
+            tasks = random_tasks(recipe, load, (seed, number))
+            yield Trial(scenario_for(tasks, scheduler, recipe), profile, method)
+
+    counts = [0] * len(cells)
+    for done, (number, outcome) in enumerate(runner(enumerate(trials())), 1):
+        counts[number // sets] += _accepted(outcome)
+        if progress:
+            progress(done / (len(cells) * sets))
+    return [
+        Acceptance(scheduler, profile.name, load, sets, count, count / sets, *_wilson(count, sets))
+        for (scheduler, profile, load), count in zip(cells, counts, strict=True)
+    ]

@@ -1,0 +1,75 @@
+import pytest
+
+from hyperlag.model.errors import InputError
+
+
+def domain(tuning, vcpu="<vcpu>2</vcpu>", driver="kvm"):
+    return (
+        f'<?xml version="1.0" encoding="UTF-16"?>\n<domain type="{driver}"><name>plc</name>\n'
+        f"<memory>1</memory>{vcpu}<cputune>{tuning}</cputune></domain>"
+    )
+
+
+def test_pinning_and_class(converted):
+    result = converted(
+        a_xml=domain(
+            "<vcpupin vcpu='1' cpuset='5'/><emulatorpin cpuset='7'/>"
+            "<vcpusched vcpus='0-1' scheduler='rr' priority='40'/>",
+            vcpu="<vcpu current='2' cpuset='1-3,^2'>8</vcpu>",
+        )
+    )
+    vm = result.scenario.vms["plc"]
+    assert (vm.vcpus, vm.pinning) == (2, ((1, 3), (5,)))
+    assert (vm.scheduling_class, vm.priority) == ("rr", 40)
+    assert (result.scenario.platform.cores, result.scenario.hypervisor.scheduler) == (8, "linux")
+    assert "<emulatorpin>" in result.ignored[0]
+
+
+@pytest.mark.parametrize(
+    ("tuning", "cpus", "period"),
+    [
+        ("<quota>-1</quota><period>5000</period>", None, 10**8),
+        ("<quota>25000</quota>", 0.5, 10**8),
+        ("<global_quota>3000</global_quota><global_period>10000</global_period>", 0.3, 10**7),
+        ("<quota>10000</quota><global_quota>90000</global_quota>", 0.2, 10**8),
+        ("<quota>17592186044415</quota>", None, 10**8),
+    ],
+)
+def test_a_quota_is_per_vcpu_unless_global(converted, tuning, cpus, period):
+    vm = converted(a_xml=domain(tuning)).scenario.vms["plc"]
+    assert (vm.cpus, vm.quota_period) == (cpus, period)
+
+
+def test_a_housekeeping_vcpu_stays_in_the_fair_class(converted):
+    tuning = "<shares>2000</shares><vcpusched vcpus='1' scheduler='fifo' priority='9'/>"
+    vms = converted(a_xml=domain(tuning)).scenario.vms
+    assert [(vm.scheduling_class, vm.weight) for vm in vms.values()] == [
+        ("fair", 2000),
+        ("fifo", None),
+    ]
+
+
+def test_a_fragment_is_named_after_its_file(converted):
+    vms = converted(part_xml="<vcpupin vcpu='2' cpuset='3'/>").scenario.vms
+    assert vms["part"].vcpus == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('<!DOCTYPE d [<!ENTITY x SYSTEM "other.txt">]>\n<domain>&x;</domain>', "DOCTYPE"),
+        (domain("<vcpupin>"), "line 3"),
+        (domain("", driver="vmware"), "vmware"),
+        (domain("<vcpusched vcpus='0' scheduler='lottery'/>"), "lottery"),
+        (domain("<vcpusched vcpus='0' scheduler='fifo'/>"), "priority"),
+        ("<?xml version='1.0'?><network/>", "<network>"),
+    ],
+)
+def test_refusals_name_the_cause(converted, text, named):
+    with pytest.raises(InputError, match=named):
+        converted(a_xml=text)
+
+
+def test_two_kinds_of_host_do_not_mix(converted):
+    with pytest.raises(InputError, match="one host at a time"):
+        converted(a_xml=domain(""), b_cfg="name='b'")

@@ -1,0 +1,144 @@
+from random import Random
+
+import pytest
+
+from hyperlag.model.analysis import analyze
+from hyperlag.model.scenario.schema import Scenario, load_scenario
+from hyperlag.model.simulation.run import simulate
+from hyperlag.model.studies.tuning import judges
+from hyperlag.model.studies.tuning.search import tune
+
+MS = 10**6
+BUSY = {"tasks": {"batch": {"busy": True}}}
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    monkeypatch.setattr(judges, "SEARCH_EVENTS", 150)
+    monkeypatch.setattr(judges, "CONFIRM_EVENTS", 400)
+
+
+def system(scheduler, tasks, control=(), linux=(), cores=1, **host):
+    """Tasks as (period, cost) in milliseconds, beside a busy neighbour."""
+    tables = {f"t{n}": {"period": f"{p}ms", "cost": f"{c}ms"} for n, (p, c) in enumerate(tasks)}
+    return Scenario.from_document(
+        {
+            "platform": {"cores": cores},
+            "hypervisor": {"scheduler": scheduler, **host},
+            "vms": {"linux": BUSY | dict(linux), "control": {"tasks": tables, **dict(control)}},
+        }
+    )
+
+
+@pytest.mark.parametrize(("guest", "least"), [("edf", 3_750_000), ("fp", 4_250_000)])
+def test_shin_and_lees_least_budgets_survive_other_seeds_and_phases(guest, least):
+    server = {"budget": "1ms", "period": "5ms"}
+    scenario = system("edf", [(7, 3), (12, 3)], server | {"scheduler": guest}, server)
+    tuned = tune(scenario, supply="periodic", keep=["periods"]).scenario
+    assert (tuned.vms["control"].budget, tuned.vms["linux"].budget) == (least, 5 * MS - least)
+    for seed in range(1000, 1005):
+        random = Random(seed)
+        offsets = {f"vms.control.tasks.t{n}.offset": f"{random.randrange(7000)}us" for n in (0, 1)}
+        assert simulate(
+            tuned.with_settings(offsets | {"seed": seed, "duration": "10s"})
+        ).meets_deadlines
+
+
+def test_a_period_changes_only_when_that_pays():
+    server = {"budget": "1ms", "period": "5ms"}
+    kept = tune(system("edf", [(7, 3), (12, 3)], server, server), supply="periodic")
+    assert kept.scenario.vms["control"].period == 5 * MS
+    changed = tune(system("edf", [(1, 0.2)], server, server))
+    assert changed.scenario.vms["control"].period <= MS
+    assert changed.reserved_after < 0.3
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        system("rtds", [(2, 0.4)]),
+        system("edf", [(2, 0.4)]),
+        system("arinc653", [(2, 0.4)]),
+        system("fp", [(2, 0.4)], linux={"priority": 5}),
+        system("linux", [(2, 0.4)], {"cpus": 0.1}),
+        system("hellfire", [(20, 2)]),
+    ],
+    ids=lambda scenario: scenario.hypervisor.scheduler,
+)
+def test_each_scheduler_with_a_guarantee_is_tuned_by_bound(scenario):
+    result = tune(scenario)
+    assert (result.criterion, bool(result.changes)) == ("bound", True)
+    tuned = scenario.with_settings(result.settings)
+    assert analyze(tuned).schedulable
+    assert simulate(tuned.with_settings({"duration": "1s"})).vms["linux"].cpu_share > 0.45
+
+
+def test_credit_is_tuned_by_simulation_with_seeds_that_the_search_never_saw():
+    scenario = system("credit2", [(1, 0.2)])
+    assert not simulate(scenario.with_settings({"duration": "200ms"})).meets_deadlines
+    result = tune(scenario)
+    assert (result.criterion, result.confirmation.failures) == ("simulation", {})
+    assert result.scenario.hypervisor.ratelimit < MS
+    assert min(result.confirmation.seeds) >= scenario.seed + judges.SEARCH_RUNS
+
+
+def test_an_allowed_miss_ratio_costs_less_than_a_guarantee():
+    cost = {"distribution": "table", "values": ["1ms", "6ms"], "probabilities": [0.98, 0.02]}
+    scenario = system("edf", [(10, 1)]).with_settings({"vms.control.tasks.t0.cost": cost})
+    relaxed = tune(scenario, miss_ratio=0.2, keep=["periods"])
+    assert relaxed.reserved_after < 0.6 <= tune(scenario).reserved_after
+    (ratio,) = [f for f in relaxed.confirmation.figures if f.metric == "miss_ratio"]
+    assert 0 < ratio.value < ratio.high <= 0.2
+
+
+def test_guest_priorities_and_pinning_are_searched():
+    inverted = {"vms.control.tasks.t0.priority": 1, "vms.control.tasks.t1.priority": 2}
+    tasks = (
+        tune(system("null", [(2, 1), (20, 5)], cores=2).with_settings(inverted))
+        .scenario.vms["control"]
+        .tasks
+    )
+    assert tasks["t0"].priority > tasks["t1"].priority
+    crowded = system("fp", [(2, 1)], {"cores": [0]}, {"cores": [0], "priority": 9}, cores=2)
+    vms = tune(crowded, keep=["priorities"]).scenario.vms
+    assert vms["control"].cores != vms["linux"].cores
+
+
+@pytest.mark.parametrize(
+    ("tasks", "impossible", "named"),
+    [
+        ([(1, 2)], True, "more than its deadline"),
+        ([(2, 1.5), (4, 2)], True, "1.25 cores"),
+        ([(4, 2), (6, 3)], False, "even with a core for each vCPU, control.t1"),
+    ],
+)
+def test_what_binds(tasks, impossible, named):
+    result = tune(system("rtds", tasks))
+    assert (result.scenario, result.impossible) == (None, impossible)
+    assert named in result.binding[0]
+
+
+def test_the_command_keeps_comments_and_paths(cli, rig, tmp_path):
+    (tmp_path / "p.toml").write_text('name = "p"\n')
+    target = tmp_path / "tuned" / "rig.toml"
+    done = cli("tune", rig, "--set", "platform.profile=p.toml", "-o", target, "--json")
+    text, tuned = target.read_text(), load_scenario(target)
+    assert text.startswith("# My rig.")
+    assert f'"{done.json["set"]["vms.control.budget"]}"  # agreed with the safety team' in text
+    assert '# tuned; was "1ms"' in text
+    assert tuned.to_document()["vms"] == done.json["scenario"]["vms"]
+    assert cli("tune", rig, "-o", target).status == 2
+    hopeless = ["--set", "vms.control.tasks.loop.cost=3ms", "-o", tmp_path / "none.toml"]
+    assert (cli("tune", rig, *hopeless).status, cli("tune", rig, *hopeless, "--check").status) == (
+        0,
+        1,
+    )
+    assert not (tmp_path / "none.toml").exists()
+
+
+def test_a_scenario_that_extends_another_still_does(cli, rig, tmp_path):
+    child, target = tmp_path / "child.toml", tmp_path / "out" / "tuned.toml"
+    child.write_text('extends = "rig.toml"\nvms = { linux = { vcpus = 1 } }\n')
+    found = cli("tune", child, "-o", target, "--json").json["scenario"]
+    assert 'extends = "../rig.toml"' in target.read_text()
+    assert load_scenario(target).to_document() == found
