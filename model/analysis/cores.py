@@ -1,0 +1,172 @@
+"""The host's work on a set of cores: interrupt stages, scheduler timers, switches and stalls."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from hyperlag.model.analysis import interrupts
+from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt, need
+from hyperlag.model.analysis.premise import masses
+from hyperlag.model.analysis.sources import Source
+from hyperlag.model.analysis.stalls import StallDemand
+from hyperlag.model.analysis.supply import DEDICATED, Leftover
+from hyperlag.model.analysis.workload import Workload
+from hyperlag.model.scenario.placement import Pool, Vcpu
+
+Cores = frozenset[int]
+_EXIT = ("vm_exit", "after_exit")
+_ENTRY = ("before_entry", "vm_entry")
+_CREDIT2_SHORTEST_TIMER = 500_000
+
+
+class HostWork:
+    """One round's view of what the host does."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.layout, self.workload = workload.layout, workload
+        self.system, self.feedback = workload.system, workload.feedback
+        self._loads: dict[Cores, list[Load] | NoBound] = {}
+        self._busy: dict[Cores, int | NoBound] = {}
+
+    def _stages(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: self.workload.price(name) for name in names}
+
+    def path(self, source: Source) -> dict[str, int]:
+        """The dearest way through the host, on the core where it lands."""
+        layout = self.layout
+        service = interrupts.service(source, self.workload)
+        if layout.is_threaded(source):
+            service.pop("capture", None)
+        elif source.vm is None:
+            service["host_handler"] = interrupts.handling(source, self.workload)
+        exits = layout.runs_vms(source.lands)
+        leave, enter = (self._stages(names if exits else ()) for names in (_EXIT, _ENTRY))
+        wake = self._stages(["host_scheduling"] if source.targets else [])
+        idle = self._stages(["idle_exit"])
+        paths = [idle | service | wake | enter]
+        # A core that runs a guest has no blocked vCPU to wake, unless there is another vCPU.
+        paths.append(leave | service | ({} if layout.is_private(source) else wake) | enter)
+        if layout.may_bypass(source):
+            paths.append(self._stages(["direct_delivery"]))
+        return max(paths, key=lambda stages: sum(stages.values()))
+
+    def kick(self, source: Source, cores: Cores) -> int:
+        """What it costs the core of its vCPU, where that is not the one that it landed on."""
+        if not self.layout.may_kick(source):
+            return 0
+        price, exits = self.workload.price, self.layout.runs_vms(cores)
+        cost = price(*_EXIT, *_ENTRY) * exits
+        return max(cost, price("direct_delivery") if self.layout.may_bypass(source) else 0)
+
+    def loads(self, cores: Cores) -> list[Load]:
+        """The host's work as it falls due on any of these cores, without switches and stalls."""
+        if cores not in self._loads:
+            self._loads[cores] = attempt(lambda: merged(self._find_loads(cores)))
+        return need(self._loads[cores])
+
+    def _find_loads(self, cores: Cores) -> Iterator[Load]:
+        workload = self.workload
+        for source in self.layout.landing_on(cores):
+            if cost := sum(self.path(source).values()):
+                late = interrupts.wire(source, workload)
+                if self.layout.is_threaded(source):  # the stages after its thread
+                    late = self.feedback("delay", source.name)
+                yield from interrupts.load("interrupt_path", source, workload, cost, late)
+        yield Load("interrupt_path", ONCE, self._halt_race(cores))
+        for source in self.layout.bound_for(cores):
+            if cost := self.kick(source, cores):
+                delay = self.feedback("delay", source.name)
+                yield from interrupts.load("interrupt_path", source, workload, cost, delay)
+        if tick := workload.price("scheduler_tick"):
+            for pool in self.system.pools:
+                if shared := cores.intersection(pool.cores):
+                    yield from (Load("switches", a, tick) for a in self._timers(pool, shared))
+
+    def _halt_race(self, cores: Cores) -> int:
+        """An interrupt that meets its guest just as that halts pays for the exit and the wake-up.
+
+        The vCPU had nothing else to do then, so this happens once in a busy window.
+        """
+        workload, sources = self.workload, self.layout.landing_on(cores)
+        private = [s for s in sources if self.layout.is_private(s)]
+        if not private or not self.layout.runs_vms(cores):
+            return 0
+        exit_ = workload.price(*_EXIT) - workload.price("idle_exit")
+        extra = min(exit_, workload.price("host_scheduling"))
+        if extra <= 0 or all(workload.wakes_once(str(source.vm)) for source in private):
+            return 0
+        task, *others = workload.by_vm[str(private[0].vm)] or [None]
+        if task and not others and self.layout.bound_for(cores) == sources == private[:1]:
+            response = attempt(self.feedback, "response", task.name)
+            if isinstance(response, int) and response < workload.arrivals(task).distance(1):
+                return 0
+        return extra
+
+    def _timers(self, pool: Pool, cores: Cores) -> Iterator[Arrivals]:
+        """When the pool's scheduler may take a timer interrupt on these cores."""
+        settings, count = pool.settings, len(cores)
+        vcpus = self.layout.vcpus_on(cores)
+        for vcpu in vcpus:
+            vm = self.system.vms[vcpu.vm]
+            if self.layout.is_server(vcpu) and vm.budget and vm.period:
+                levels = settings.scheduler == "rtds" and vm.extratime
+                yield Arrivals(vm.period, vm.period)
+                yield Arrivals(vm.budget) if levels else Arrivals(vm.period, vm.period - vm.budget)
+        if settings.scheduler == "arinc653":
+            yield Arrivals(settings.major_frame or 1, burst=(len(settings.slots) + 1) * count)
+        elif settings.scheduler == "linux":
+            yield Arrivals(10**9 // settings.hz, burst=count)
+        elif settings.scheduler in ("credit", "credit2"):
+            tick = settings.timeslice // 3 if settings.scheduler == "credit" else 0
+            yield Arrivals(tick or _CREDIT2_SHORTEST_TIMER, burst=2 * count)
+            if settings.ratelimit:
+                yield Arrivals(settings.ratelimit, burst=count)
+
+    def dispatch(self, cores: Cores) -> int:
+        """What it costs to put a vCPU on one of these cores."""
+        price, layout = self.workload.price, self.layout
+        shared = len(layout.vcpus_on(cores)) > 1
+        return price("vcpu_switch") * shared + price(*_ENTRY) * layout.runs_vms(cores)
+
+    def wakeups(self, vcpu: Vcpu) -> list[Arrivals]:
+        if self.workload.wakes_once(vcpu.vm):
+            return [ONCE]
+        if vcpu.vm in self.workload.threads:
+            return [self.workload.arrivals(self.system.tasks[vcpu.vm])]
+        return [
+            interrupts.due_times(source, self.workload).delayed(self.feedback("delay", source.name))
+            for source in self.layout.sources_of(vcpu)
+        ]
+
+    def stalls(self, cores: Cores, carried: int = 0) -> list[StallDemand]:
+        premise, demands = self.workload.premise, []
+        if premise.stall_risk is None:
+            return []
+        for stall in self.layout.stalls:
+            if count := len(cores if stall.cores is None else cores.intersection(stall.cores)):
+                lengths, probabilities = masses(stall.length, premise.worst(stall.length))
+                risk = premise.stall_risk / len(self.layout.stalls)
+                lengths = np.maximum(lengths, 1)
+                every = stall.every / count
+                demands.append(StallDemand(lengths, probabilities, every, risk, carried))
+        return demands
+
+    def busy(self, cores: Cores) -> int:
+        """The longest that any of these cores stays in the host."""
+        if cores not in self._busy:
+            self._busy[cores] = attempt(self._find_busy, cores)
+        return need(self._busy[cores])
+
+    def _find_busy(self, cores: Cores) -> int:
+        demands: list[Demand] = [*self.loads(cores), *self.stalls(cores)]
+        begun = 0 if self.layout.is_static(cores) else self.dispatch(cores)
+        return Leftover(DEDICATED, tuple(demands)).busy_until(begun)
+
+
+def merged(loads: Iterable[Load]) -> list[Load]:
+    """Loads that arrive alike, as one."""
+    costs: dict[tuple[str, Arrivals], int] = {}
+    for load in loads:
+        key = load.cause, load.arrivals
+        costs[key] = costs.get(key, 0) + load.cost
+    return [Load(cause, arrivals, cost) for (cause, arrivals), cost in costs.items() if cost]

@@ -1,0 +1,197 @@
+"""How often things arrive at worst, and how much time they can ask for in a window."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Protocol, Self, TypeVar
+
+T = TypeVar("T")
+
+NEVER = 2**80
+"""The period of something that happens once."""
+_EXACT_TERMS = 32
+_GRAIN = 2**100
+
+
+class NoBound(Exception):
+    """There is no finite bound; the message says why. Also kept as a value, see `attempt`."""
+
+
+def attempt(compute: Callable[..., T], *arguments: object) -> T | NoBound:
+    try:
+        return compute(*arguments)
+    except NoBound as reason:
+        return reason.with_traceback(None)
+
+
+def need(value: T | NoBound) -> T:
+    if isinstance(value, NoBound):
+        raise NoBound(*value.args)
+    return value
+
+
+def divide_up(dividend: int | Fraction, divisor: int | Fraction = 1) -> int:
+    return -(-dividend // divisor)
+
+
+def total(fractions: Iterable[Fraction]) -> Fraction:
+    """The sum. Many coprime denominators would make it slow, so those are rounded up."""
+    terms = list(fractions)
+    if len(terms) <= _EXACT_TERMS or len({term.denominator for term in terms}) <= _EXACT_TERMS:
+        return sum(terms, Fraction(0))
+    return Fraction(sum(divide_up(t.numerator * _GRAIN, t.denominator) for t in terms), _GRAIN)
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Bursts at least `period` apart, their members `gap` apart, each late by up to `jitter`."""
+
+    period: int
+    jitter: int = 0
+    burst: int = 1
+    gap: int = 0
+
+    @classmethod
+    def of_bursts(cls, period: int, jitter: int, burst: int, gap: int) -> Self:
+        """Also for bursts that overlap, or that follow each other more closely than `gap`."""
+        if burst * gap <= period:
+            return cls(period, jitter, burst, gap if burst > 1 else 0)
+        even = period // burst
+        return cls(period, jitter + (burst - 1) * (gap - even), burst, even)
+
+    def count(self, window: int) -> int:
+        """The most in any half-open window."""
+        if window <= 0:
+            return 0
+        whole, rest = divmod(window + self.jitter - 1, self.period)
+        if not self.gap:
+            return (whole + 1) * self.burst
+        return whole * self.burst + min(self.burst, rest // self.gap + 1)
+
+    def distance(self, later: int) -> int:
+        """The least time from one arrival to the `later`-th after it."""
+        whole, rest = divmod(later, self.burst)
+        return max(0, whole * self.period + rest * self.gap - self.jitter)
+
+    def next_step(self, time: int) -> int:
+        """The first instant after `time` at which the densest pattern has an arrival."""
+        return self.distance(self.count(time + 1))
+
+    def delayed(self, delay: int) -> Self:
+        return replace(self, jitter=self.jitter + delay) if delay else self
+
+
+ONCE = Arrivals(NEVER)
+
+
+class Demand(Protocol):
+    """Time asked for, with `within(t) <= burst + rate * (t - 1)`."""
+
+    @property
+    def cause(self) -> str: ...
+
+    @property
+    def rate(self) -> Fraction: ...
+
+    @property
+    def burst(self) -> Fraction: ...
+
+    def within(self, window: int) -> int: ...
+
+
+@dataclass(frozen=True)
+class Load:
+    """The same cost at each arrival."""
+
+    cause: str
+    arrivals: Arrivals
+    cost: int
+
+    def within(self, window: int) -> int:
+        return self.arrivals.count(window) * self.cost
+
+    @cached_property
+    def rate(self) -> Fraction:
+        arrivals = self.arrivals
+        return Fraction(arrivals.burst * self.cost * (arrivals.period != NEVER), arrivals.period)
+
+    @cached_property
+    def burst(self) -> Fraction:
+        return self.arrivals.burst * self.cost + self.rate * self.arrivals.jitter
+
+    def delayed(self, delay: int) -> "Load":
+        return Load(self.cause, self.arrivals.delayed(delay), self.cost) if delay else self
+
+
+def deferrable(cause: str, budget: int, period: int) -> Load:
+    """What a deferrable server can take: one budget at a period's end, the next at once."""
+    return Load(cause, Arrivals(period, max(0, period - budget)), budget)
+
+
+def spread(amounts: Sequence[int], lanes: int) -> int:
+    """For how long these can fill all lanes, if each occupies only one at a time."""
+    if len(amounts) < lanes:
+        return 0
+    rest = sum(amounts)
+    longest = rest // lanes
+    for taken, amount in enumerate(sorted(amounts, reverse=True)[: lanes - 1], start=1):
+        rest -= amount
+        longest = min(longest, rest // (lanes - taken))
+    return longest
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Rivals that hold us up only while they fill all of several cores or vCPUs.
+
+    Each rival is a group of demands that run one at a time.
+    """
+
+    cause: str
+    rivals: tuple[tuple[Demand, ...], ...]
+    lanes: int
+
+    def within(self, window: int) -> int:
+        amounts = [sum(part.within(window) for part in rival) for rival in self.rivals]
+        return spread(amounts, self.lanes)
+
+    @cached_property
+    def _line(self) -> tuple[Fraction, Fraction]:
+        lines = sorted(
+            (total(part.rate for part in rival), total(part.burst for part in rival))
+            for rival in self.rivals
+        )
+        if len(lines) < self.lanes:
+            return Fraction(0), Fraction(0)
+        rate, burst = (total(column) for column in zip(*lines, strict=True))
+        options = []
+        for lanes in range(self.lanes, 0, -1):
+            options.append((rate / lanes, burst / lanes))
+            heaviest = lines.pop()
+            rate, burst = rate - heaviest[0], burst - heaviest[1]
+        return min(options)
+
+    @property
+    def rate(self) -> Fraction:
+        return self._line[0]
+
+    @property
+    def burst(self) -> Fraction:
+        return self._line[1]
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """A demand that stops growing at `burst`."""
+
+    demand: Demand
+    burst: Fraction
+    rate: Fraction = Fraction(0)
+
+    @property
+    def cause(self) -> str:
+        return self.demand.cause
+
+    def within(self, window: int) -> int:
+        return min(self.demand.within(window), int(self.burst))

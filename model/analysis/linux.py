@@ -1,0 +1,98 @@
+"""What a thread is guaranteed by Linux's real-time and deadline classes."""
+
+from fractions import Fraction
+
+from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt
+from hyperlag.model.analysis.servers import describe
+from hyperlag.model.analysis.sharing import Guarantee, Sharing
+from hyperlag.model.analysis.supply import DEDICATED, Leftover, Periodic
+from hyperlag.model.scenario.placement import Vcpu
+
+
+def real_time(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+    others = sharing.preemptors(vcpu)
+    rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
+    model = "what more urgent threads leave of a core" if rivals else "a whole core"
+    hold = _hold(sharing, vcpu)
+    if hold:
+        rivals += (Load("blocking", ONCE, hold), *_holders_handlers(sharing, vcpu))
+    if gap := _throttling(sharing, vcpu, hold):
+        rivals += (gap,)
+        model += ", less the share kept for the fair class"
+    return Guarantee(model, DEDICATED, rivals)
+
+
+def _hold(sharing: Sharing, vcpu: Vcpu) -> int:
+    return max(map(sharing.hold, sharing.layout.neighbours(vcpu)), default=0)
+
+
+def _holders_handlers(sharing: Sharing, vcpu: Vcpu) -> list[Load]:
+    """A section that keeps the core lasts longer by the handlers that interrupt it."""
+    holders = [other for other in sharing.layout.neighbours(vcpu) if sharing.hold(other)]
+    return [load for other in holders for load in sharing.handlers(other, "delay", "blocking")]
+
+
+def _throttling(sharing: Sharing, vcpu: Vcpu, hold: int) -> Load | None:
+    """RT throttling (6.1) or the fair server (6.12), if real-time threads can set it off."""
+    layout = sharing.layout
+    settings = layout.pool_of(vcpu).settings
+    gap = settings.rt_period - settings.rt_runtime
+    fair = [other for other in layout.neighbours(vcpu) if layout.rule(other) == "fair"]
+    if not gap or (settings.kernel == "6.12" and not fair):
+        return None
+    used = attempt(_real_time_use, sharing, vcpu, settings.rt_period)
+    tick = 10**9 // settings.hz
+    if not isinstance(used, NoBound) and used + tick <= settings.rt_runtime:
+        return None
+    cost = gap + tick + hold + sharing.hold(vcpu) + 4 * sharing.host.dispatch(frozenset(vcpu.cores))
+    return Load("throttling", Arrivals(settings.rt_period, tick), cost)
+
+
+def _real_time_use(sharing: Sharing, vcpu: Vcpu, window: int) -> int:
+    layout, cores = sharing.layout, frozenset(vcpu.cores)
+    poll = layout.pool_of(vcpu).settings.halt_poll
+    demands: list[Demand] = [*sharing.host.loads(cores), *sharing.host.stalls(cores)]
+    for other in layout.vcpus_on(cores):
+        if layout.rule(other) == "deadline":
+            demands += sharing.taken_by(other, vcpu)
+        elif layout.rule(other) != "fair":
+            demands += sharing.held(other)
+        if layout.rule(other) != "fair":
+            cost = 4 * sharing.host.dispatch(cores)
+            cost += poll * (sharing.system.vms[other.vm].kind == "vm")
+            if cost:
+                wakeups = sharing.host.wakeups(other)
+                demands += [Load("", arrivals.delayed(poll), cost) for arrivals in wakeups]
+    return sum(demand.within(window) for demand in demands)
+
+
+def deadline(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+    """A constant-bandwidth server under EDF. Each may overrun by a tick, which it then repays."""
+    vms = sharing.system.vms
+    budget, period = sharing.reservation(vcpu)
+    due, lanes = vms[vcpu.vm].deadline or period, len(vcpu.cores)
+    others = sharing.preemptors(vcpu)
+    late = _hold(sharing, vcpu)
+    if late:
+        holding = [*_holders_handlers(sharing, vcpu), *sharing.host_demands(vcpu, 0)]
+        late = Leftover(DEDICATED, tuple(holding)).time_for(late)
+    debt = sharing.overrun(vcpu)
+    if len(others) < lanes:
+        within = budget + late
+    else:
+        servers = [vcpu, *others]
+        densities = [
+            Fraction(sharing.reservation(s)[0] + sharing.overrun(s) * (lanes > 1))
+            / (vms[s.vm].deadline or 1)
+            for s in servers
+        ]
+        if sum(densities) > lanes - (lanes - 1) * max(densities):
+            raise NoBound(
+                "the deadline threads on its cores fail the density test of EDF; lower their "
+                "budgets, give each a core, or set hrtick = true"
+            )
+        within = due + late + sum(map(sharing.overrun, others)) * (lanes == 1)
+    # A server that falls a whole period behind starts afresh, and loses what it was owed.
+    supply = Periodic(budget, period if within <= due + period else within, within, debt)
+    model = describe(supply) + (", less an overrun to repay" if debt else "")
+    return Guarantee(model, supply)

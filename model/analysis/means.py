@@ -1,0 +1,186 @@
+"""Mean overhead and frame time in closed form: each event's rate times its mean cost.
+
+Which path an interrupt takes is weighed by how much of the time its core and its vCPU are busy.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hyperlag.model.analysis.layout import Layout
+from hyperlag.model.analysis.results import CameraMeans
+from hyperlag.model.analysis.sources import Source
+from hyperlag.model.scenario.devices import Interrupt
+from hyperlag.model.scenario.placement import Pool, Vcpu
+from hyperlag.model.scenario.system import Line
+from hyperlag.model.scenario.workload import Task
+
+CREDIT2_ROUND = 10_000_000
+FAIR_SLICE = 3_000_000
+
+
+def _line_rate(line: Line) -> float:
+    burst = line.given.burst if isinstance(line.given, Interrupt) else 1
+    return burst / line.period if line.period else 0.0
+
+
+class Means:
+    """Rates are per nanosecond, so a rate times a cost is a share of a core."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.system = layout, layout.system
+        self.work = {n: sum(c.expectation for c in t.work) for n, t in self.system.tasks.items()}
+        self.rates = self._task_rates()
+        self.loads = dict.fromkeys(self.system.vms, 0.0)
+        for name, task in self.system.tasks.items():
+            self.loads[task.vm] += self._load(name)
+        self._busy_cores: dict[frozenset[int], float] = {}
+
+    def _mean(self, *names: str) -> float:
+        return sum(self.system.costs[name].expectation for name in names)
+
+    def _task_rates(self) -> dict[str, float]:
+        tasks, rates = self.system.tasks, {}
+        for name, task in tasks.items():
+            if loop := self.layout.loops.get(name):
+                turn = sum(self.work[member.name] for member in loop)
+                rates[name] = sum(member.given.initial for member in loop) / max(turn, 1)
+            elif period := task.given.period:
+                gap = task.given.extra_gap
+                rates[name] = 1 / (period + (gap.expectation if gap else 0))
+            elif task.release != "task":
+                line = self.layout.threads.get(name) or self.system.lines.get(task.releaser or "")
+                rates[name] = _line_rate(line) if line else 0.0
+        for name in (known := list(rates)):
+            fresh = [successor for successor in tasks[name].successors if successor not in rates]
+            rates |= dict.fromkeys(fresh, rates[name])
+            known += fresh
+        return rates
+
+    def _load(self, task: str) -> float:
+        busy = self.system.tasks[task].release == "busy"
+        return 1.0 if busy else min(1.0, self.rates[task] * self.work[task])
+
+    def _awake(self, vcpu: Vcpu, but: Task | None = None) -> float:
+        """The share of time for which it has work, apart from one task's."""
+        if self.system.never_blocks(vcpu.vm):
+            return 1.0
+        load = self.loads[vcpu.vm] - (self._load(but.name) if but else 0)
+        return min(1.0, max(0.0, load) / self.system.vms[vcpu.vm].vcpus)
+
+    def _wanted(self, vcpu: Vcpu) -> float:
+        vm, share = self.system.vms[vcpu.vm], self._awake(vcpu)
+        unlimited = self.layout.rule(vcpu) == "rtds" and vm.extratime
+        if self.layout.is_server(vcpu) and vm.budget and vm.period and not unlimited:
+            return min(share, vm.budget / vm.period)
+        return share
+
+    def _in_guest(self, source: Source) -> float:
+        """The chance that the interrupt meets a guest. Its own task is mostly done by then."""
+        if source.lands not in self._busy_cores:
+            guests = self.layout.vcpus_on(source.lands)
+            self._busy_cores[source.lands] = sum(
+                self._wanted(v) * len(source.lands.intersection(v.cores)) / len(v.cores)
+                for v in guests
+                if self.system.vms[v.vm].kind == "vm"
+            )
+        share = self._busy_cores[source.lands]
+        if source.task and source.lands.issuperset(source.targets[0].cores):
+            share -= self._awake(source.targets[0]) - self._awake(source.targets[0], source.task)
+        return min(1.0, max(0.0, share) / len(source.lands))
+
+    def _rate(self, source: Source) -> float:
+        if source.line:
+            return _line_rate(source.line)
+        if source.task is None:
+            return 1 / (self.system.vms[str(source.vm)].tick or 1)
+        # A timer fires on the vCPU where its job then runs, so IPIs are left out.
+        return self.rates[source.task.name] * (source.kind in ("timer", "message"))
+
+    def _interrupt(self, source: Source) -> Iterator[tuple[str, float]]:
+        """The mean cost of one, by cause."""
+        mean, in_guest = self._mean, self._in_guest(source)
+        service = mean("host_isr")
+        if source.kind == "message" and source.task:
+            size = self.system.tasks[str(source.task.releaser)].given.message_bytes
+            service = mean("message_copy") + mean("message_copy_per_kib") * size / 1024
+        if source.line and source.line.capture:
+            service += source.line.capture.expectation
+        leave, enter = mean("vm_exit", "after_exit"), mean("before_entry", "vm_entry")
+        if not source.targets:
+            yield "interrupts", service + source.handler.expectation + in_guest * (leave + enter)
+            return
+        vcpu = source.targets[0]
+        awake, exits = self._awake(vcpu, source.task), self.system.vms[vcpu.vm].kind == "vm"
+        path = service + in_guest * leave + (1 - awake) * mean("host_scheduling") + exits * enter
+        if exits and self.layout.may_bypass(source):
+            blocked = service + mean("host_scheduling") + enter
+            path = awake * mean("direct_delivery") + (1 - awake) * blocked
+        handling = source.handler.expectation + source.releases * mean("guest_wakeup")
+        if source.kind == "tick":
+            yield "guest_ticks", path + handling
+        else:
+            yield from (("interrupts", path), ("guest_handlers", handling))
+        if self.layout.neighbours(vcpu) and self.layout.rule(vcpu) not in ("arinc653", "hellfire"):
+            yield "vcpu_switches", (1 - awake) * 2 * in_guest * mean("vcpu_switch")
+
+    def _scheduler(self, pool: Pool) -> tuple[float, float]:
+        """The rates of its timer's interrupts, and of the switches that they bring."""
+        settings, vms = pool.settings, self.system.vms
+        busy = min(len(pool.cores), sum(map(self._wanted, pool.vcpus)))
+        hogs = [vcpu for vcpu in pool.vcpus if self._awake(vcpu) == 1]
+        contended = len(pool.cores) * (len(hogs) > len(pool.cores))
+        match settings.scheduler:
+            case "hellfire":
+                return 0, busy / settings.quantum
+            case "arinc653":
+                rate = len(settings.slots) / (settings.major_frame or 1)
+                return rate, rate * (len(pool.vcpus) > 1)
+            case "credit":
+                return 4 * busy / settings.timeslice, contended / settings.timeslice
+            case "credit2":
+                return busy / CREDIT2_ROUND, contended / CREDIT2_ROUND
+            case "linux":
+                return busy * settings.hz / 1e9, contended / FAIR_SLICE
+        spent = [v for v in pool.vcpus if self.layout.is_server(v) and self._awake(v) == 1]
+        rates = {vcpu: 1 / (vms[vcpu.vm].period or 1) for vcpu in spent}
+        shared = len(pool.vcpus) > len(pool.cores)
+        return sum(rates.values()), sum(rates.values()) * shared
+
+    def overhead(self) -> dict[str, float]:
+        lost: dict[str, float] = defaultdict(float)
+        for source in self.layout.sources.values():
+            if rate := self._rate(source):
+                for cause, cost in self._interrupt(source):
+                    lost[cause] += rate * cost
+        for pool in self.system.pools:
+            timers, switches = self._scheduler(pool)
+            lost["scheduler_ticks"] += timers * self._mean("scheduler_tick")
+            lost["vcpu_switches"] += switches * self._mean("vcpu_switch")
+        for name, task in self.system.tasks.items():
+            rate, exits = self.rates[name], task.given.exits
+            if len(self.layout.tasks_of[task.vm]) > self.system.vms[task.vm].vcpus:
+                back = self._awake(self.system.vcpus[task.vm][0], task)
+                lost["task_switches"] += rate * (1 + back) * self._mean("task_switch")
+            if self.system.vms[task.vm].kind == "vm":
+                cost = exits.kernel * self._mean("kernel_exit")
+                lost["exits"] += rate * (cost + exits.user * self._mean("user_exit"))
+        for stall in self.layout.stalls:
+            cores = len(stall.cores or self.layout.pools)
+            lost["stalls"] += cores * stall.length.expectation / stall.every
+        return {cause: share for cause, share in lost.items() if share}
+
+    def camera(self, name: str, share: float) -> CameraMeans:
+        """`share` is what its vCPU gets of a core. The slowest stage sets the pace."""
+        line = self.system.lines[name]
+        task = self.system.tasks[str(line.task)]
+        vcpus = self.system.vcpus[task.vm]
+        urgent = [t for t in self.layout.tasks_of[task.vm] if t.priority > task.priority]
+        share -= sum(self._load(other.name) for other in urgent) / len(vcpus)
+        for source in self.layout.sources_of(vcpus[0]):
+            if not (source.line and source.line.capture):
+                share -= self._rate(source) * sum(cost for _, cost in self._interrupt(source))
+        if share <= 0:
+            return CameraMeans(None, 0.0)
+        stages = [line.period or 0, self.work[task.name] / share]
+        frame_time = max(*stages, line.capture.expectation if line.capture else 0)
+        return CameraMeans(frame_time, 1e9 / frame_time)

@@ -1,0 +1,159 @@
+"""A task's deadline-miss probability: which methods of `failure` its scenario admits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hyperlag.model.analysis import failure
+from hyperlag.model.analysis.convolution import Masses, add_up
+from hyperlag.model.analysis.demand import Arrivals, NoBound, attempt
+from hyperlag.model.analysis.failure import Race, Stream
+from hyperlag.model.analysis.guests import Guests
+from hyperlag.model.analysis.premise import least, masses
+from hyperlag.model.analysis.response import Bound
+from hyperlag.model.analysis.results import MissProbability
+from hyperlag.model.analysis.solver import Solution
+from hyperlag.model.analysis.supply import DEDICATED, Leftover
+from hyperlag.model.costs import Cost
+from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.scenario.workload import Task
+
+CUT_OFF = 1e-18
+"""An unbounded cost is taken never to exceed the value that it exceeds this rarely."""
+MOST_RIVALS = 64
+_SLOTS_PER_DEADLINE = 4
+
+
+def _masses(cost: Cost) -> Masses:
+    top = cost.maximum
+    if top is None:
+        times = np.geomspace(max(least(cost), cost.expectation), LONGEST_TIME, 2000)
+        rare = times[cost.distribution.exceedance(times / cost.scale) <= CUT_OFF]
+        top = int(rare[0]) if len(rare) else LONGEST_TIME
+    return Masses.of(*masses(cost, top)) if top else Masses.fixed(0)
+
+
+def _job(guests: Guests, task: Task, switches: int) -> Masses:
+    workload = guests.workload
+    if task.release == "busy":
+        workload.cost(task)  # raises, with the reason
+    overhead = workload.exits(task) + switches * workload.switch(task.vm)
+    parts = [_masses(cost) for cost in task.work]
+    if sum(cost.together is not None for cost in task.work) > 1:  # they may move together
+        parts[0] = Masses.fixed(int(parts[0].values[-1]))
+    return add_up([*parts, Masses.fixed(overhead)])
+
+
+def _lifetime(solution: Solution, task: Task) -> int | None:
+    response = solution.responses[task.name]
+    limits = [response.total] if isinstance(response, Bound) else []
+    if task.given.overrun == "abort" and task.deadline:
+        limits.append(task.deadline)
+    return min(limits, default=None)
+
+
+def _race(solution: Solution, task: Task, limit: int) -> Race:
+    guests = solution.guests
+    vcpu = guests.system.vcpus[task.vm][0]
+    rivals = sorted(guests.split(task)[0], key=lambda rival: -rival.priority)
+    if len(rivals) > MOST_RIVALS:
+        raise NoBound(f"it has more than {MOST_RIVALS} rivals")
+
+    def stream(each: Task, switches: int, lead: int | None = None) -> Stream:
+        arrivals = guests.workload.arrivals(each).delayed(guests.lateness(each))
+        return Stream(arrivals, _job(guests, each, switches), lead, _lifetime(solution, each))
+
+    edf = guests.system.vms[task.vm].scheduler == "edf"
+    streams = [
+        stream(rival, 2, guests.lead(task, rival) + guests.lateness(rival) if edf else None)
+        for rival in rivals
+    ]
+    supply = Leftover(guests.platform(vcpu).supply, guests.before_tasks(vcpu))
+    blocking = max(guests.blocking(task), guests.masking(task.vm))
+    return Race(stream(task, 1), streams, supply, blocking, limit - guests.lateness(task))
+
+
+def _stall_streams(guests: Guests, task: Task, limit: int) -> list[Stream]:
+    """Each source as one draw per slot of time: the stalls that begin in that slot."""
+    (core,) = guests.system.vcpus[task.vm][0].cores
+    slot = max(1, limit // _SLOTS_PER_DEADLINE)
+    return [
+        Stream(Arrivals(slot, slot), _masses(stall.length).compound(slot / stall.every))
+        for stall in guests.layout.stalls
+        if stall.cores is None or core in stall.cores
+    ]
+
+
+def _stalls_act_locally(guests: Guests, task: Task) -> bool:
+    """Whether stalls reach the task only by freezing its core, not through anyone's lateness."""
+    layout, vcpu = guests.layout, guests.system.vcpus[task.vm][0]
+    sources = [*layout.landing_on(vcpu.cores), *layout.bound_for(vcpu.cores)]
+    fenced = layout.rule(vcpu) in ("arinc653", "hellfire")
+    return (
+        all(layout.is_local(source) or source.vm is None for source in sources)
+        and len(vcpu.cores) == 1
+        and (fenced or all(map(layout.is_server, guests.sharing.preemptors(vcpu))))
+        and all(other.release != "task" for other in guests.workload.by_vm[task.vm])
+    )
+
+
+def _is_textbook(guests: Guests, task: Task, race: Race) -> bool:
+    """Whether the assumptions of the inflation method hold."""
+    tasks = [task, *guests.split(task)[0]]
+    return (
+        guests.system.vms[task.vm].scheduler == "fp"
+        and race.supply == Leftover(DEDICATED, ())
+        and not any(other.given.sections for other in guests.workload.by_vm[task.vm])
+        and len({each.priority for each in tasks}) == len(tasks)
+        and all(each.given.overrun == "abort" for each in tasks)
+        and all(s.arrivals == Arrivals(s.arrivals.period) for s in (race.own, *race.rivals))
+        and all((each.deadline or 0) <= guests.workload.arrivals(each).period for each in tasks)
+    )
+
+
+def _unfinished(
+    solution: Solution, task: Task, limit: int, stalls: bool, queues: bool
+) -> tuple[float, str]:
+    """The least of the bounds on a job being unfinished `limit` after it is due."""
+    guests, race = solution.guests, _race(solution, task, limit)
+    if race.limit <= 0:
+        return 1.0, "backlog"
+    if stalls:
+        race = replace(race, rivals=[*race.rivals, *_stall_streams(guests, task, limit)])
+    found = [(failure.backlog(race), "backlog")]
+    if not queues and all(rival.lifetime is not None for rival in race.rivals):
+        found.append((failure.carry_in(race), "carry-in"))
+        if _is_textbook(guests, task, race):
+            rivals = sorted(guests.split(task)[0], key=lambda rival: -rival.priority)
+            pairs = zip(race.rivals, rivals, strict=True)
+            streams = [replace(stream, lifetime=rival.deadline) for stream, rival in pairs]
+            found.append((failure.inflation(replace(race, rivals=streams)), "inflation"))
+    return min(found)
+
+
+def _convolve(task: Task, calm: Solution, stalled: Solution, risk: float) -> MissProbability:
+    guests = calm.guests
+    if len(guests.system.vcpus[task.vm]) > 1:
+        raise NoBound("the convolution covers guests with one vCPU")
+    assert task.deadline is not None
+    stalls = bool(risk) and _stalls_act_locally(guests, task)
+    solution = calm if stalls else stalled
+    arrivals, capacity = solution.guests.workload.arrivals(task), guests.workload.capacity(task)
+    aborted_in_time = task.given.overrun == "abort" and task.deadline <= arrivals.distance(1)
+    queues = not aborted_in_time and capacity != 1
+    value, method = _unfinished(solution, task, task.deadline, stalls, queues)
+    if capacity and not aborted_in_time:  # a release is dropped if an earlier job is still there
+        value += _unfinished(solution, task, arrivals.distance(capacity), stalls, True)[0]
+    return MissProbability(min(1.0, value + (0 if stalls else risk)), method)
+
+
+def miss_probability(
+    task: Task, schedulable: bool, calm: Solution, stalled: Solution, risk: float
+) -> MissProbability:
+    """`risk` is that of the premise about stalls, and zero if there are none."""
+    if task.deadline is None:
+        return MissProbability(None, reason="it has no deadline")
+    if schedulable:
+        return MissProbability(risk, "response bound")
+    found = attempt(_convolve, task, calm, stalled, risk)
+    return MissProbability(None, reason=str(found)) if isinstance(found, NoBound) else found

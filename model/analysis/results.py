@@ -1,0 +1,142 @@
+"""What an analysis found. Bounds hold under `premises`; estimates and means are not bounds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hyperlag.model.profile import COSTS, STAGES
+from hyperlag.model.results import plain
+
+TERMS = {
+    "own_work": "its own work",
+    "exits": "VM exits that it causes",
+    "earlier_jobs": "earlier jobs of the same task",
+    "other_tasks": "other tasks of the same VM",
+    "blocking": "a section of a less urgent job",
+    "guest_kernel": "the guest's interrupt handlers and wake-ups",
+    "interrupt_path": "the host's work for interrupts on its cores",
+    "delivery": "its release reaching the vCPU",
+    "switches": "switches between tasks or vCPUs, and the host scheduler",
+    "other_vms": "more urgent vCPUs",
+    "throttling": "the share that Linux keeps for the fair class",
+    "no_supply": "its vCPU being without a core: out of budget, or outside its slot",
+    "stalls": "stalls of the core",
+    "linear": "all waiting, by the closed form, as the exact search would take too long",
+    "head_start": "less the part of the busy window that passes before it is due",
+    **{name: COSTS[name] for name in ("wire", "idle_exit", *STAGES, "direct_delivery")},
+    "capture": "the frame's capture",
+    "queueing": "other work of the host that goes first",
+}
+"""The causes that a bound divides into, with their meanings."""
+
+
+@dataclass(frozen=True)
+class MissProbability:
+    value: float | None
+    """An upper bound for each job, whatever the phasing; so also one on the miss ratio."""
+    method: str | None = None
+    reason: str | None = None
+    """Why there is no value."""
+
+
+@dataclass(frozen=True)
+class TaskBound:
+    bound_ns: int | None
+    """From the instant a job is due, stalls included. Given even beyond the deadline."""
+    schedulable: bool
+    """No job is late or dropped. A task without a deadline needs only a bound; a busy one, none."""
+    bound_without_stalls_ns: int | None
+    deadline_ns: int | None
+    slack_ns: int | None
+    """The deadline less the bound."""
+    reason: str | None
+    """Why there is no bound, or why one within the deadline is not enough."""
+    estimate_ns: int | None
+    """Only where there is no bound: a plausible worst case that nothing guarantees."""
+    terms_ns: dict[str, int]
+    """By the causes in `TERMS`. They add up to the bound."""
+    busy: bool = False
+    miss_probability: MissProbability | None = None
+    survives_assumed_costs: bool | None = None
+    """Whether the verdict is the same with all assumed costs at either end of their ranges."""
+    cost_slack_ns: int | None = None
+    """How much longer each of its jobs may get before a schedulable task no longer is."""
+
+
+@dataclass(frozen=True)
+class InterruptBound:
+    bound_ns: int | None
+    """To the start of the guest's handler; for the host's own interrupt, to its handler's end."""
+    bound_without_stalls_ns: int | None
+    reason: str | None
+    estimate_ns: int | None
+    terms_ns: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ChainBound:
+    bound_ns: int | None
+    schedulable: bool
+    bound_without_stalls_ns: int | None
+    deadline_ns: int | None
+    reason: str | None
+    terms_ns: dict[str, int]
+    """By task."""
+
+
+@dataclass(frozen=True)
+class Reservation:
+    budget_ns: int
+    period_ns: int
+
+    @property
+    def bandwidth(self) -> float:
+        return self.budget_ns / self.period_ns
+
+
+@dataclass(frozen=True)
+class VmSupply:
+    """What the host guarantees; of several vCPUs, the one that it guarantees least."""
+
+    supply: str | None
+    guaranteed_share: float | None
+    """Of one core, in the long run, before the host's overheads."""
+    blackout_ns: int | None
+    """The longest that it can have work and no core."""
+    admitted: bool
+    """Every vCPU has a guarantee, and where it has a budget, for the whole of it."""
+    reason: str | None
+    least_budget_ns: int | None = None
+    """For its present period."""
+    cheapest: Reservation | None = None
+
+
+@dataclass(frozen=True)
+class CameraMeans:
+    frame_time_ns: float | None
+    """From one processed frame to the next. None if its task gets no time."""
+    frame_rate: float
+
+
+@dataclass(frozen=True)
+class Analysis:
+    profile: str
+    tasks: dict[str, TaskBound]
+    interrupts: dict[str, InterruptBound]
+    chains: dict[str, ChainBound]
+    vms: dict[str, VmSupply]
+    cameras: dict[str, CameraMeans]
+    overhead: dict[str, float]
+    """The mean CPU time lost, in cores, by cause."""
+    premises: tuple[str, ...]
+    assumed_costs: tuple[str, ...]
+    warnings: tuple[str, ...]
+    label: str = "analytical bound"
+
+    @property
+    def schedulable(self) -> bool:
+        """Whether every deadline is guaranteed."""
+        verdicts: list[TaskBound | ChainBound] = [*self.tasks.values(), *self.chains.values()]
+        return all(each.schedulable for each in verdicts if each.deadline_ns is not None)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(plain(self), schedulable=self.schedulable)

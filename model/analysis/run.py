@@ -1,0 +1,107 @@
+"""Analysing a scenario from start to end."""
+
+from dataclasses import replace
+from typing import get_args
+
+from hyperlag.model.analysis import sizing as sizes
+from hyperlag.model.analysis.findings import Findings
+from hyperlag.model.analysis.layout import Layout
+from hyperlag.model.analysis.means import Means
+from hyperlag.model.analysis.premise import STALL_RISK, Premise, SupplyModel
+from hyperlag.model.analysis.probability import CUT_OFF, miss_probability
+from hyperlag.model.analysis.results import Analysis, TaskBound, VmSupply
+from hyperlag.model.analysis.solver import solve
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.profile import Profile
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import System, resolve
+
+_INDEPENDENCE = (
+    "Miss probabilities take the costs of jobs as independent, overheads at their maxima, and an "
+    f"unbounded cost as ending where it is exceeded with probability {CUT_OFF:g}."
+)
+
+
+def analyze(
+    scenario: Scenario,
+    profile: Profile | None = None,
+    *,
+    supply: SupplyModel = "scheduler",
+    stall_risk: float = STALL_RISK,
+    probabilities: bool = False,
+    sensitivity: bool = False,
+    sizing: bool = False,
+) -> Analysis:
+    """Bound every task, interrupt and chain, whatever the offsets.
+
+    `profile` stands in for the one that the scenario names. `supply="periodic"` takes each budget
+    as a periodic resource, whoever shares the core; "workload" is the tightest, and relies on every
+    guest keeping to its stated tasks. `stall_risk` is the probability with which stalls
+    may exceed what the bounds allow for. The last three add slower results: miss
+    probabilities; whether verdicts survive the ranges of assumed costs; budgets and slack.
+    """
+    if supply not in get_args(SupplyModel):
+        raise InputError(f'unknown supply "{supply}"; {suggest(supply, get_args(SupplyModel))}')
+    if not 1e-30 <= stall_risk <= 0.1:
+        raise InputError(f"the stall risk {stall_risk:g} is out of range; use 1e-30 to 0.1")
+    system = resolve(scenario, profile)
+    layout, premise = Layout(system), Premise(supply, stall_risk)
+    findings, means = Findings(layout, premise), Means(layout)
+    tasks = {name: findings.task(name) for name in system.tasks}
+    vms = {name: findings.vm(name) for name in system.vms}
+    interrupts = {name: findings.interrupt(name) for name in system.lines}
+    estimates = any(each.estimate_ns for each in (*tasks.values(), *interrupts.values()))
+    premises = findings.premises(estimates)
+    if probabilities:
+        tasks = {name: _with_probability(findings, name, task) for name, task in tasks.items()}
+        methods = {task.miss_probability.method for task in tasks.values() if task.miss_probability}
+        premises += [_INDEPENDENCE] if methods - {None, "response bound"} else []
+    if sensitivity:
+        tasks = _with_sensitivity(findings, tasks)
+    if sizing:
+        vms = {name: _with_sizes(system, name, vm, premise) for name, vm in vms.items()}
+        for name, task in tasks.items():
+            tasks[name] = replace(task, cost_slack_ns=sizes.slack_for(system, name, premise))
+    return Analysis(
+        profile=system.costs.profile.name,
+        tasks=tasks,
+        interrupts=interrupts,
+        chains={name: findings.chain(name) for name in scenario.chains},
+        vms=vms,
+        cameras={
+            name: means.camera(name, findings.likely_share(camera.vm))
+            for name, camera in scenario.cameras.items()
+        },
+        overhead=means.overhead(),
+        premises=tuple(premises),
+        assumed_costs=tuple(cost.name for cost in findings.costs if cost.basis == "assumed"),
+        warnings=system.warnings,
+    )
+
+
+def _with_probability(findings: Findings, name: str, found: TaskBound) -> TaskBound:
+    task, risk = findings.system.tasks[name], findings.risk
+    probability = miss_probability(task, found.schedulable, findings.calm, findings.stalled, risk)
+    return replace(found, miss_probability=probability)
+
+
+def _with_sensitivity(findings: Findings, tasks: dict[str, TaskBound]) -> dict[str, TaskBound]:
+    layout, premise = findings.layout, findings.premise
+    ends = []
+    if any(cost.basis == "assumed" and cost.range for cost in findings.costs):
+        ends = [solve(layout, replace(premise, assumed_at=end)) for end in ("low", "high")]
+    return {
+        name: replace(
+            task, survives_assumed_costs=all(end.meets(name) == task.schedulable for end in ends)
+        )
+        for name, task in tasks.items()
+    }
+
+
+def _with_sizes(system: System, name: str, found: VmSupply, premise: Premise) -> VmSupply:
+    timed = any(task.deadline for task in system.tasks.values() if task.vm == name)
+    if not (timed and sizes.takes_budget(system, name)):
+        return found
+    period = system.vms[name].period
+    least = sizes.budget_for(system, name, period, premise, sizes.RESOLUTION) if period else None
+    return replace(found, least_budget_ns=least, cheapest=sizes.period_for(system, name, premise))

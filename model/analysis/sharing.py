@@ -1,0 +1,160 @@
+"""What the other vCPUs on its cores, and the host itself, can take from a vCPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hyperlag.model.analysis import interrupts
+from hyperlag.model.analysis.cores import HostWork, merged
+from hyperlag.model.analysis.demand import (
+    ONCE,
+    Arrivals,
+    Demand,
+    Load,
+    NoBound,
+    attempt,
+    deferrable,
+)
+from hyperlag.model.analysis.response import crowd
+from hyperlag.model.analysis.sources import Source
+from hyperlag.model.analysis.supply import Supply
+from hyperlag.model.scenario.placement import Vcpu
+
+_CLASSES = {"deadline": 2, "fifo": 1, "rr": 1, "fair": 0}
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What the host scheduler promises a vCPU: `supply`, less what `rivals` take of it."""
+
+    model: str
+    supply: Supply
+    rivals: tuple[Demand, ...] = ()
+    shortfall: str | None = None
+    """Why it may get less than its whole budget in some period."""
+
+
+class Sharing:
+    """One round's view of who can be put before whom."""
+
+    def __init__(self, host: HostWork) -> None:
+        self.host, self.layout, self.workload = host, host.layout, host.workload
+        self.system, self.feedback = host.system, host.feedback
+
+    def reservation(self, vcpu: Vcpu) -> tuple[int, int]:
+        vm = self.system.vms[vcpu.vm]
+        assert vm.budget is not None
+        assert vm.period is not None
+        return vm.budget, vm.period
+
+    def rank(self, vcpu: Vcpu) -> tuple[int, int]:
+        """A vCPU is never put before one of higher rank."""
+        rule = self.layout.rule(vcpu)
+        priority = self.system.vms[vcpu.vm].priority if rule in ("fp", "fifo", "rr") else 0
+        return _CLASSES.get(rule, 0), priority or 0
+
+    def preemptors(self, vcpu: Vcpu) -> list[Vcpu]:
+        rank = self.rank(vcpu)
+        return [other for other in self.layout.neighbours(vcpu) if self.rank(other) >= rank]
+
+    def handlers(self, vcpu: Vcpu, stage: str | None, cause: str = "guest_kernel") -> list[Load]:
+        """Its handlers: as they fall due, as they reach it ("delay"), or as they run."""
+        loads = []
+        for source in self.layout.sources_of(vcpu):
+            cost = interrupts.handling(source, self.workload)
+            if stage == "handled" and self.layout.may_bypass(source):
+                cost += self.workload.price("direct_delivery")
+            if cost:
+                late = self.lateness(source, stage is not None)
+                if stage == "handled":
+                    late = self.feedback("handled", source.name)
+                loads += interrupts.load(cause, source, self.workload, cost, late)
+        return merged(loads)
+
+    def lateness(self, source: Source, whole_path: bool) -> int:
+        """From falling due to where the analysis of its vCPU takes over.
+
+        A vCPU that always has its one core for the asking sees that core's host work as its own,
+        so only the wire is left over. Otherwise the whole path through the host is.
+        """
+        if whole_path or not self.layout.is_local(source):
+            return self.feedback("delay", source.name)
+        return interrupts.wire(source, self.workload)
+
+    def release_lateness(self, task: str, whole_path: bool) -> int:
+        return max((self.lateness(s, whole_path) for s in self.layout.releasing(task)), default=0)
+
+    def held(self, vcpu: Vcpu, prompt: bool = False) -> list[Load]:
+        """The time for which a vCPU without a budget holds a core, the host's work aside.
+
+        `prompt` says that nothing outside the window can have made its work wait.
+        """
+        workload = self.workload
+        if workload.can_stay_awake(vcpu.vm):
+            raise NoBound(f'"{vcpu.vm}" shares its core, is not less urgent, and never idles')
+        loads = self.handlers(vcpu, None if prompt else "handled", "other_vms")
+        for task in workload.by_vm[vcpu.vm]:
+            if prompt:
+                late = self.release_lateness(task.name, False)
+                loads.append(workload.rival_load(task, late, "other_vms"))
+            else:
+                loads.append(workload.running_load(task, "other_vms"))
+        return merged(loads)
+
+    def taken_by(self, other: Vcpu, vcpu: Vcpu) -> list[Load]:
+        if self.layout.is_server(other):
+            budget, period = self.reservation(other)
+            overrun = self.overrun(other)
+            if self.layout.rule(other) == "deadline":
+                # Each overrun is repaid, and a server that wakes may start a period early.
+                ahead = Load("other_vms", ONCE, overrun)
+                return [Load("other_vms", Arrivals(period, period), budget), ahead]
+            return [deferrable("other_vms", min(budget + overrun, period), period)]
+        pinned = len(vcpu.cores) == len(other.cores) == self.system.vms[other.vm].vcpus == 1
+        return self.held(other, pinned and self.rank(other) > self.rank(vcpu))
+
+    def crowd(self, vcpu: Vcpu, rivals: Sequence[Vcpu], lanes: int) -> tuple[Demand, ...]:
+        if len(rivals) < lanes:
+            return ()
+        return (crowd("other_vms", [attempt(self.taken_by, r, vcpu) for r in rivals], lanes),)
+
+    def overrun(self, vcpu: Vcpu) -> int:
+        """How far a server can run past the end of its budget."""
+        settings = self.layout.pool_of(vcpu).settings
+        if settings.scheduler == "linux":
+            return (0 if settings.hrtick else 10**9 // settings.hz) + self.hold(vcpu)
+        return settings.timer_slop if settings.scheduler == "rtds" else 0
+
+    def hold(self, vcpu: Vcpu) -> int:
+        """The longest section for which a container or a process keeps its core."""
+        on_linux = self.layout.pool_of(vcpu).settings.scheduler == "linux"
+        if not on_linux or self.system.vms[vcpu.vm].kind == "vm":
+            return 0
+        tasks = self.workload.by_vm[vcpu.vm]
+        return self.workload.longest_section(tasks, lambda section: section.kind != "lock")
+
+    def host_demands(self, vcpu: Vcpu, late: int) -> list[Demand]:
+        """The host's work on its cores, which can have waited for `late` before the window."""
+        cores = frozenset(vcpu.cores)
+        loads = [load.delayed(late) for load in self.host.loads(cores)]
+        return [*loads, *self._switches(vcpu, late), *self.host.stalls(cores, late)]
+
+    def _switches(self, vcpu: Vcpu, late: int) -> list[Load]:
+        """Whoever takes the core costs one dispatch on coming and one on going."""
+        layout, cores = self.layout, frozenset(vcpu.cores)
+        cost = 2 * self.host.dispatch(cores)
+        rule = layout.rule(vcpu)
+        if rule in ("arinc653", "hellfire"):
+            return []  # taken off their slots
+        if not cost or not (layout.neighbours(vcpu) or layout.is_server(vcpu)):
+            return []
+        comings = [ONCE]
+        for other in (vcpu, *self.preemptors(vcpu)):
+            if layout.is_server(other):
+                comings.append(Arrivals(self.reservation(other)[1], self.overrun(other) + 1))
+            if other is not vcpu:
+                comings += self.host.wakeups(other)
+            if layout.rule(other) == "rr":
+                comings.append(Arrivals(layout.pool_of(vcpu).settings.rr_timeslice, 1))
+        if len(cores) > 1:  # on a new core it can find another vCPU's switch half done
+            cost *= 2
+        return merged(Load("switches", arrivals.delayed(late), cost) for arrivals in comings)

@@ -1,0 +1,159 @@
+"""The least budget, the cheapest period, and how much longer a task's jobs may get."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from hyperlag.model.analysis.layout import Layout
+from hyperlag.model.analysis.premise import STALL_RISK, Premise, SupplyModel
+from hyperlag.model.analysis.results import Reservation
+from hyperlag.model.analysis.solver import Solution, solve
+from hyperlag.model.costs import Cost
+from hyperlag.model.distributions import constant
+from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.profile import Profile
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import System, resolve
+
+RESOLUTION = 1000
+_LEAST_BUDGET = {"rtds": 10_000, "deadline": 1024}
+_LEAST_PERIOD = {"deadline": 100_000}
+_SHORTEST_PERIOD = 10_000
+_ROUND_NUMBERS = (10, 15, 20, 25, 30, 40, 50, 60, 80)
+
+
+def _first(low: int, high: int, step: int, holds: Callable[[int], bool]) -> int | None:
+    """The least of `high` and the multiples of `step` from `low` up, for a monotone test."""
+    if low > high or not holds(high):
+        return None
+    candidates = range(-(-low // step) * step, high, step)
+    index = bisect_left(candidates, True, key=holds)
+    return candidates[index] if index < len(candidates) else high
+
+
+def _rule(system: System, vm: str) -> str:
+    scheduler = system.pool_of(vm).settings.scheduler
+    return system.vms[vm].scheduling_class if scheduler == "linux" else scheduler
+
+
+def takes_budget(system: System, vm: str) -> bool:
+    return _rule(system, vm) in ("fp", "edf", "rtds", "hellfire", "deadline")
+
+
+def _checked(scenario: Scenario, vm: str, profile: Profile | None) -> System:
+    system = resolve(scenario, profile)
+    if vm not in system.vms:
+        raise InputError(f'{scenario.where}: no VM "{vm}"; {suggest(vm, system.vms)}')
+    if not takes_budget(system, vm):
+        raise InputError(
+            f"{scenario.where}: vms.{vm}: {_rule(system, vm)} scheduling has no budget to size; "
+            "choose fp, edf, rtds, hellfire or Linux's deadline class"
+        )
+    return system
+
+
+def _serves(solution: Solution, vm: str) -> bool:
+    """Whether the VM's tasks, and the chains through it, meet their deadlines."""
+    guests = solution.guests
+    tasks = {task.name: task for task in guests.layout.tasks_of[vm]}
+    chains = guests.system.scenario.chains
+    return all(solution.meets(name) for name, task in tasks.items() if task.deadline) and all(
+        solution.chain_meets(name)
+        for name, chain in chains.items()
+        if chain.deadline and tasks.keys() & chain.tasks
+    )
+
+
+def budget_for(
+    system: System, vm: str, period: int, premise: Premise, step: int, most: int | None = None
+) -> int | None:
+    rule = _rule(system, vm)
+    if rule == "hellfire":
+        step = system.pool_of(vm).settings.quantum
+    if (rule == "hellfire" and period % step) or period < _LEAST_PERIOD.get(rule, 1):
+        return None
+
+    def suffices(budget: int) -> bool:
+        changes = {"budget": budget, "period": period, "deadline": period}
+        vms = system.vms | {vm: system.vms[vm].model_copy(update=changes)}
+        return _serves(solve(Layout(replace(system, vms=vms)), premise), vm)
+
+    most = period if most is None else most // step * step
+    return _first(_LEAST_BUDGET.get(rule, 1), most, step, suffices)
+
+
+def _round_periods(system: System, vm: str) -> list[int]:
+    """Round numbers, and the tasks' own periods, up to the shortest deadline."""
+    tasks = [task for task in system.tasks.values() if task.vm == vm]
+    longest = min((task.deadline for task in tasks if task.deadline), default=0)
+    if _rule(system, vm) == "hellfire":
+        quantum = system.pool_of(vm).settings.quantum
+        return [count * quantum for count in range(1, min(longest // quantum, 32) + 1)]
+    periods = {number * 10**power for number in _ROUND_NUMBERS for power in range(16)}
+    periods |= {task.period for task in tasks if task.period}
+    return [p for p in periods if max(_SHORTEST_PERIOD, longest // 200) <= p <= longest]
+
+
+def period_for(
+    system: System, vm: str, premise: Premise, periods: Iterable[int] | None = None
+) -> Reservation | None:
+    best: Reservation | None = None
+    # The longest first: of equal bandwidths it switches least, and it prunes the others.
+    for period in sorted(_round_periods(system, vm) if periods is None else periods, reverse=True):
+        most = None if best is None else (best.budget_ns * period - 1) // best.period_ns
+        if budget := budget_for(system, vm, period, premise, RESOLUTION, most):
+            best = Reservation(budget, period)
+    return best
+
+
+def slack_for(system: System, name: str, premise: Premise, step: int = RESOLUTION) -> int | None:
+    task, present = system.tasks[name], solve(Layout(system), premise)
+    if task.deadline is None or not present.meets(name):
+        return None
+    tasks = [other for other in system.tasks if present.meets(other)]
+    chains = [chain for chain in system.scenario.chains if present.chain_meets(chain)]
+
+    def breaks(extra: int) -> bool:
+        longer = replace(task, work=(*task.work, Cost("slack", constant(extra))))
+        solution = solve(Layout(replace(system, tasks=system.tasks | {name: longer})), premise)
+        return not all(map(solution.meets, tasks)) or not all(map(solution.chain_meets, chains))
+
+    room = task.deadline - (present.bound(name) or 0)
+    return (_first(step, (room // step + 1) * step, step, breaks) or step) - step
+
+
+def least_budget(
+    scenario: Scenario,
+    vm: str,
+    period_ns: int,
+    profile: Profile | None = None,
+    *,
+    supply: SupplyModel = "periodic",
+    resolution: int = RESOLUTION,
+) -> int | None:
+    """The least multiple of `resolution` with which the VM meets its deadlines, if any does."""
+    system = _checked(scenario, vm, profile)
+    return budget_for(system, vm, period_ns, Premise(supply, STALL_RISK), resolution)
+
+
+def cheapest_period(
+    scenario: Scenario,
+    vm: str,
+    profile: Profile | None = None,
+    *,
+    supply: SupplyModel = "periodic",
+    periods: Iterable[int] | None = None,
+) -> Reservation | None:
+    """Of `periods` (default: round numbers), the one whose least budget is the least share.
+
+    A short period cuts the blackout, but pays for its switches out of a smaller budget.
+    """
+    return period_for(_checked(scenario, vm, profile), vm, Premise(supply, STALL_RISK), periods)
+
+
+def cost_slack(scenario: Scenario, task: str, profile: Profile | None = None) -> int | None:
+    """How much longer each job may get, to a microsecond, before a deadline now met is not."""
+    system = resolve(scenario, profile)
+    if task not in system.tasks:
+        raise InputError(f'{scenario.where}: no task "{task}"; {suggest(task, system.tasks)}')
+    return slack_for(system, task, Premise(stall_risk=STALL_RISK))

@@ -1,0 +1,140 @@
+"""Bounds depend on each other, through messages, interrupts and shared cores. This finds them all.
+
+Each round computes every bound from the last round's. A round that exceeds none of the figures
+that it read is sound, by induction on the first instant at which one would be exceeded.
+"""
+
+from dataclasses import dataclass, replace
+
+from hyperlag.model.analysis.cores import HostWork
+from hyperlag.model.analysis.demand import NoBound, attempt, need
+from hyperlag.model.analysis.guests import Guests
+from hyperlag.model.analysis.layout import Layout
+from hyperlag.model.analysis.premise import Feedback, Premise, Stage
+from hyperlag.model.analysis.response import EFFORT, Bound
+from hyperlag.model.analysis.sharing import Sharing
+from hyperlag.model.analysis.workload import Workload
+from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.scenario.system import System
+
+MOST_SOURCES = 2000
+"""Tasks and interrupts that can meet on a core. The search is quadratic in them."""
+_PLAIN_ROUNDS = 3
+_PATIENT_ROUNDS = 12
+_DOUBLINGS = 5
+_RUNAWAY = 30
+"""A figure that has grown by this factor since the plain rounds is given up."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    guests: Guests
+    """The last round, for further questions."""
+    responses: dict[str, Bound | NoBound]
+
+    def bound(self, task: str) -> int | None:
+        response = self.responses[task]
+        return response.total if isinstance(response, Bound) else None
+
+    def may_drop(self, name: str) -> bool:
+        """Whether a release can find the task without room for it."""
+        task, workload = self.guests.system.tasks[name], self.guests.workload
+        if (capacity := workload.capacity(task)) is None or name in workload.loops:
+            return capacity is not None and capacity < (workload.most_pending(task) or 0)
+        arrivals, bound = attempt(workload.arrivals, task), self.bound(name)
+        return bound is None or isinstance(arrivals, NoBound) or bound > arrivals.distance(capacity)
+
+    def meets(self, name: str) -> bool:
+        task, bound = self.guests.system.tasks[name], self.bound(name)
+        if bound is None:
+            return task.release == "busy"
+        return bound <= (task.deadline or bound) and not self.may_drop(name)
+
+    def chain_bound(self, name: str) -> int | None:
+        bounds = [self.bound(task) for task in self.guests.system.scenario.chains[name].tasks]
+        return None if None in bounds else sum(bound or 0 for bound in bounds)
+
+    def chain_meets(self, name: str) -> bool:
+        system, bound = self.guests.system, self.chain_bound(name)
+        chain = system.scenario.chains[name]
+        lossy = (task for task in chain.tasks if system.tasks[task].given.overrun == "abort")
+        lost = any(map(self.may_drop, chain.tasks)) or not all(map(self.meets, lossy))
+        return bound is not None and bound <= (chain.deadline or bound) and not lost
+
+
+def _longest_chain(system: System) -> int:
+    longest = 0
+    level = [t for t in system.tasks.values() if t.release != "task"]
+    while level:
+        level = [system.tasks[name] for task in level for name in task.successors]
+        longest += 1
+    return longest + sum(task.in_loop for task in system.tasks.values())
+
+
+def _response(guests: Guests, name: str) -> Bound:
+    task = guests.system.tasks[name]
+    if guests.crowding(task.vm) > MOST_SOURCES:
+        raise NoBound(f"more than {MOST_SOURCES} tasks and interrupts meet on its cores")
+    bound = guests.response(task)
+    if bound.total > LONGEST_TIME:
+        raise NoBound("the bound would be longer than a year")
+    return bound
+
+
+def _figure(solution: Solution, stage: Stage, name: str) -> int:
+    guests = solution.guests
+    if stage == "response":
+        return need(solution.responses[name]).total
+    if stage == "queued":
+        return guests.queued(guests.layout.sources[f"device {name}"])
+    source = guests.layout.sources[name]
+    return guests.delay(source) if stage == "delay" else guests.handled(source).total
+
+
+def solve(layout: Layout, premise: Premise) -> Solution:
+    system, feedback = layout.system, Feedback()
+    premise = replace(premise, cost_scale=system.scenario.platform.cost_scale)
+    plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0
+    effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // (len(system.tasks) or 1)))
+    limits: dict[tuple[Stage, str], int] = {}
+    while True:
+        workload = Workload(layout, premise, feedback)
+        solution = _round(Guests(Sharing(HostWork(workload)), effort))
+        if not (grown := _grown(solution, feedback)):
+            return solution
+        rounds += 1
+        if rounds == plain:
+            effort = EFFORT // 20
+        for key, figure in grown.items():
+            if isinstance(figure, int) and rounds > plain:
+                figure = _widen(figure, rounds - plain, limits.setdefault(key, _RUNAWAY * figure))
+            feedback.values[key] = figure
+
+
+def _round(guests: Guests) -> Solution:
+    solution = Solution(guests, {n: attempt(_response, guests, n) for n in guests.system.tasks})
+    for source in guests.layout.sources.values():
+        if source.line:  # so that what its latency rests on is checked too
+            attempt(_figure, solution, "handled" if source.targets else "delay", source.name)
+    return solution
+
+
+def _widen(figure: int, rounds: int, limit: int) -> int | NoBound:
+    """Overshoot a figure that is slow to settle, and give up on one that never does."""
+    if figure > limit or rounds > _PATIENT_ROUNDS + _DOUBLINGS:
+        return NoBound("bounds that depend on each other keep growing")
+    return 2 * figure if rounds > _PATIENT_ROUNDS else figure
+
+
+def _grown(solution: Solution, feedback: Feedback) -> dict[tuple[Stage, str], int | NoBound]:
+    """The figures that this round read and then exceeded. Checking one can read others."""
+    grown, checked = {}, 0
+    while checked < len(feedback.values):
+        fresh = list(feedback.values.items())[checked:]
+        checked += len(fresh)
+        for key, read in fresh:
+            if isinstance(read, int):
+                figure = attempt(_figure, solution, *key)
+                if isinstance(figure, NoBound) or figure > read:
+                    grown[key] = figure
+    return grown

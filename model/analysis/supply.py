@@ -1,0 +1,227 @@
+"""The least time that a vCPU is given in any window throughout which it has work."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Protocol
+
+from hyperlag.model.analysis.demand import Demand, NoBound, divide_up, total
+
+_ROUNDS = 1000
+
+
+class Supply(Protocol):
+    """With `time_for(work) <= lag + work / rate`."""
+
+    @property
+    def rate(self) -> Fraction: ...
+
+    @property
+    def lag(self) -> Fraction: ...
+
+    def time_for(self, work: int) -> int:
+        """The longest that it takes to be given `work`."""
+
+
+def supplied(supply: Supply, window: int) -> int:
+    """The supply bound function: the inverse of `time_for`."""
+    return bisect_left(range(1, window + 1), True, key=lambda w: supply.time_for(w) > window)
+
+
+@dataclass(frozen=True)
+class Dedicated:
+    rate: Fraction = Fraction(1)
+    lag: Fraction = Fraction(0)
+
+    def time_for(self, work: int) -> int:
+        return work
+
+
+DEDICATED = Dedicated()
+
+
+@dataclass(frozen=True)
+class Periodic:
+    """`budget` within the first `within` of every period: the explicit-deadline periodic model.
+
+    With `within` equal to the period it is the periodic resource; equal to the budget, a fixed
+    slot (TDMA). The first `debt` of what it gives may be owed for an earlier overrun.
+    """
+
+    budget: int
+    period: int
+    within: int
+    debt: int = 0
+
+    def time_for(self, work: int) -> int:
+        if work <= 0:
+            return 0
+        work += self.debt
+        gaps = -(-work // self.budget) * (self.period - self.budget)
+        return self.within - self.budget + work + gaps
+
+    @cached_property
+    def rate(self) -> Fraction:
+        return Fraction(self.budget, self.period)
+
+    @cached_property
+    def lag(self) -> Fraction:
+        return self.period + self.within - 2 * self.budget + self.debt / self.rate
+
+
+@dataclass(frozen=True)
+class Table:
+    """Fixed slots, as (start, end), in a repeating frame."""
+
+    slots: tuple[tuple[int, int], ...]
+    frame: int
+    early: tuple[int, ...] = ()
+    """For each slot, how much sooner it may lie, if its place is not fixed."""
+
+    @cached_property
+    def _walks(self) -> list[tuple[list[int], list[int]]]:
+        """From the end of each slot: the work given by the end of each later one, and the gaps."""
+        walks = []
+        for index, (_, origin) in enumerate(self.slots, start=1):
+            origin -= self.early[index - 1] if self.early else 0
+            wrapped = [(start + self.frame, end + self.frame) for start, end in self.slots[:index]]
+            given, gaps = [0], [0]
+            for start, end in [*self.slots[index:], *wrapped]:
+                gaps.append(start - origin - given[-1])
+                given.append(given[-1] + end - start)
+            walks.append((given, gaps))
+        return walks
+
+    @cached_property
+    def _share(self) -> int:
+        return sum(end - start for start, end in self.slots)
+
+    def time_for(self, work: int) -> int:
+        if work <= 0:
+            return 0
+        frames, rest = divmod(work - 1, self._share)
+        gap = max(gaps[bisect_left(given, rest + 1)] for given, gaps in self._walks)
+        return frames * self.frame + rest + 1 + gap
+
+    @cached_property
+    def rate(self) -> Fraction:
+        return Fraction(self._share, self.frame)
+
+    @cached_property
+    def lag(self) -> Fraction:
+        return max(
+            gap + before - before / self.rate
+            for given, gaps in self._walks
+            for before, gap in zip(given, gaps[1:], strict=False)
+        )
+
+
+def overload(load: Fraction, supply: Supply) -> NoBound:
+    return NoBound(
+        f"overload: the worst-case demand is {float(load):.4g} of a core, "
+        f"and {float(supply.rate):.4g} is guaranteed"
+    )
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """What remains of `base` after demands that always go first."""
+
+    base: Supply
+    demands: tuple[Demand, ...]
+
+    @cached_property
+    def rate(self) -> Fraction:
+        load = total(demand.rate for demand in self.demands)
+        if load >= self.base.rate:
+            raise overload(load, self.base)
+        return self.base.rate - load
+
+    @cached_property
+    def lag(self) -> Fraction:
+        burst = total(demand.burst for demand in self.demands)
+        return (self.base.lag * self.base.rate + burst) / self.rate
+
+    def time_for(self, work: int) -> int:
+        return self.busy_until(work) if work > 0 else 0
+
+    def busy_until(self, work: int = 0) -> int:
+        """The longest time until `work` is done and none of the demands is waiting."""
+        ceiling = divide_up(self.lag + work / self.rate)
+        time = max(work, 1)
+        for _ in range(_ROUNDS):
+            later = self.base.time_for(work + sum([d.within(time) for d in self.demands]))
+            if later <= time:
+                return later
+            time = later
+        return ceiling
+
+
+@dataclass(frozen=True)
+class Nested:
+    """`inner`, counted in the time that `outer` gives."""
+
+    inner: Supply
+    outer: Supply
+
+    def time_for(self, work: int) -> int:
+        return self.outer.time_for(self.inner.time_for(work))
+
+    @cached_property
+    def rate(self) -> Fraction:
+        return self.inner.rate * self.outer.rate
+
+    @cached_property
+    def lag(self) -> Fraction:
+        return self.outer.lag + self.inner.lag / self.outer.rate
+
+
+@dataclass(frozen=True)
+class Contended:
+    """A deferrable server whose rivals can take whole periods from it, budget and all.
+
+    In a period of which the rivals leave x, it gets min(budget, x), which is at least
+    x * budget / period. That adds up over whole periods, whichever of them the rivals hit.
+    """
+
+    budget: int
+    period: int
+    left: Supply
+
+    def time_for(self, work: int) -> int:
+        if work <= 0:
+            return 0
+        time = self.left.time_for(divide_up(work * self.period, self.budget))
+        return (1 + divide_up(time, self.period)) * self.period
+
+    @cached_property
+    def rate(self) -> Fraction:
+        return self.left.rate * Fraction(self.budget, self.period)
+
+    @cached_property
+    def lag(self) -> Fraction:
+        return 2 * self.period + self.left.lag + 1 / self.left.rate
+
+
+@dataclass(frozen=True)
+class Best:
+    """Several guarantees that all hold."""
+
+    options: Sequence[Supply]
+
+    def time_for(self, work: int) -> int:
+        return min(option.time_for(work) for option in self.options)
+
+    @cached_property
+    def _fastest(self) -> Supply:
+        return max(self.options, key=lambda option: (option.rate, -option.lag))
+
+    @property
+    def rate(self) -> Fraction:
+        return self._fastest.rate
+
+    @property
+    def lag(self) -> Fraction:
+        return self._fastest.lag

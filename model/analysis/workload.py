@@ -1,0 +1,160 @@
+"""When each task's jobs fall due at worst, what they cost, and how long they hold others up."""
+
+from collections.abc import Callable, Iterable
+
+from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, NoBound, attempt, need
+from hyperlag.model.analysis.layout import Layout
+from hyperlag.model.analysis.premise import ESTIMATE_QUANTILE, Feedback, Premise, least
+from hyperlag.model.analysis.stalls import poisson_limit
+from hyperlag.model.scenario.devices import Camera, Interrupt
+from hyperlag.model.scenario.guests import Section
+from hyperlag.model.scenario.system import Line
+from hyperlag.model.scenario.workload import Task
+
+
+def line_arrivals(line: Line, premise: Premise) -> Arrivals:
+    given, period = line.given, line.period
+    if isinstance(given, Camera):
+        assert period is not None
+        return Arrivals(period, given.jitter)
+    if given.arrival == "periodic" and period:
+        return Arrivals.of_bursts(period, given.jitter, given.burst, given.burst_gap)
+    if given.arrival == "poisson" and given.min_gap and not premise.estimate:
+        return Arrivals.of_bursts(given.min_gap, 0, given.burst, given.burst_gap)
+    if premise.estimate and period:
+        clump = poisson_limit(1, 1 - ESTIMATE_QUANTILE) - 1
+        return Arrivals.of_bursts(period, clump * period, given.burst, given.burst_gap)
+    raise _no_worst_case(line.name, given)
+
+
+def _no_worst_case(name: str, given: Interrupt) -> NoBound:
+    if given.arrival == "external":
+        return NoBound(f'interrupt "{name}" is raised from outside, at no known rate')
+    return NoBound(f'the Poisson arrivals of "{name}" have no worst case; give it a "min_gap"')
+
+
+class Workload:
+    """One round's view of the tasks."""
+
+    def __init__(self, layout: Layout, premise: Premise, feedback: Feedback) -> None:
+        self.layout, self.system = layout, layout.system
+        self.premise, self.feedback = premise, feedback
+        self.by_vm, self.loops, self.threads = layout.tasks_of, layout.loops, layout.threads
+        self._arrivals: dict[str, Arrivals | NoBound] = {}
+        self._costs: dict[str, int] = {}
+
+    def price(self, *names: str) -> int:
+        """The sum of these costs of the profile, each at its worst."""
+        return sum(self.premise.worst(self.system.costs[name]) for name in names)
+
+    def work(self, task: Task) -> int:
+        return sum(self.premise.worst(part, f'"{task.name}"') for part in task.work)
+
+    def exits(self, task: Task) -> int:
+        if self.system.vms[task.vm].kind != "vm":
+            return 0
+        counts = {"kernel_exit": task.given.exits.kernel, "user_exit": task.given.exits.user}
+        return sum(count * self.price(name) for name, count in counts.items() if count)
+
+    def switch(self, vm: str) -> int:
+        return self.price("task_switch") if len(self.by_vm[vm]) > 1 else 0
+
+    def cost(self, task: Task) -> int:
+        """One job with its exits and the switch to it. Even an empty job needs its vCPU."""
+        if task.release == "busy":
+            raise NoBound(f'"{task.name}" is busy all the time, and is not less urgent')
+        if task.name not in self._costs:
+            self._costs[task.name] = (
+                max(1, self.work(task)) + self.exits(task) + self.switch(task.vm)
+            )
+        return self._costs[task.name]
+
+    def rival_load(self, task: Task, delay: int, cause: str = "other_tasks") -> Load:
+        """What the task takes from one that it preempts, the switch back included."""
+        cost = self.cost(task) + self.switch(task.vm)
+        return Load(cause, self.arrivals(task).delayed(delay), cost)
+
+    def running_load(self, task: Task, cause: str = "other_tasks") -> Load:
+        """The same for any window, which jobs that fell due before it can reach into."""
+        return self.rival_load(task, self.feedback("response", task.name), cause)
+
+    def can_stay_awake(self, vm: str) -> bool:
+        """Whether a vCPU of it can stop blocking for good."""
+        return self.system.never_blocks(vm) or any(t.release == "busy" for t in self.by_vm[vm])
+
+    def wakes_once(self, vm: str) -> bool:
+        """Whether each of its vCPUs stays awake from its first wake-up on."""
+        from_start = any(t.release == "busy" and not t.given.offset for t in self.by_vm[vm])
+        return self.system.never_blocks(vm) or (from_start and self.system.vms[vm].vcpus == 1)
+
+    def longest_section(self, tasks: Iterable[Task], counts: Callable[[Section], bool]) -> int:
+        longest = 0
+        for task in tasks:
+            for section in filter(counts, task.given.sections):
+                work = attempt(self.work, task)
+                left = section.length if isinstance(work, NoBound) else work - section.at
+                longest = max(longest, min(section.length, left))
+        return longest
+
+    def arrivals(self, task: Task) -> Arrivals:
+        """When its jobs fall due."""
+        unknown = [task]
+        while (last := unknown[-1]).name not in self._arrivals and self._follows(last):
+            unknown.append(self.system.tasks[str(last.releaser)])
+        for each in reversed(unknown):
+            if each.name not in self._arrivals:
+                self._arrivals[each.name] = attempt(self._find_arrivals, each)
+        return need(self._arrivals[task.name])
+
+    def _follows(self, task: Task) -> bool:
+        return task.release == "task" and task.name not in self.loops
+
+    def _find_arrivals(self, task: Task) -> Arrivals:
+        given = task.given
+        if task.name in self.loops:
+            return self._loop_arrivals(self.loops[task.name])
+        if given.period:
+            gap = given.extra_gap.minimum if given.extra_gap else 0
+            return Arrivals(given.period + gap, given.jitter)
+        if line := self.threads.get(task.name):
+            queued = self.feedback("queued", line.name)
+            return line_arrivals(line, self.premise).delayed(queued)
+        if task.releaser is None:
+            return ONCE
+        if task.release == "task":
+            sender = self.system.tasks[task.releaser]
+            spread = self.feedback("response", sender.name) - sum(map(least, sender.work))
+            arrivals = need(self._arrivals[sender.name]).delayed(max(0, spread))
+        else:
+            arrivals = line_arrivals(self.system.lines[task.releaser], self.premise)
+        if given.initial and arrivals.period == ONCE.period:
+            return Arrivals(ONCE.period, burst=arrivals.burst + 1)
+        return arrivals.delayed(arrivals.period if given.initial else 0)
+
+    def _loop_arrivals(self, loop: tuple[Task, ...]) -> Arrivals:
+        turn = sum(least(part) for task in loop for part in task.work)
+        for task in loop:
+            if self.system.tasks[str(task.releaser)].vm != task.vm:
+                turn += least(self.system.costs["message_copy"])
+        if not turn:
+            raise NoBound(f'the loop through "{loop[0].name}" can turn in no time at all')
+        return Arrivals(turn, burst=self.most_pending(loop[0]) or 1)
+
+    def most_pending(self, task: Task) -> int | None:
+        """How many of its jobs can be unfinished at once, if anything limits that."""
+        if task.name in self.loops:
+            return sum(member.given.initial for member in self.loops[task.name])
+        return self.capacity(task)
+
+    def capacity(self, task: Task) -> int | None:
+        """With this many jobs unfinished, further releases are dropped."""
+        if task.given.overrun == "skip":
+            return 1
+        if task.release == "camera":
+            return self.system.scenario.cameras[str(task.releaser)].buffers
+        return None
+
+    def never_beside(self, task: Task) -> set[str]:
+        """The tasks that have no job while this one has: those of a loop with a single job."""
+        alone = task.name in self.loops and self.most_pending(task) == 1
+        return {member.name for member in self.loops[task.name]} if alone else {task.name}

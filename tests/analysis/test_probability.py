@@ -1,0 +1,112 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from support.sketch import HOG, MS, alone, table, task
+
+from hyperlag.model.analysis import analyze, failure
+from hyperlag.model.analysis.convolution import Masses, add_up
+from hyperlag.model.analysis.demand import Arrivals
+from hyperlag.model.analysis.supply import DEDICATED
+from hyperlag.model.simulation.run import simulate
+
+
+def probability(scenario, name="vm.t", **options):
+    return analyze(scenario, probabilities=True, **options).tasks[name].miss_probability
+
+
+def stream(period, values, probabilities=(1,)):
+    cost = Masses.of(np.array(values, dtype=float), np.array(probabilities, dtype=float))
+    return failure.Stream(Arrivals(period), cost, lifetime=period)
+
+
+@pytest.mark.parametrize(
+    ("rivals", "own", "expected"),
+    [
+        ([stream(40, [10, 25], [0.9, 0.1])], stream(44, [30]), (0.1, 1, 0.19)),
+        (
+            [stream(20, [2, 20], [0.9, 0.1]), stream(100, [2, 100], [0.9, 0.1])],
+            stream(20, [10]),
+            (0.19, 0.3439, 0.61258),
+        ),
+    ],
+)
+def test_the_task_sets_of_chen_and_others(rivals, own, expected):
+    deadline = own.arrivals.period
+    race = failure.Race(own, rivals, DEDICATED, 0, deadline)
+    synchronous = min(
+        add_up([own.cost, *(r.cost.times(r.arrivals.count(t)) for r in rivals)]).exceedance(t)
+        for t in range(1, deadline + 1)
+    )
+    found = synchronous, failure.carry_in(race), failure.inflation(race)
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_releasing_together_is_not_the_worst_case():
+    tasks = {
+        "high": task(4, table([1, 2.5], [0.9, 0.1]), overrun="abort"),
+        "t": task(8, 3, deadline=4.4, offset=1.6, overrun="abort"),
+    }
+    scenario = alone(tasks, duration="40s")
+    assert probability(scenario).value == pytest.approx(0.19)
+    low, high = simulate(scenario).tasks["vm.t"].miss_ratio_interval
+    assert 0.15 < low < 0.19 < high
+
+
+def test_the_largest_draws_equal_brute_force():
+    values, chances = [1, 4, 6], [0.5, 0.3, 0.2]
+    found = Masses.of(np.array(values, dtype=float), np.array(chances)).largest(2, 4)
+    for limit in range(13):
+        expected = sum(
+            np.prod([chances[i] for i in draws])
+            for draws in product(range(3), repeat=4)
+            if sum(sorted(values[i] for i in draws)[2:]) > limit
+        )
+        assert found.exceedance(limit) == pytest.approx(expected, abs=1e-15)
+
+
+def test_a_probability_of_1e_minus_12_keeps_its_digits():
+    rare = table([1, 6], [1 - 1e-6, 1e-6])
+    tasks = {"high": task(100, rare, deadline=10, priority=2), "t": task(100, rare, deadline=10)}
+    assert probability(alone(tasks)).value == pytest.approx(1e-12, rel=0.02, abs=0)
+
+
+def test_queued_jobs_follow_the_ruin_probability():
+    """The backlog walks up or down by 1 ms, so a job is late with probability 0.2 / 0.8."""
+    found = probability(alone({"t": task(2, table([1, 3], [0.8, 0.2]))}))
+    assert found.method == "backlog"
+    assert 0.25 <= found.value <= 0.26
+
+
+def test_an_unbounded_cost_has_a_probability_though_no_bound():
+    cost = {"distribution": "exponential", "mean": "500us"}
+    found = probability(alone({"t": task(10, cost, overrun="abort")}))
+    assert np.exp(-20) <= found.value <= 1.05 * np.exp(-20)
+
+
+def test_stalls_enter_as_a_random_load():
+    stalls = {"smi": {"every": "1s", "length": "5ms"}}
+    scenario = alone({"t": task(2, 0.5)}, platform={"stalls": stalls}, duration="20s")
+    seen = simulate(scenario).tasks["vm.t"].miss_ratio_interval
+    assert seen[0] <= probability(scenario).value <= 4 * seen[1]
+
+
+def test_a_server_takes_its_blackout_from_the_deadline():
+    tasks = {"t": task(20, table([1, 3], [0.99, 0.01]), deadline=8), **HOG["tasks"]}
+    scenario = alone(tasks, "edf", {"budget": 4, "period": 10})
+    assert probability(scenario).value == pytest.approx(0.01, rel=0.02)
+
+
+def test_what_it_cannot_cover_is_declined():
+    tasks = {"t": task(10, table([1, 11], [0.9, 0.1]))}
+    several = probability(alone(tasks, vm={"vcpus": 2}, platform={"cores": 2}))
+    assert several.value is None
+    assert "one vCPU" in several.reason
+    assert "credit" in probability(alone(tasks, "credit")).reason
+    assert probability(alone({"t": task(10, 1)})).value == 0
+
+
+def test_a_compound_sum_has_the_right_mean_and_tail():
+    total = Masses.fixed(MS).compound(2.0)
+    assert total.mean == pytest.approx(2 * MS)
+    assert total.exceedance(0) == pytest.approx(1 - np.exp(-2))
