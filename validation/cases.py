@@ -46,7 +46,7 @@ class Case:
         return self._relative(self.baseline)
 
     def _relative(self, value: float | None) -> float | None:
-        if value is None or not self.measured:
+        if value is None or not self.measured or self.group.unit == "yes/no":
             return None
         return (value - self.measured) / abs(self.measured)
 

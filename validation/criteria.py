@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from hyperlag.model.description import Description
 from hyperlag.model.files import bundled, read_toml
 
-Unit = Literal["ns", "ratio", "fps", "W", "yes/no", "count"]
+Unit = Literal["ns", "ratio", "fps", "watts", "yes/no", "count"]
 
 
 class Group(Description):

@@ -28,7 +28,7 @@ def quantity(value: float | None, unit: Unit, digits: int = 3) -> str:
         return "yes" if value else "no"
     if unit == "count":
         return f"{value:,.0f}"
-    return f"{value:.{digits}g} {unit}"
+    return f"{value:.{digits}g} {'W' if unit == 'watts' else unit}"
 
 
 def tolerance(group: Group) -> str:

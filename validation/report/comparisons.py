@@ -126,6 +126,6 @@ def by_resolution(cases: Sequence[Case], title: str, log: bool) -> Figure:
         if cases[0].group.unit == "ns":
             time_axis(panels[0], "y", title, max(case.measured for case in cases), log)
         else:
-            number_axis(panels[0], "y", f"{title} ({cases[0].group.unit})")
+            number_axis(panels[0], "y", title)
         panels[0].legend(loc="best")
     return figure

@@ -47,7 +47,7 @@ def _frame_figures(suite: SuiteResult) -> Drawn:
     )
     yield (
         "power",
-        comparisons.by_resolution(suite.cases_of("power"), "Power", log=False),
+        comparisons.by_resolution(suite.cases_of("power"), "Power (W)", log=False),
         "Power against resolution",
         "The meter was read to 0.1 W.",
     )
@@ -76,7 +76,7 @@ def _suite_figures(suite: SuiteResult) -> Drawn:
     cases = [case for case in suite.findings.cases if case.error is not None]
     if suite.name == "minnowboard":
         yield from _frame_figures(suite)
-    elif 0 < len(cases) <= _ROWS:
+    elif 2 < len(cases) <= _ROWS:
         caption = "To the right of zero, the prediction is above the measurement."
         yield "errors", comparisons.error_rows(cases), "The error of each case", caption
     yield from _distribution_figure(suite)

@@ -13,7 +13,7 @@ _TUNED_MAXIMUM = 100_000
 
 
 def _latency(context: Context, setup: str) -> InterruptResult:
-    scenario = bundled_scenario(f"zhang-{setup}")
+    scenario = bundled_scenario(f"zhang-{setup}", {"duration": "5s"})
     (name,) = [name for name, line in scenario.interrupts.items() if line.vm]
     return context.simulate(scenario).interrupts[name]
 
@@ -56,11 +56,10 @@ def run(context: Context) -> Findings:
         )
         for tuning in _TUNINGS
     ]
-    notes = [f"{name}: {'yes' if holds else 'no'}." for name, holds in statements.items()]
     figures = (f"{setup} {duration(mean[setup])} and {duration(top[setup])}" for setup in lines)
     return Findings(
         tuple(cases),
         tuple(Distributions(name, line.histogram, axis="Latency") for name, line in lines.items()),
         {setup: path_means(line) for setup, line in lines.items()},
-        (*notes, f"Simulated mean and maximum: {'; '.join(figures)}."),
+        (f"Simulated mean and maximum latency: {'; '.join(figures)}.",),
     )

@@ -49,7 +49,7 @@ def _figures(series: Series) -> dict[str, float]:
 
 
 def _mean_interval(mean: float, system: System, pixels: int) -> Interval | None:
-    """The doubt of the nearest fitted resolution. Work that fits the camera's interval is hidden."""
+    """From the nearest fitted resolution. No frame time is below the interval of the camera."""
     cases = system.costs.profile.costs["frame_processing"].all_cases
     nearest = min(cases, key=lambda case: abs(float(case.when.get("pixels", 0)) - pixels))
     if nearest.mean_interval is None:
@@ -144,7 +144,7 @@ def from_three(context: Context, platform: str) -> Iterator[Case]:
             predicted, interval = model.predict(context, resolution)["mean"]
             yield Case(
                 group=context.criteria.groups[f"{platform}-from-three"],
-                name=f"{_PLATFORMS[platform]} {resolution}, from three resolutions: mean frame time",
+                name=f"{_PLATFORMS[platform]} {resolution}, fitted on three: mean frame time",
                 predicted=predicted,
                 interval=interval,
                 measured=_figures(series)["mean"],

@@ -29,6 +29,13 @@ _BELOW_NATIVE = (
 _ONE_SAMPLE = (
     "A maximum is one sample. Guest work that piles up during a 60 ms absence is not modelled."
 )
+_ROUND_TRIP = (
+    "The round trip between VMs is in-sample: its scenario serves each side only in its own "
+    "quantum, which was chosen to fit. With fast delivery, as the paper describes it, the model "
+    "gives a small fraction of that."
+)
+_DURATIONS = {2: "2450s", 3: "3550s", 4: "2450s"}
+"""Just long enough for the paper's 1000 cycles of ADPCM."""
 
 
 def _codec_work(series: Series, period: int, supply: float) -> dict[str, str]:
@@ -41,7 +48,7 @@ def _codec_work(series: Series, period: int, supply: float) -> dict[str, str]:
 
 def _calibrated(number: int, profile: Profile, first: Run) -> tuple[Scenario, dict[str, str]]:
     """The experiment's scenario with costs from experiment 1, and each series's task in it."""
-    scenario = bundled_scenario(f"sead3-experiment-{number}")
+    scenario = bundled_scenario(f"sead3-experiment-{number}", {"duration": _DURATIONS[number]})
     system = resolve(scenario, profile)
     named = {name.partition(".")[2]: name for name in system.tasks}
     tasks = {series: named[task] for series, task in _TASKS.items()}
@@ -124,7 +131,7 @@ def _round_trips(context: Context, profile: Profile) -> Iterator[Case]:
             name=f"Inter-VM round trip, {size} bytes: mean",
             measured=series.stats.mean or 0,
             **model.prediction("mean", series.stats.count),
-            **provenance(judged, series, profile),
+            **provenance(judged, series, profile) | {"held_out": False},
         )
 
 
@@ -140,4 +147,4 @@ def run(context: Context) -> Findings:
         cases += own
         plots.append(plot)
     cases += [_iperf(context, profile, native, fitted), *_round_trips(context, profile)]
-    return Findings(tuple(cases), tuple(plots))
+    return Findings(tuple(cases), tuple(plots), notes=(_ROUND_TRIP,))

@@ -8,6 +8,7 @@ from hyperlag.validation.matching import STATISTICS, Simulated, measured_figure,
 from hyperlag.validation.samples import path_means
 
 _GROUPS = {"mean": "mean", "max": "maximum", **dict.fromkeys(("p25", "p50", "p75"), "quartiles")}
+_NAMES = {key: f"{name} latency" for key, name in STATISTICS.items()} | {"max": "maximum of 700"}
 _INTERRUPTS = 14_000
 
 
@@ -30,7 +31,7 @@ def run(context: Context) -> Findings:
         cases += [
             Case(
                 group=context.criteria.groups[group],
-                name=f"{title}, both stresses: {STATISTICS[statistic]} latency",
+                name=f"{title}, both stresses: {_NAMES[statistic]}",
                 measured=measured_figure(series, statistic) or 0,
                 baseline=measured_figure(cpu.series["latency"], statistic),
                 labels={"hypervisor": hypervisor, "statistic": statistic},
