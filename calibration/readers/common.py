@@ -67,7 +67,9 @@ def make_series(source: Source, stats: Stats, **details: object) -> Series:
         raise source.error(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
 
 
-def tallied(source: Source, tally: Tally, stats: Stats | None = None, **details: object) -> Series:
+def tallied(
+    source: Source, tally: Tally, stats: Stats | None = None, /, **details: object
+) -> Series:
     values, counts = tally.histogram
     stats = stats or tally.stats()
     if tally.bits < 64:
@@ -80,8 +82,10 @@ def tallied(source: Source, tally: Tally, stats: Stats | None = None, **details:
 
 
 def summarised(
-    source: Source, count: int | None, least: float, mean: float, most: float, **details: object
+    source: Source, count: int | None, figures: Sequence[float], **details: object
 ) -> Series:
+    """`figures` are the minimum, the mean and the maximum."""
+    least, mean, most = figures
     if count == 0:
         return make_series(source, Stats(), **details)
     stats = Stats(count=count, min=round(least), mean=mean, max=round(most))

@@ -281,9 +281,9 @@ class _Reader:
         for thread, summary in run.summaries.items():
             lows = [other.figures[0] for other in run.summaries.values() if other.count]
             unit = self.unit(run, min(lows, default=0))
-            least, mean, most = (figure * unit for figure in summary.figures)
+            figures = [figure * unit for figure in summary.figures]
             details = self.details(run, thread, unit)
-            found[thread] = summarised(self.source, summary.count, least, mean, most, **details)
+            found[thread] = summarised(self.source, summary.count, figures, **details)
         if run.rows or "avg" in run.footer:
             found |= self.histograms(run, index)
         for thread in run.cycles:

@@ -78,7 +78,7 @@ def _series(
     details = meaning(command.interval(place), unit)
     least, mean, most = (figure * unit for figure in (thread.min, thread.avg, thread.max))
     if not thread.histogram:
-        return summarised(source, thread.cycles, least, mean, most, **details)
+        return summarised(source, thread.cycles, (least, mean, most), **details)
     tally.add_bins([label * unit for label in thread.histogram], list(thread.histogram.values()))
     start = max(max(thread.histogram) + 1, command.bins)
     # Overflows are not listed: they are the cycles that no bin holds.

@@ -139,10 +139,16 @@ class KvmStages:
         else:
             return None
         handler = absence.wakeup.handler if halted and absence.wakeup else absence.handler
-        times = (handler.due, handler.start, handler.end) if handler else (None, None, None)
-        state: VcpuState = "halted" if halted else "running"
         return Interrupt(
-            key, state, absence.delivered, *times, absence.switched_in, absence.exited, event.time
+            thread=key,
+            state="halted" if halted else "running",
+            delivered=absence.delivered,
+            due=handler.due if handler else None,
+            handler_start=handler.start if handler else None,
+            handler_end=handler.end if handler else None,
+            switched_in=absence.switched_in,
+            exited=absence.exited,
+            entered=event.time,
         )
 
     def _halted(self, absence: _Absence, entered: int) -> None:

@@ -18,7 +18,8 @@ from hyperlag.model.tables.source import Source
 from hyperlag.model.tables.tally import Tally
 
 SIGNATURE = (
-    r"bytes from .{1,200}seq=|icmp_seq=|packets transmitted|^ping .{1,200}(?:bytes of data|data bytes)"
+    r"bytes from .{1,200}seq=|icmp_seq=|packets transmitted"
+    r"|^ping .{1,200}(?:bytes of data|data bytes)"
     r"|^reply from .{1,100}bytes=|^(?:rtt|round-trip) min/avg/max"
 )
 
@@ -42,7 +43,7 @@ def read(source: Source, options: Options) -> Reading:
             received = int(match[2])
             source.skip("lost packets", max(int(match[1]) - received, 0))
         elif match := _SUMMARY.search(line):
-            summaries.append((received, *(number(text) * unit for text in match.groups())))
+            summaries.append((received, [number(text) * unit for text in match.groups()]))
         elif not line.startswith(("ping", "---")):
             source.skip(OTHER_LINES)
     details = {

@@ -143,7 +143,7 @@ def read_top(source: Source, options: Options) -> Reading:
                 # The screen is redrawn with rising counts; a lower one starts another run.
                 if name in runs[-1] and (runs[-1][name].stats.count or 0) > count:
                     runs.append({})
-                runs[-1][name] = summarised(source, count, *figures, **_meaning(name, unit))
+                runs[-1][name] = summarised(source, count, figures, **_meaning(name, unit))
                 check_series_count(source, len(runs) * len(runs[0]))
         elif not re.search(r"timer latency|cpu count|^all |^-+\|", line):
             source.skip(OTHER_LINES)

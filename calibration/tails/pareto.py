@@ -76,7 +76,7 @@ class Tail:
         count = len(self.excesses)
         ranks = 2 ** np.arange(int(math.log2(count * (0.9 if self._theta else 0.1))) + 1)
         beyond = stats.genpareto.sf(self.excesses[ranks - 1], self.shape, scale=self.scale)
-        chances = stats.beta.cdf(beyond, ranks, count + 1 - ranks)
+        chances = np.asarray(stats.beta.cdf(beyond, ranks, count + 1 - ranks))
         return bool(chances.min() > _MISFIT and (not self._theta or chances.max() < 1 - _MISFIT))
 
     def interval(self, probability: float, confidence: float) -> tuple[float, float]:

@@ -102,7 +102,7 @@ def _from_ranks(series: Series, result: Wcet) -> Wcet | None:
     count, risk = sample_count(series), (1 - result.confidence) / 2
     if count * result.probability < 1:
         return None
-    fewest, most = stats.binom.ppf([risk, 1 - risk], count, result.probability)
+    fewest, most = (stats.binom.ppf(p, count, result.probability) for p in (risk, 1 - risk))
     if fewest < 1:
         return None
     middle = math.floor(count * result.probability) + 1

@@ -186,7 +186,8 @@ def read_times(table: Table, chunk: Chunk, name: str, unit: float | None) -> Flo
         return table.numbers(chunk, place, scale)
     texts = chunk.texts(chunk.header.index(units))
     scales = {text: unit_word(text) or scale or np.nan for text in set(texts)}
-    return table.numbers(chunk, place, 1) * np.array([scales[text] for text in texts])
+    per_row: Floats = np.array([scales[text] for text in texts])
+    return table.numbers(chunk, place, 1) * per_row
 
 
 def tally_columns(

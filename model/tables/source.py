@@ -39,7 +39,7 @@ _BINARY = {
 _CURSOR_UP = re.compile(r"\x1b\[[0-9]{0,4}A")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,300}\x07|\(B|[=>c])")
 _INVISIBLE = {"\0": "", "\x1a": "", "\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " "}
-_KERNEL_MESSAGE = re.compile(r"\[ {0,5}[0-9]{1,9}\.[0-9]{6}\] ?[^\s0-9#][^\n]*\n")
+_KERNEL_MESSAGE = re.compile(r"\[ {0,5}[0-9]{1,9}\.[0-9]{6}\] ?[^\s0-9#][^\n]{0,1000}\n")
 _JSON_ESCAPE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _TIME_STAMP = re.compile(r"^\[[0-9 :.T-]{5,32}\] ?", re.MULTILINE)
 
@@ -156,6 +156,9 @@ def strip_console(text: str) -> tuple[str, int]:
 
     if "[" not in text:
         return text, 0
+    bare, stamps = _TIME_STAMP.subn("", text)
+    if stamps >= text.count("\n"):  # on every line, they are the terminal's
+        return bare, 0
     mended, count = _KERNEL_MESSAGE.subn(mend, text)
     return _TIME_STAMP.sub("", mended), count
 

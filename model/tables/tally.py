@@ -83,7 +83,7 @@ class Tally:
             raise self._source.error(
                 f'"{self._name}" holds a time of more than a year; check the unit and the column'
             )
-        return np.rint(times).astype(np.int64)
+        return np.asarray(np.rint(times), dtype=np.int64)
 
     def _count_in(self, values: Integers, counts: Integers) -> None:
         if not len(values):

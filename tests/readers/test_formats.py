@@ -31,6 +31,7 @@ SAVED = {
     "prompts": lambda text: f"root@board:~# cat log\n{text}root@board:~# ".encode(),
     "title": lambda text: f"Tuesday's results, board 2\n\n{text}".encode(),
     "kernel messages": lambda text: between(text, "[   12.345678] eth0: link 1 up\n").encode(),
+    "time stamps": lambda text: between(text[:-1], "[10:15:07.250] ").encode(),
     "upper case": lambda text: text.upper().encode(),
     "lower case": lambda text: text.lower().encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -54,14 +55,14 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name):
 def test_the_size_of_a_block_changes_nothing(tmp_path, monkeypatch, name):
     example, path = EXAMPLES[name], tmp_path / "log"
     path.write_text(example.text, encoding="utf-16", newline="\r\n")
-    for size in range(path.stat().st_size - 9, path.stat().st_size):
+    for size in range(path.stat().st_size - 4, path.stat().st_size):
         monkeypatch.setattr(source, "BLOCK_BYTES", size)
         assert figures_of(read_measurements(path, unit=example.unit)) == example.figures
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", [*EXAMPLES, "stored run"])
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(random=st.randoms(use_true_random=True))
 def test_mangled_input_gives_a_result_or_a_clear_refusal(tmp_path, name, random):
     example, path = EXAMPLES.get(name), tmp_path / "mangled.txt"

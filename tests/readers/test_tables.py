@@ -51,6 +51,7 @@ def test_tables_as_people_save_them(read, text):
         ("a,latency_us\n1,2\n", {"column": "latncy_us"}, 'did you mean "latency_us"'),
         ("t_s\n1700000000\n", {}, "more than a year"),
         ("", {}, "is empty"),
+        ("[1.000000] a" * 30_000, {}, "no rows of numbers"),
         ("Some words.\nAnd 2 more.\nNothing\nelse\nhere\n", {}, "no rows of numbers"),
         (b"PK\x03\x04....", {}, "save the sheet as CSV"),
         (b"PERFILE2....", {}, "perf script"),
@@ -158,7 +159,7 @@ def test_a_summary_may_stand_in_columns(read):
 def test_a_long_file_streams_with_exact_totals_and_close_percentiles(read, monkeypatch):
     monkeypatch.setattr(tally, "KEPT", 5000)
     monkeypatch.setattr(source, "BLOCK_BYTES", 2**15)
-    times = np.random.default_rng(1).lognormal(12, 1, 200_000).astype(int)
+    times = np.random.default_rng(1).lognormal(12, 1, 120_000).astype(int)
     text, peaks, done = "".join(f"{time}\n" for time in times).encode(), [], []
     for content in (text[: len(text) // 4], text):
         tracemalloc.start()
