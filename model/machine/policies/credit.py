@@ -35,10 +35,10 @@ class LocalQueue:
 
 @final
 class Credit(XenPolicy):
-    """Ticks and accounting fall on multiples of their periods.
+    """Ticks fall on multiples of their period, ahead of any wake-up or slice's end at that instant.
 
-    At one instant the tick comes first, then accounting, then wake-ups and the end of a slice:
-    Xen runs its timers before its scheduler, and a slice starts a little after whatever caused it.
+    Xen's accounting timer has a phase of its own, so it practically never meets the end of a slice
+    that began on the grid. Here it rings half a tick before each multiple of the time slice.
     """
 
     def __init__(
@@ -82,18 +82,18 @@ class Credit(XenPolicy):
         self.accounts[unit.index].burn(ran)
 
     def on_alarm(self, now: i64) -> None:
-        accounting_is_due = self.next_accounting <= now
         if self.next_tick <= now:
             self.next_tick = NEVER
             for processor in self.processors:
                 if processor.unit is not None:
                     self.next_tick = now + self.tick_period
                     self._on_tick(processor, processor.unit, now)
-        # Neither timer runs while it has nothing to do; this tick may have changed that.
-        if accounting_is_due or (self.books.weight > 0 and now % self.timeslice == 0):
+        if self.next_accounting <= now:
             self._on_accounting(now)
-        in_use = self.books.weight > 0 or self.books.debt > 0
-        self.next_accounting = next_multiple(self.timeslice, now) if in_use else NEVER
+        self.next_accounting = NEVER
+        if self.books.weight or self.books.debt:  # else it would have nothing to do
+            lead = self.tick_period // 2
+            self.next_accounting = next_multiple(self.timeslice, now + lead) - lead
         self._set_alarm()
 
     def choose(self, processor: Processor, now: i64) -> Unit | None:

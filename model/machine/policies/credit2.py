@@ -130,12 +130,14 @@ class Credit2(XenPolicy):
     def _challenge(self, processor: Processor, current: Unit | None, now: i64) -> Unit | None:
         """Take the first queued unit that beats the current one and can run here.
 
-        A tie goes to the challenger once the current unit has run: its turn is timed to end where
-        their credits meet, and a real timer always fires a little late.
+        A real timer fires a little late. So a turn that was timed to end where two credits meet
+        loses the tie, while two units that both ran out of credit overshot alike.
         """
         to_beat = -NEVER
         if current is not None:
-            to_beat = self.accounts[current.index].credit - (1 if now > processor.since else 0)
+            to_beat = self.accounts[current.index].credit
+            if to_beat > 0 and now > processor.since:
+                to_beat -= 1
         unit = self.waiting.head
         while unit is not None and -unit.rank > to_beat:
             following = unit.behind
