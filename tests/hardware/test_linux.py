@@ -168,3 +168,13 @@ def test_settings_hold_during_a_run_and_are_restored(cli, tmp_path, through, mon
     last = {max(before[2])}
     assert during == ("performance", before[1] - last, before[2] - last, min(before[3], 17))
     assert after == before
+
+
+def test_ping_under_a_tuning_and_from_here(cli, tmp_path):
+    ping = 'probe = "ping"\nduration = "100ms"\n'
+    text = f'[measurements.tuned]\n{ping}tunings = ["fifo"]\n'
+    text += f'[measurements.here]\n{ping}sender = "here"\naddress = "127.0.0.1"\n'
+    text += f'[measurements.unaddressed]\n{ping}sender = "here"\n'
+    outcome = cli("measure", write_plan(tmp_path, text), "-o", tmp_path / "runs", "--json")
+    assert [run["series"]["rtt"]["stats_ns"]["count"] for run in outcome.json["runs"]] == [5, 5]
+    assert list(outcome.json["skipped"]) == ["unaddressed.none.none"]

@@ -13,7 +13,7 @@ from hyperlag.validation.context import Context
 from hyperlag.validation.criteria import load_criteria
 from hyperlag.validation.suites import fresh
 from hyperlag.validation.suites.fresh_campaign import PLANS
-from hyperlag.validation.suites.fresh_predictions import mean_idle_ns
+from hyperlag.validation.suites.fresh_predictions import CONTROL, mean_idle_ns
 
 needs_campaign = pytest.mark.skipif(not fresh.STORED.is_dir(), reason="no campaign is stored")
 
@@ -32,7 +32,7 @@ def test_calibration_sees_nothing_that_is_judged():
     probes, workloads = (load_plan(PLANS / f"{n}.toml") for n in ("probes", "workloads"))
     assert "taskset" not in {probe.probe for probe in probes.measurements.values()}
     fitted, judged = (plan.measurements["frames"].resolutions for plan in (probes, workloads))
-    assert set(fitted).isdisjoint(judged)
+    assert set(fitted) & set(judged) == {CONTROL}
 
 
 def judged(**settings):

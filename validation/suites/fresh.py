@@ -11,10 +11,11 @@ from hyperlag.calibration.harness.taskset import missed_jobs
 from hyperlag.calibration.runs import Run
 from hyperlag.model.files import bundled
 from hyperlag.model.results import Histogram
+from hyperlag.model.units import format_duration
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.context import Context
 from hyperlag.validation.suites.fresh_campaign import Campaign, record, replay
-from hyperlag.validation.suites.fresh_predictions import Prediction
+from hyperlag.validation.suites.fresh_predictions import CONTROL, Prediction
 
 STORED = bundled("hardware-runs", "fresh")
 _NAMES = {
@@ -25,8 +26,10 @@ _NAMES = {
     "miss_ratio": "miss ratio",
     "quota": "miss ratio",
     "frame": "median frame time",
-    "above_bound": "jobs above the bound",
-    "above_calm": "jobs above the bound without stalls",
+    "frame_ratio": f"median frame time over that at {CONTROL}",
+    "frame_drift": "median frame time, calibrated size",
+    "above_bound": "jobs above the bound of {limit}",
+    "above_calm": "jobs above the stall-free bound of {limit}",
 }
 
 
@@ -73,6 +76,8 @@ def _figure(run: Run, prediction: Prediction) -> float:
     if prediction.statistic == "above":
         above, jobs = missed_jobs(series, run.skipped, prediction.series, prediction.limit_ns or 0)
         return above / jobs
+    if prediction.statistic == "ratio":
+        return (series.stats.p50 or 0) / (run.series[f"{CONTROL}/time"].stats.p50 or 1)
     # A task that never finished a job took at least the whole run.
     return float(getattr(series.stats, prediction.statistic) or series.duration_ns or 0)
 
@@ -82,13 +87,15 @@ def _case(context: Context, campaign: Campaign, prediction: Prediction) -> Case:
     series = [run.series[prediction.series] for run in runs]
     figures = [_figure(run, prediction) for run in runs]
     profiles = campaign.profiles
-    sources = ((prediction.group == "frame" and profiles.frames) or profiles.tasks).fitted_on
+    frames = prediction.group.startswith("frame")
+    sources = ((frames and profiles.frames) or profiles.tasks).fitted_on
     labels = {"lowest_repeat": min(figures), "highest_repeat": max(figures)}
     written = campaign.written.get((prediction.measurement, prediction.series, prediction.group))
+    what = _NAMES[prediction.group].format(limit=format_duration(prediction.limit_ns))
     optional = {"written_down": written, "limit_ns": prediction.limit_ns}
     return Case(
         group=context.criteria.groups[prediction.group],
-        name=f"{_subject(prediction)}: {_NAMES[prediction.group]}",
+        name=f"{_subject(prediction)}: {what}",
         predicted=prediction.predicted,
         measured=median(figures),
         baseline=prediction.baseline,

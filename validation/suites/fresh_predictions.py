@@ -1,7 +1,7 @@
 """What the fresh suite predicts. Nothing here sees a run of a workload."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
@@ -19,7 +19,10 @@ from hyperlag.model.results import Histogram, Result, TaskResult
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.context import Context
 
-Statistic = Literal["p50", "p99", "above"]
+Statistic = Literal["p50", "p99", "above", "ratio"]
+
+CONTROL = "640x480"
+"""A calibrated resolution that runs again among the held-out ones."""
 
 _MILLISECOND = 1_000_000
 _INTERRUPT_COSTS = [name for name in COSTS if not name.startswith("frame_")]
@@ -31,7 +34,7 @@ class Prediction:
     series: str
     group: str
     statistic: Statistic
-    """A percentile, or the share of jobs that take longer than `limit_ns`."""
+    """A percentile; the share of jobs above `limit_ns`; or the median over the control's."""
     predicted: float | None
     baseline: float | None
     limit_ns: int | None = None
@@ -69,10 +72,7 @@ def predict(
             predictions += _task_set(context, name, probe.loaded_scenario, profiles.tasks, sleeps)
         elif isinstance(probe, Camera) and profiles.frames:
             pace = _time_per_pixel(probes)
-            predictions += [
-                _frame(context, name, resolution, profiles.frames, pace)
-                for resolution in probe.resolutions
-            ]
+            predictions += _frames(context, name, probe.resolutions, profiles.frames, pace)
     return predictions
 
 
@@ -130,6 +130,28 @@ def _time_per_pixel(probes: Sequence[Run]) -> float:
         for series in run.series.values()
         if series.quantity == "frame_time"
     )
+
+
+def _frames(
+    context: Context, name: str, resolutions: Sequence[str], profile: Profile, pace: float
+) -> Iterator[Prediction]:
+    """Times, and ratios to the control's time, which a change in the core's speed leaves alone."""
+    times = {size: _frame(context, name, size, profile, pace) for size in resolutions}
+    control = times.pop(CONTROL)
+    yield replace(control, group="frame_drift")
+    for time in times.values():
+        yield time
+        yield replace(
+            time,
+            group="frame_ratio",
+            statistic="ratio",
+            predicted=_over(time.predicted, control.predicted),
+            baseline=_over(time.baseline, control.baseline),
+        )
+
+
+def _over(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part and whole else None
 
 
 def _frame(
