@@ -55,9 +55,9 @@ def mean_spread(parts: Sequence[tuple[Curve, int, Floats]], runs: Sequence[int])
     draws = mean + counts @ errors / counts.sum()
     members = np.array([np.equal(runs, run) for run in sorted(set(runs))])
     if (repeats := len(members)) > 1:
-        run_means = members @ (means * counts) / (members @ counts)
-        between = _pick(run_means, repeats).mean(axis=1) - run_means.mean()
-        draws += between * _small_sample_factor(repeats)
+        logs = np.log(np.maximum(members @ (means * counts) / (members @ counts), 1))
+        between = _pick(logs, repeats).mean(axis=1) - logs.mean()
+        draws *= np.exp(np.clip(between * _small_sample_factor(repeats), -2, 2))
     low, high = np.quantile(draws / mean, [0.025, 0.975])
     return min(max(float(low), 0.01), 1), max(float(high), 1)
 

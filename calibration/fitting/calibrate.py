@@ -73,7 +73,7 @@ def calibrate(
 ) -> Calibration:
     """`native` holds runs of the same machine without virtualisation, for comparison."""
     setup, notes = setup or Setup(), Notes()
-    _check_names(runs, setup)
+    _check_conditions(runs, setup)
     measurements = _without_responses(gather(runs, setup, notes), notes)
     references = _without_responses(gather(native, setup, notes), Notes())
     vwfi = setup.vwfi or _usual_vwfi(runs)
@@ -145,9 +145,17 @@ def _without_responses(measurements: Sequence[Measurement], notes: Notes) -> lis
     return [measurement for measurement in measurements if measurement.quantity != "response"]
 
 
-def _check_names(runs: Sequence[Run], setup: Setup) -> None:
+def _check_conditions(runs: Sequence[Run], setup: Setup) -> None:
     stated = [conditions_of(run, series) for run in runs for series in run.series.values()]
     names = {name for conditions in stated for name in conditions}
+    for name in sorted(names - {name.casefold() for name in setup.pool}):
+        values = [conditions[name] for conditions in stated if name in conditions]
+        words = [value for value in values if isinstance(value, str)]
+        if 0 < len(words) < len(values):
+            raise InputError(
+                f'the condition "{name}" is a number in some runs and "{words[0]}" in another; '
+                "import them with numbers only, or with words only"
+            )
     for name in (*setup.pool, *setup.conditions):
         if name.casefold() not in names:
             raise InputError(f'no run has the condition "{name}"; {suggest(name, names)}')

@@ -102,6 +102,11 @@ class Measurement:
         return any(is_summary(part.series) for part in self.parts)
 
     @property
+    def is_mixture(self) -> bool:
+        """Whether it pools different conditions on purpose, so that its runs are no repeats."""
+        return len({describe(conditions_of(part.run, part.series)) for part in self.parts}) > 1
+
+    @property
     def label(self) -> str:
         return self.label_beside([])
 
@@ -125,7 +130,7 @@ class Measurement:
                 (part.curve.up_to(limit), part.count, own[own <= limit])
                 for part, own in zip(parts, samples, strict=True)
             ],
-            [part.run_number for part in parts],
+            [0 if self.is_mixture else part.run_number for part in parts],
         )
 
 
@@ -259,8 +264,8 @@ def _check_pool(measurement: Measurement, setup: Setup, notes: Notes) -> None:
             "`hyperlag import --condition NAME=VALUE`, or add --pool-unlike"
         )
     parts = [part for part in measurement.parts if has_times(part.series)]
-    meant = setup.pool and any(folded(part.run.conditions) != part.conditions for part in parts)
-    if len(parts) < 2 or meant or measurement.quantity in ("gap", "exit_handling", "response"):
+    unlike_by_nature = measurement.quantity in ("gap", "exit_handling", "response")
+    if len(parts) < 2 or measurement.is_mixture or unlike_by_nature:
         return
     for figure, share, factor in (("median", 0.5, _DISAGREEMENT), ("99th percentile", 0.99, 3)):
         ranked = sorted((float(p.curve.quantile(share)), n) for n, p in enumerate(parts))

@@ -8,6 +8,7 @@ from hyperlag.calibration.fitting.cases import distance
 from hyperlag.calibration.fitting.curve import rounded
 from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
 from hyperlag.model.description import Conditions
+from hyperlag.model.errors import InputError
 from hyperlag.model.profile import Power
 
 _LEAST_FOR_A_SLOPE = 3
@@ -24,6 +25,9 @@ def fit_power(
     metered = [m for m in measurements if any(p.series.power_watts for p in m.parts)]
     if not metered:
         return None
+    for part in (part for measurement in metered for part in measurement.parts):
+        if (part.series.power_watts or 0) < 0:
+            raise InputError(f"{part.label}: power_watts is negative; check the meter's readings")
     # A profile has one power model, so it is for one set of words: the nearest to the defaults.
     words = min((_words(m.conditions) for m in metered), key=lambda own: distance(own, defaults))
     rows = [

@@ -19,7 +19,7 @@ times = st.sampled_from([-5, 0, 1, 900, 1000, 7000, 2 * 10**6, 34 * 10**6, 10**1
 conditions = st.fixed_dictionaries(
     {},
     optional={
-        "stress": st.sampled_from(["none", "cpu", 3]),
+        "stress": st.sampled_from(["none", "cpu"]),
         "aggressors": st.sampled_from([-1, 0, 1, 2.5, 5, 10**9]),
         "pixels": st.sampled_from([0, 100, 200, 300.5, 10**6]),
         "delivery": st.just("direct"),
@@ -33,7 +33,7 @@ series = st.builds(
     vcpu_state=st.sampled_from(["running", "halted", "unknown"]),
     conditions=conditions,
     duration_ns=st.sampled_from([10**9, 1, None]),
-    power_watts=st.sampled_from([None, 0, 5.5, -1]),
+    power_watts=st.sampled_from([None, 0, 5.5]),
 )
 runs = st.lists(series, min_size=1, max_size=6).map(
     lambda own: Run(name="any", series={str(number): one for number, one in enumerate(own)})
@@ -62,3 +62,14 @@ def test_too_many_conditions_are_refused_with_a_remedy():
     with pytest.raises(InputError, match="--pool"):
         calibrate(numbered)
     assert calibrate(numbered, Setup(pool=("row",))).measurements[0].count == 301
+
+
+def test_negative_watts_are_refused():
+    with pytest.raises(InputError, match="made-up:0: power_watts"):
+        calibrate([run_of([10**7], "frame_time", power_watts=-1)])
+
+
+def test_a_condition_is_a_number_or_a_word_but_not_both():
+    mixed = [run_of([1000 * n], conditions={"aggressors": a}) for n, a in ((1, "none"), (2, 3))]
+    with pytest.raises(InputError, match='"aggressors" is a number in some runs and "none"'):
+        calibrate(mixed)

@@ -57,7 +57,9 @@ def test_a_recipe_writes_the_bundled_profile(cli, log, tmp_path):
 
 def test_bundled_runs_can_be_pooled_into_one_mixture(cli, log):
     runs = ("ultrazed/xen-cpu", "ultrazed/xen-m*")
-    (fit,) = cli("calibrate", *runs, "--pool", "stress", "-o", "p.toml", "--json").json["fits"]
+    report = cli("calibrate", *runs, "--pool", "stress", "-o", "p.toml", "--json").json
+    (fit,), (low, high) = report["fits"], report["costs"]["host_isr"]["interval_ns"]
+    assert high < 1.05 * low and not report["warnings"]  # two stresses are not two repeats
     assert fit["figures"]["mean"]["fitted_ns"] == pytest.approx((2481.9 + 2188.5) / 2, rel=1e-3)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
+from hyperlag.calibration.empirical import known_quantiles
 from hyperlag.calibration.fitting.calibrate import Calibration
 from hyperlag.calibration.fitting.evidence import describe
 from hyperlag.calibration.fitting.goodness import Fit
@@ -46,14 +47,13 @@ def _exceedance(axes: Axes, fits: Sequence[Fit]) -> None:
     measurement, fitted = fits[0].measurement, fits[0].fitted
     rarest = min(0.5 / measurement.count, 0.05)
     beyond = np.concatenate([np.linspace(1, 0.1, 300), np.geomspace(0.1, rarest, 400)])
-    if measurement.is_summary:
-        shares = {"p50": 0.5, "p90": 0.1, "p99": 0.01, "max": 1 / measurement.count}
-        stated = [(f.measured_ns, shares[n]) for n, f in fits[0].figures.items() if n in shares]
-        times, levels = [time for time, _ in stated], [share for _, share in stated]
+    if measurement.is_summary and len(measurement.parts) == 1:
+        shares, times = known_quantiles(measurement.parts[0].series)
+        levels = np.maximum(1 - np.array(shares), 1 / measurement.count)
         axes.plot(times, levels, "o", color=style.MEASURED, label="stated figures", zorder=3)
     else:
         measured = np.maximum(measurement.curve.quantile(1 - beyond), 1)
-        label = f"measured ({measurement.count:,})"
+        label = "from summaries" if measurement.is_summary else f"measured ({measurement.count:,})"
         axes.plot(measured, beyond, color=style.GREY, linewidth=3.5, label=label)
     predicted = np.maximum(fitted.quantile(1 - beyond), 1)
     axes.plot(predicted, beyond, color=style.PREDICTED, label="profile")
