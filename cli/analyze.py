@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     "--supply",
     type=click.Choice(["scheduler", "periodic", "workload"], case_sensitive=False),
     default="scheduler",
-    help="What a budget guarantees: what the scheduler gives for it (default), a periodic resource, "
-    "or the most that the stated workloads allow.",
+    help="What a budget guarantees: what the scheduler gives for it (default), a periodic "
+    "resource, or the most that the stated workloads allow.",
 )
 @click.option(
     "--stall-risk",

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt, need
 from hyperlag.model.analysis.premise import masses
 from hyperlag.model.analysis.sources import Source
-from hyperlag.model.analysis.stalls import StallDemand
+from hyperlag.model.analysis.stalls import Lengths, StallDemand
 from hyperlag.model.analysis.supply import DEDICATED, Leftover
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.scenario.placement import Pool, Vcpu
@@ -33,6 +31,12 @@ class HostWork:
 
     def path(self, source: Source) -> dict[str, int]:
         """The dearest way through the host, on the core where it lands."""
+        paths = self.workload.premise.paths
+        if source.name not in paths:
+            paths[source.name] = self._find_path(source)
+        return paths[source.name]
+
+    def _find_path(self, source: Source) -> dict[str, int]:
         layout = self.layout
         service = interrupts.service(source, self.workload)
         if layout.is_threaded(source):
@@ -142,13 +146,13 @@ class HostWork:
         premise, demands = self.workload.premise, []
         if premise.stall_risk is None:
             return []
-        for stall in self.layout.stalls:
+        for index, stall in enumerate(self.layout.stalls):
             if count := len(cores if stall.cores is None else cores.intersection(stall.cores)):
-                lengths, probabilities = masses(stall.length, premise.worst(stall.length))
+                key, known = (index, premise.worst(stall.length)), self.layout.stall_lengths
+                if key not in known:
+                    known[key] = Lengths(*masses(stall.length, key[1]))
                 risk = premise.stall_risk / len(self.layout.stalls)
-                lengths = np.maximum(lengths, 1)
-                every = stall.every / count
-                demands.append(StallDemand(lengths, probabilities, every, risk, carried))
+                demands.append(StallDemand(known[key], stall.every / count, risk, carried))
         return demands
 
     def busy(self, cores: Cores) -> int:

@@ -1,9 +1,10 @@
 """How often things arrive at worst, and how much time they can ask for in a window."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol, Self, TypeVar
 
 T = TypeVar("T")
@@ -12,6 +13,7 @@ NEVER = 2**80
 """The period of something that happens once."""
 _EXACT_TERMS = 32
 _GRAIN = 2**100
+_ratio: Callable[[int, int], Fraction] = lru_cache(maxsize=4096)(Fraction)
 
 
 class NoBound(Exception):
@@ -37,10 +39,10 @@ def divide_up(dividend: int | Fraction, divisor: int | Fraction = 1) -> int:
 
 def total(fractions: Iterable[Fraction]) -> Fraction:
     """The sum. Many coprime denominators would make it slow, so those are rounded up."""
-    terms = list(fractions)
-    if len(terms) <= _EXACT_TERMS or len({term.denominator for term in terms}) <= _EXACT_TERMS:
-        return sum(terms, Fraction(0))
-    return Fraction(sum(divide_up(t.numerator * _GRAIN, t.denominator) for t in terms), _GRAIN)
+    terms = [term.as_integer_ratio() for term in fractions]
+    denominators = {below for _, below in terms}
+    common = math.lcm(*denominators) if len(denominators) <= _EXACT_TERMS else _GRAIN
+    return Fraction(sum([-(-above * common // below) for above, below in terms]), common)
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Arrivals:
         return self.distance(self.count(time + 1))
 
     def delayed(self, delay: int) -> Self:
-        return replace(self, jitter=self.jitter + delay) if delay else self
+        return type(self)(self.period, self.jitter + delay, self.burst, self.gap) if delay else self
 
 
 ONCE = Arrivals(NEVER)
@@ -111,17 +113,42 @@ class Load:
     def within(self, window: int) -> int:
         return self.arrivals.count(window) * self.cost
 
-    @cached_property
+    @property
     def rate(self) -> Fraction:
-        arrivals = self.arrivals
-        return Fraction(arrivals.burst * self.cost * (arrivals.period != NEVER), arrivals.period)
+        return _ratio(self._each_period, self.arrivals.period)
 
-    @cached_property
+    @property
     def burst(self) -> Fraction:
-        return self.arrivals.burst * self.cost + self.rate * self.arrivals.jitter
+        period, jitter = self.arrivals.period, self.arrivals.jitter
+        return _ratio(self.arrivals.burst * self.cost * period + self._each_period * jitter, period)
+
+    @property
+    def _each_period(self) -> int:
+        return 0 if self.arrivals.period == NEVER else self.arrivals.burst * self.cost
 
     def delayed(self, delay: int) -> "Load":
         return Load(self.cause, self.arrivals.delayed(delay), self.cost) if delay else self
+
+
+def summed(demands: Iterable[Demand]) -> Callable[[int], int]:
+    """Their total in a window above zero. Searches spend their time here, so it is unrolled."""
+    steps, others = [], []
+    for demand in demands:
+        if isinstance(demand, Load) and not demand.arrivals.gap:
+            arrivals = demand.arrivals
+            steps.append((-arrivals.jitter, arrivals.period, -arrivals.burst * demand.cost))
+        else:
+            others.append(demand.within)
+
+    def within(window: int) -> int:
+        amount = 0
+        for start, period, cost in steps:
+            amount += (start - window) // period * cost
+        for other in others:
+            amount += other(window)
+        return amount
+
+    return within
 
 
 def deferrable(cause: str, budget: int, period: int) -> Load:
@@ -153,8 +180,11 @@ class Spread:
     lanes: int
 
     def within(self, window: int) -> int:
-        amounts = [sum(part.within(window) for part in rival) for rival in self.rivals]
-        return spread(amounts, self.lanes)
+        return spread([within(window) for within in self._sums], self.lanes) if window > 0 else 0
+
+    @cached_property
+    def _sums(self) -> list[Callable[[int], int]]:
+        return [summed(rival) for rival in self.rivals]
 
     @cached_property
     def _line(self) -> tuple[Fraction, Fraction]:

@@ -48,7 +48,8 @@ def _latency(solution: Solution, line: str) -> Bound:
 
 
 class Findings:
-    def __init__(self, layout: Layout, premise: Premise) -> None:
+    def __init__(self, layout: Layout, premise: Premise, estimates: bool) -> None:
+        self.estimates = estimates
         self.layout, self.system, self.premise = layout, layout.system, premise
         self.calm = solve(layout, replace(premise, stall_risk=None))
         self.stalled = solve(layout, premise) if layout.stalls else self.calm
@@ -63,7 +64,7 @@ class Findings:
         bound, reason = _total(response), _reason(response)
         if bound is not None and self.stalled.may_drop(name):
             reason = "a release can be dropped while earlier jobs are unfinished"
-        unknown = bound is None and task.release != "busy"
+        unknown = self.estimates and bound is None and task.release != "busy"
         return TaskBound(
             bound_ns=bound,
             schedulable=self.stalled.meets(name),
@@ -78,7 +79,7 @@ class Findings:
 
     def interrupt(self, name: str) -> InterruptBound:
         latency = attempt(_latency, self.stalled, name)
-        unknown = isinstance(latency, NoBound)
+        unknown = self.estimates and isinstance(latency, NoBound)
         return InterruptBound(
             bound_ns=_total(latency),
             bound_without_stalls_ns=_total(attempt(_latency, self.calm, name)),
@@ -122,7 +123,9 @@ class Findings:
 
     def likely_share(self, vm: str) -> float:
         """What its first vCPU can expect of a core."""
-        supply = attempt(self._supply, self.estimated, self.system.vcpus[vm][0])
+        supply = attempt(self._supply, self.calm, self.system.vcpus[vm][0])
+        if isinstance(supply, NoBound) or not supply.admitted:
+            supply = attempt(self._supply, self.estimated, self.system.vcpus[vm][0])
         return 0.0 if isinstance(supply, NoBound) else supply.guaranteed_share or 0.0
 
     @cached_property

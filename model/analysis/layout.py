@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from hyperlag.model.analysis.sources import Source, cores_of, find_sources
+from hyperlag.model.analysis.stalls import Lengths
 from hyperlag.model.scenario.placement import Pool, Vcpu
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.threads import thread_name, with_interrupt_threads
@@ -47,6 +48,8 @@ class Layout:
         for task in system.tasks.values():
             self.tasks_of[task.vm].append(task)
         self.stalls = system.costs.stalls
+        self.stall_lengths: dict[tuple[int, int], Lengths] = {}
+        """By stall and longest length; filled as they are needed."""
         self.sources = {source.name: source for source in find_sources(system)}
         self.pools = {core: pool for pool in system.pools for core in pool.cores}
         self._vcpus: dict[int, list[Vcpu]] = defaultdict(list)

@@ -30,6 +30,10 @@ class Premise:
     """Move each assumed cost's mean to this end of its range."""
     cost_scale: float = 1
     _worst: dict[int, tuple[Cost, int | None]] = field(default_factory=dict, init=False)
+    prices: dict[tuple[str, ...], int] = field(default_factory=dict, init=False)
+    """Sums of worst costs, by their names."""
+    paths: dict[str, dict[str, int]] = field(default_factory=dict, init=False)
+    """The stages of each interrupt source's dearest path. Neither changes from round to round."""
 
     def worst(self, cost: Cost, owner: str = "") -> int:
         if id(cost) not in self._worst:
@@ -67,7 +71,7 @@ def masses(cost: Cost, top: int) -> tuple[Floats, Floats]:
         values, probabilities = distribution.atoms
         return np.minimum(np.ceil(values * cost.scale), top), probabilities
     bottom = min(max(least(cost), 1), top)
-    grids = np.linspace(bottom, top, 16 * _BINS), np.geomspace(bottom, top, _BINS)
+    grids = np.linspace(bottom, top, 4 * _BINS), np.geomspace(bottom, top, _BINS)
     values = np.unique(np.ceil(np.concatenate(grids)).clip(max=top))
     beyond = np.append(distribution.exceedance(values[:-1] / cost.scale), 0.0)
     return values, np.maximum(-np.diff(beyond, prepend=1.0), 0)
@@ -78,6 +82,8 @@ class Feedback:
 
     def __init__(self) -> None:
         self.values: dict[tuple[Stage, str], int | NoBound] = {}
+        self.read: dict[tuple[Stage, str], int | NoBound] = {}
 
     def __call__(self, kind: Stage, name: str) -> int:
-        return need(self.values.setdefault((kind, name), 0))
+        value = self.read[kind, name] = self.values.get((kind, name), 0)
+        return need(value)

@@ -111,12 +111,20 @@ def _is_textbook(guests: Guests, task: Task, race: Race) -> bool:
     )
 
 
+def _late(solution: Solution, task: Task) -> bool:
+    bound = solution.bound(task.name)
+    return bound is None or bound > (task.deadline or bound)
+
+
 def _unfinished(
     solution: Solution, task: Task, limit: int, stalls: bool, queues: bool
 ) -> tuple[float, str]:
     """The least of the bounds on a job being unfinished `limit` after it is due."""
     guests, race = solution.guests, _race(solution, task, limit)
-    if race.limit <= 0:
+    certain = all(len(stream.cost.weights) == 1 for stream in (race.own, *race.rivals))
+    if race.limit <= 0 or (
+        certain and not stalls and limit == task.deadline and _late(solution, task)
+    ):
         return 1.0, "backlog"
     if stalls:
         race = replace(race, rivals=[*race.rivals, *_stall_streams(guests, task, limit)])

@@ -5,7 +5,7 @@ so one busy-window search serves them all.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -15,6 +15,7 @@ from hyperlag.model.analysis.demand import (
     NoBound,
     Spread,
     divide_up,
+    summed,
     total,
 )
 from hyperlag.model.analysis.supply import Leftover, Supply, overload
@@ -66,37 +67,46 @@ class _Tired(Exception):
 class _Search:
     def __init__(self, contest: Contest, effort: int) -> None:
         self.contest, self.effort = contest, effort
+        self.price = 4 + len(contest.above) + len(contest.peers)
 
-    def settle(self, time: int, work: int, capped: Sequence[tuple[Load, int]]) -> int:
-        """The least fixed point from `time` on. Each of `capped` stops arriving at its limit."""
-        above, time_for = self.contest.above, self.contest.supply.time_for
+    def settle(self, time: int, work: int, others: Callable[[int], int]) -> int:
+        """The least time, from `time` on, by which `work` and the others' demand are supplied."""
+        time_for = self.contest.supply.time_for
         while True:
-            self.effort -= 3 + len(above) + len(capped)
+            self.effort -= self.price
             if self.effort < 0:
                 raise _Tired
-            demand = work + sum([demand.within(time) for demand in above])
-            demand += sum([load.within(time if time < end else end) for load, end in capped])
-            if (later := time_for(demand)) <= time:
+            if (later := time_for(work + others(time))) <= time:
                 return time
             time = later
 
     def worst(self) -> tuple[int, int]:
         """The worst job's arrival and completion, from the start of its busy window."""
-        own, peers, blocking = self.contest.own, self.contest.peers, self.contest.blocking
-        everyone = [(load, 2**100) for load in (own, *(peer.load for peer in peers))]
-        window = self.settle(1, blocking, everyone)
-        steps = [0, *(peer.load.arrivals.next_step(peer.lead) - peer.lead for peer in peers)]
-        streams = [Peer(own, 0), *peers]
+        contest, own, peers = self.contest, self.contest.own, self.contest.peers
+        everyone = summed([own, *contest.above, *(peer.load for peer in peers)])
+        window, above = self.settle(1, contest.blocking, everyone), summed(contest.above)
+        streams = [*peers, Peer(own, 0)]
+        steps, caps = [0] * len(streams), [0] * len(streams)
+        ahead = [peer.load.within for peer in peers]
+
+        def others(time: int) -> int:
+            pairs = zip(ahead, caps, strict=False)
+            return above(time) + sum([min(within(time), cap) for within, cap in pairs if cap])
+
         arrival, finish, worst = 0, 1, (0, 0)
-        while window - arrival > worst[1] - worst[0]:
-            capped = [(peer.load, arrival + 1 + peer.lead) for peer in peers]
-            finish = self.settle(finish, blocking + own.within(arrival + 1), capped)
-            if finish - arrival > worst[1] - worst[0]:
-                worst = arrival, finish
-            for index, stream in enumerate(streams):
-                if steps[index] <= arrival:
-                    following = stream.load.arrivals.next_step(arrival + stream.lead)
-                    steps[index] = following - stream.lead
+        while window - arrival > (longest := worst[1] - worst[0]):
+            for index, step in enumerate(steps):
+                if step <= arrival:
+                    load, lead = streams[index].load, streams[index].lead
+                    caps[index] = load.within(arrival + 1 + lead)
+                    steps[index] = load.arrivals.next_step(arrival + lead) - lead
+            # Most jobs are done, with all that can go first, before they could be the worst.
+            demand = contest.blocking + sum(caps) + above(arrival + longest or 1)
+            self.effort -= self.price // 2
+            if self.effort < 0 or contest.supply.time_for(demand) > arrival + longest:
+                finish = self.settle(finish, contest.blocking + caps[-1], others)
+                if finish - arrival > longest:
+                    worst = arrival, finish
             arrival = min(steps)
         return worst
 

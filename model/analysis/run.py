@@ -31,6 +31,7 @@ def analyze(
     probabilities: bool = False,
     sensitivity: bool = False,
     sizing: bool = False,
+    estimates: bool = True,
 ) -> Analysis:
     """Bound every task, interrupt and chain, whatever the offsets.
 
@@ -39,6 +40,7 @@ def analyze(
     guest keeping to its stated tasks. `stall_risk` is the probability with which stalls
     may exceed what the bounds allow for. The last three add slower results: miss
     probabilities; whether verdicts survive the ranges of assumed costs; budgets and slack.
+    Without `estimates`, a missing bound comes with its reason alone, which is quicker.
     """
     if supply not in get_args(SupplyModel):
         raise InputError(f'unknown supply "{supply}"; {suggest(supply, get_args(SupplyModel))}')
@@ -46,12 +48,12 @@ def analyze(
         raise InputError(f"the stall risk {stall_risk:g} is out of range; use 1e-30 to 0.1")
     system = resolve(scenario, profile)
     layout, premise = Layout(system), Premise(supply, stall_risk)
-    findings, means = Findings(layout, premise), Means(layout)
+    findings, means = Findings(layout, premise, estimates), Means(layout)
     tasks = {name: findings.task(name) for name in system.tasks}
     vms = {name: findings.vm(name) for name in system.vms}
     interrupts = {name: findings.interrupt(name) for name in system.lines}
-    estimates = any(each.estimate_ns for each in (*tasks.values(), *interrupts.values()))
-    premises = findings.premises(estimates)
+    estimated = any(each.estimate_ns for each in (*tasks.values(), *interrupts.values()))
+    premises = findings.premises(estimated)
     if probabilities:
         tasks = {name: _with_probability(findings, name, task) for name, task in tasks.items()}
         methods = {task.miss_probability.method for task in tasks.values() if task.miss_probability}
@@ -87,9 +89,13 @@ def _with_probability(findings: Findings, name: str, found: TaskBound) -> TaskBo
 
 def _with_sensitivity(findings: Findings, tasks: dict[str, TaskBound]) -> dict[str, TaskBound]:
     layout, premise = findings.layout, findings.premise
+    # Higher costs can only overturn a yes, and lower ones a no.
+    verdicts = {task.schedulable for task in tasks.values() if not task.busy}
     ends = []
     if any(cost.basis == "assumed" and cost.range for cost in findings.costs):
-        ends = [solve(layout, replace(premise, assumed_at=end)) for end in ("low", "high")]
+        ends = [
+            solve(layout, replace(premise, assumed_at="high" if v else "low")) for v in verdicts
+        ]
     return {
         name: replace(
             task, survives_assumed_costs=all(end.meets(name) == task.schedulable for end in ends)

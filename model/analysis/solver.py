@@ -97,9 +97,15 @@ def solve(layout: Layout, premise: Premise) -> Solution:
     plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0
     effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // (len(system.tasks) or 1)))
     limits: dict[tuple[Stage, str], int] = {}
+
+    def fresh() -> Guests:
+        return Guests(Sharing(HostWork(Workload(layout, premise, feedback))), effort)
+
     while True:
-        workload = Workload(layout, premise, feedback)
-        solution = _round(Guests(Sharing(HostWork(workload)), effort))
+        if not rounds:
+            _guess_delays(fresh(), feedback)
+        feedback.read.clear()
+        solution = _round(fresh())
         if not (grown := _grown(solution, feedback)):
             return solution
         rounds += 1
@@ -109,6 +115,12 @@ def solve(layout: Layout, premise: Premise) -> Solution:
             if isinstance(figure, int) and rounds > plain:
                 figure = _widen(figure, rounds - plain, limits.setdefault(key, _RUNAWAY * figure))
             feedback.values[key] = figure
+
+
+def _guess_delays(guests: Guests, feedback: Feedback) -> None:
+    """Delays are cheap and much rests on them, so finding them first often saves a round."""
+    for name, source in guests.layout.sources.items():
+        feedback.values["delay", name] = attempt(guests.delay, source)
 
 
 def _round(guests: Guests) -> Solution:
@@ -129,8 +141,8 @@ def _widen(figure: int, rounds: int, limit: int) -> int | NoBound:
 def _grown(solution: Solution, feedback: Feedback) -> dict[tuple[Stage, str], int | NoBound]:
     """The figures that this round read and then exceeded. Checking one can read others."""
     grown, checked = {}, 0
-    while checked < len(feedback.values):
-        fresh = list(feedback.values.items())[checked:]
+    while checked < len(feedback.read):
+        fresh = list(feedback.read.items())[checked:]
         checked += len(fresh)
         for key, read in fresh:
             if isinstance(read, int):

@@ -27,6 +27,16 @@ def poisson_limit(mean: float, risk: float) -> int:
     return count
 
 
+class Lengths:
+    """The lengths of one source's stalls, as Chernoff's bound needs them."""
+
+    def __init__(self, lengths: Floats, probabilities: Floats) -> None:
+        self.longest = max(1.0, float(lengths.max()))
+        self.tilts = np.geomspace(1e-3, 60, 64) / self.longest
+        growth = np.expm1(np.outer(self.tilts, lengths)) @ probabilities
+        self.tilted_means = growth / self.tilts
+
+
 @dataclass(frozen=True, eq=False)
 class StallDemand:
     """One source of stalls, as the lesser of two limits that each fail with probability `risk`.
@@ -35,8 +45,7 @@ class StallDemand:
     Chernoff's bound on their sum, which suits frequent ones that are mostly short.
     """
 
-    lengths: Floats
-    probabilities: Floats
+    lengths: Lengths
     every: float
     risk: float
     carried: int = 0
@@ -47,10 +56,8 @@ class StallDemand:
     @cached_property
     def _lines(self) -> tuple[Floats, Floats]:
         """Slopes and intercepts of Chernoff's bound, one pair per tilt."""
-        tilts = np.geomspace(1e-4, 60, 120) / self.lengths.max()
-        growth = np.expm1(np.outer(tilts, self.lengths)) @ self.probabilities
-        slopes = growth / (self.every * tilts)
-        return slopes, -math.log(self.risk) / tilts + slopes * self.carried
+        slopes = self.lengths.tilted_means / self.every
+        return slopes, -math.log(self.risk) / self.lengths.tilts + slopes * self.carried
 
     def within(self, window: int) -> int:
         if window <= 0:
@@ -60,7 +67,7 @@ class StallDemand:
             time = 2 ** (step / _STEPS_PER_OCTAVE)
             slopes, intercepts = self._lines
             count = poisson_limit((time + self.carried) / self.every, self.risk)
-            limit = min(count * self.lengths.max(), (slopes * time + intercepts).min())
+            limit = min(count * self.lengths.longest, (slopes * time + intercepts).min())
             self._known[step] = math.ceil(limit)
         return self._known[step]
 

@@ -1,13 +1,13 @@
 """The least time that a vCPU is given in any window throughout which it has work."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
-from hyperlag.model.analysis.demand import Demand, NoBound, divide_up, total
+from hyperlag.model.analysis.demand import Demand, NoBound, divide_up, summed, total
 
 _ROUNDS = 1000
 
@@ -149,14 +149,17 @@ class Leftover:
 
     def busy_until(self, work: int = 0) -> int:
         """The longest time until `work` is done and none of the demands is waiting."""
-        ceiling = divide_up(self.lag + work / self.rate)
-        time = max(work, 1)
+        rate = self.rate  # raises in overload
+        time, time_for, within = max(work, 1), self.base.time_for, self._within
         for _ in range(_ROUNDS):
-            later = self.base.time_for(work + sum([d.within(time) for d in self.demands]))
-            if later <= time:
+            if (later := time_for(work + within(time))) <= time:
                 return later
             time = later
-        return ceiling
+        return divide_up(self.lag + work / rate)
+
+    @cached_property
+    def _within(self) -> Callable[[int], int]:
+        return summed(self.demands)
 
 
 @dataclass(frozen=True)
@@ -210,9 +213,12 @@ class Best:
     """Several guarantees that all hold."""
 
     options: Sequence[Supply]
+    _known: dict[int, int] = field(default_factory=dict, compare=False)
 
     def time_for(self, work: int) -> int:
-        return min(option.time_for(work) for option in self.options)
+        if work not in self._known:
+            self._known[work] = min(option.time_for(work) for option in self.options)
+        return self._known[work]
 
     @cached_property
     def _fastest(self) -> Supply:

@@ -45,7 +45,10 @@ class Workload:
 
     def price(self, *names: str) -> int:
         """The sum of these costs of the profile, each at its worst."""
-        return sum(self.premise.worst(self.system.costs[name]) for name in names)
+        prices = self.premise.prices
+        if names not in prices:
+            prices[names] = sum(self.premise.worst(self.system.costs[name]) for name in names)
+        return prices[names]
 
     def work(self, task: Task) -> int:
         return sum(self.premise.worst(part, f'"{task.name}"') for part in task.work)

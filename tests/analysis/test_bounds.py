@@ -10,9 +10,15 @@ from hyperlag.model.profile import Profile
 from hyperlag.model.simulation.run import simulate
 
 PATH = {
-    "idle_exit": "9us", "vm_exit": "1us", "after_exit": "2us", "host_isr": "4us",
-    "host_scheduling": "8us", "before_entry": "16us", "vm_entry": "32us",
-    "guest_handler": "64us", "guest_wakeup": "128us",
+    "idle_exit": "9us",
+    "vm_exit": "1us",
+    "after_exit": "2us",
+    "host_isr": "4us",
+    "host_scheduling": "8us",
+    "before_entry": "16us",
+    "vm_entry": "32us",
+    "guest_handler": "64us",
+    "guest_wakeup": "128us",
 }
 
 
@@ -136,8 +142,12 @@ def test_interrupt_latency_lists_its_stages():
     found = analyze(scenario).interrupts["a"]
     assert found.bound_ns == simulate(scenario).interrupts["a"].latency_ns.max == 72 * US
     assert found.terms_ns == {
-        "wire": 3 * US, "idle_exit": 9 * US, "host_isr": 4 * US, "host_scheduling": 8 * US,
-        "before_entry": 16 * US, "vm_entry": 32 * US,
+        "wire": 3 * US,
+        "idle_exit": 9 * US,
+        "host_isr": 4 * US,
+        "host_scheduling": 8 * US,
+        "before_entry": 16 * US,
+        "vm_entry": 32 * US,
     }
 
 

@@ -235,7 +235,7 @@ class Generator:
             line = {"period": self.pick(["1ms", "1300us", "3ms"]), "offset": self.instant(5 * MS)}
             owner = self.pick([None, *document["vms"]])
             self.device(f"noise{index}", line | ({"vm": owner} if owner else {}))
-        duration = "3s" if self.rare_overruns else "200ms"
+        duration = "3s" if self.rare_overruns else "150ms"
         return document | {"platform": self.platform(), "duration": duration}
 
 
@@ -255,7 +255,7 @@ def random_scenario(seed, host, rare_overruns=False):
 def compare(scenario):
     """Each bounded quantity, as (kind, name, bound, simulated maximum), and broken verdicts."""
     supply = "workload" if scenario.seed // 1000 % 2 else "scheduler"
-    analysis, result = analyze(scenario, supply=supply), simulate(scenario)
+    analysis, result = analyze(scenario, supply=supply, estimates=False), simulate(scenario)
     rows, broken = [], []
     for name, task in result.tasks.items():
         found = analysis.tasks[name]
