@@ -119,10 +119,6 @@ def binned(source: Source, tally: Tally, over: Overflows, **details: object) -> 
     )
     if over.mean_range:
         mean = min(max(mean, over.mean_range[0]), over.mean_range[1])
-    source.note(
-        "some samples overflowed the histogram: they are in the count and the maximum, but their "
-        "share of the mean is estimated; widen the histogram to see the whole tail"
-    )
     mean = min(max(mean, lowest), highest)
     stats = replace(inside, count=count, min=least, mean=mean, max=most, std=None)
     details |= {"overflows": over.count, "overflow_from_ns": start}

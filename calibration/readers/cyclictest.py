@@ -191,10 +191,15 @@ class _Reader:
             return self.source.skip("cut last line")
         run = self.runs[-1]
         # Without -q the lines are redrawn: the same thread comes again, with a higher count.
-        if (known := run.summaries.get(thread)) and (
-            known.process != process
-            or known.count > count
-            or (known.count == count and known.figures != (least, mean, most))
+        known = run.summaries.get(thread)
+        if (
+            known
+            and known.count
+            and (
+                known.process != process
+                or known.count > count
+                or (known.count == count and known.figures != (least, mean, most))
+            )
         ):
             run = self.start_run()
         wide = len(match[6]) >= 8 and match[6].startswith(" ")
@@ -259,12 +264,17 @@ class _Reader:
         unit, found = self.unit(run, min(lows)), {}
         for thread, counts in enumerate(columns[1 : threads + 1]):
             told = {key: row[thread] for key, row in run.footer.items() if thread < len(row)}
+            details, total = self.details(run, thread, unit), told.get("total", sum(counts))
+            over = self.overflows(told, max(run.last_bin + 1, run.command.bins), unit)
+            if total != sum(counts):
+                self.source.note(f"thread {thread}: rows of the histogram are missing or damaged")
+            if abs(total - sum(counts)) > total / 100 and "max" in told:
+                figures = [told.get(key, 0) * unit for key in ("min", "avg", "max")]
+                found[thread] = summarised(self.source, total + over.count, figures, **details)
+                continue
             tally = self.tallies[f"{index}/{thread}/histogram"]
             tally.add_bins(np.array(columns[0], dtype=float) * unit, counts)
-            if told.get("total", sum(counts)) != sum(counts):
-                self.source.note(f"thread {thread}: bins and total differ, so rows are damaged")
-            over = self.overflows(told, max(run.last_bin + 1, run.command.bins), unit)
-            found[thread] = binned(self.source, tally, over, **self.details(run, thread, unit))
+            found[thread] = binned(self.source, tally, over, **details)
         return found
 
     def overflows(self, told: dict[str, int], start: int, unit: float) -> Overflows:

@@ -95,6 +95,11 @@ def _read(source: Source, options: Options) -> Run:
     if not reading.series:
         raise source.error(f"looks like {kind} output, but holds no figures; check that it ran")
     check_series_count(source, len(reading.series))
+    if any(series.overflows for series in reading.series.values()):
+        source.note(
+            "some samples overflowed the histogram: they are in the count and the maximum, but "
+            "their share of the mean is estimated; widen the histogram to see the whole tail"
+        )
     if all(series.stats.count == 0 for series in reading.series.values()):
         source.note("the file holds no samples")
     name = source.path.name.encode(errors="replace").decode()

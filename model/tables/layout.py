@@ -145,6 +145,9 @@ def _try_delimiter(lines: list[str], delimiter: str) -> Layout | None:
                 start, numeric = place, (True,) * len(cells)
                 break
     names, place = _find_header(lines[:start], delimiter, len(numeric))
+    ending = lines[start].rstrip(" ")[-1:]
+    if delimiter == NO_DELIMITER and ending in ",;\t" and ending in "".join(names):
+        return None  # a wider table, whose other columns are empty
     if not names and _counts_positions(table[start]):
         names, start = table[start], start + 1
     titles = [line for line in lines[:place] if split(line, delimiter) and not is_rule(line)]

@@ -51,6 +51,7 @@ def test_tables_as_people_save_them(read, text):
         ("a,latency_us\n1,2\n", {"column": "latncy_us"}, 'did you mean "latency_us"'),
         ("t_s\n1700000000\n", {}, "more than a year"),
         ("", {}, "is empty"),
+        ("cpu,latency_us\n0,\n1,\n", {}, "no rows of numbers"),
         ("[1.000000] a" * 30_000, {}, "no rows of numbers"),
         ("Some words.\nAnd 2 more.\nNothing\nelse\nhere\n", {}, "no rows of numbers"),
         (b"PK\x03\x04....", {}, "save the sheet as CSV"),

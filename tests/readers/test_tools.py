@@ -21,6 +21,7 @@ def test_nanosecond_mode_is_seen_or_asked_for(read):
 
 def test_a_redrawn_screen_is_one_run(read):
     screens = (summary_line(0, 41, count, 3, 7, most) for count, most in ((10, 9), (20, 40)))
+    screens = (summary_line(0, 0, 0, 1000000, 0, 0), *screens)  # before the thread has started
     assert figures_of(read("\x1b[3A".join(screens))) == {"0": (20, 3000, 7000, 40000)}
 
 
@@ -66,6 +67,11 @@ def test_a_histogram_that_overflowed_entirely(read):
     run = read(f"# Histogram\n000000 000000\n{footer}# Histogram Overflows: 00050\n", unit="ns")
     assert figures_of(run) == {"0": (50, 28881, pytest.approx(92734, abs=1), 1135966)}
     assert empirical(run.pick()[1]).minimum == 28881
+
+
+def test_a_histogram_that_lost_its_rows_gives_its_footer(read):
+    run = read(HISTOGRAM[HISTOGRAM.index("000003 000000") :])
+    assert figures_of(run)["0"] == (5, 1000, 19000, 90000) and "missing" in run.notes[0]
 
 
 def test_a_histogram_without_its_footer_warns_and_still_drops_the_sum(read):
