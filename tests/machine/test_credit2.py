@@ -71,3 +71,16 @@ def test_the_vcpus_of_a_vm_share_its_cap():
     result = run("credit2", 100, {"a": hog(vcpus=2, cap=120)}, cores=2, cap_period="5ms")
     assert shares(result) == pytest.approx([1.2], abs=0.001)
     assert turns(result, "a")[:2] == [(0, 0, 3), (0, 5, 8)]
+
+
+def test_cores_that_decide_at_one_instant_leave_none_idle_beside_a_waiting_vcpu():
+    vms = {
+        "a": job(1, 1, every=2, weight=128),
+        "b": hog(weight=512, cap=20),
+        "c": job(2, 1, every=20, weight=128, cap=20),
+        "d": job(1, 1, every=5),
+        "e": job(1, 1, every=2, weight=128),
+        "f": job(0, 9, every=20, weight=512),
+    }
+    spans = run("credit2", 38, vms, cores=2).trace
+    assert [span.cause for span in spans if span.start_ns <= 37e6 < span.end_ns] == ["work"] * 2

@@ -54,6 +54,8 @@ class Credit2(XenPolicy):
         self.accounts: list[Account] = []
         self.caps: list[Cap] = []
         self.heaviest: i64 = 1
+        # At this instant a core fell idle while units were queued.
+        self.left_waiting: bool = False
 
     def start(self) -> None:
         domains: dict[int, list[Account]] = {}
@@ -95,6 +97,19 @@ class Credit2(XenPolicy):
             if cap.left < cap.per_period:
                 self._await_refill(now)
 
+    def plan(self, now: i64) -> None:
+        """A core that left a unit to another, which then chose otherwise, gets a second look.
+
+        That takes two cores deciding at the very same time: common with round numbers, not in Xen.
+        """
+        if self.left_waiting and not self.attention.count:
+            self.left_waiting = False
+            unit = self.waiting.head
+            while unit is not None:
+                if unit.planned is not None:
+                    self._tickle_for(unit, idle_processor(unit))
+                unit = unit.behind
+
     def choose(self, processor: Processor, now: i64) -> Unit | None:
         current = processor.unit
         if current is not None and not (current.runnable and self._has_budget(current, now)):
@@ -104,6 +119,7 @@ class Credit2(XenPolicy):
         if current is None or protected <= 0:
             chosen = self._challenge(processor, current, now)
         if chosen is None:
+            self.left_waiting = self.waiting.head is not None
             return None
         account = self.accounts[chosen.index]
         head = self.waiting.head
@@ -181,8 +197,9 @@ class Credit2(XenPolicy):
         unit.rank = -self.accounts[unit.index].credit
         self.waiting.add(unit)
         target = idle_processor(unit)
-        if target is None:
-            target = self._weakest(unit, now)
+        self._tickle_for(unit, self._weakest(unit, now) if target is None else target)
+
+    def _tickle_for(self, unit: Unit, target: Processor | None) -> None:
         unit.planned = target
         if target is not None:
             self.tickle(target)
