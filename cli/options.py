@@ -43,12 +43,8 @@ def pairs(option: str, assignments: Iterable[str]) -> dict[str, str]:
 
 def open_scenario(path: Path, settings: Iterable[str] = ()) -> "Scenario":
     """A scenario file, or a bundled scenario by name, with --set applied."""
-    from hyperlag.model.files import bundled
     from hyperlag.model.scenario.schema import load_scenario
     from hyperlag.model.scenario.settings import parse_value
 
-    example = bundled("scenarios", f"{path.name[:100]}.toml")
-    if len(path.parts) == 1 and example.is_file() and not path.is_file():
-        path = example
     changes = pairs("--set", settings)
     return load_scenario(path, {key: parse_value(v) if v else None for key, v in changes.items()})

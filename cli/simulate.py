@@ -106,9 +106,10 @@ def command(
 
     if as_json:
         document = result.to_json()
-        for kind in ("tasks", "interrupts", "chains"):
-            for name, entry in document[kind].items():
-                entry["bound_ns"] = getattr(analysis, kind)[name].bound_ns
+        document["bounds_ns"] = {
+            kind: {name: getattr(analysis, kind)[name].bound_ns for name in document[kind]}
+            for kind in ("tasks", "interrupts", "chains")
+        }
         document |= {"phasing": phasing.to_json()} if phasing else {}
         document |= {"uncertainty": plain(spreads)} if spreads else {}
         output.emit_json(document)

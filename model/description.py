@@ -93,8 +93,8 @@ class Description(BaseModel):
             if key in tidied:
                 raise ValueError(f'"{key}" is given twice; keep one')
             annotation = fields[key].annotation
-            if isinstance(value, bool) and annotation in (int, int | None, float, float | None):
-                raise ValueError(f'"{key}" is a number, not true or false; give a number')
+            if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
+                raise ValueError(f'"{key}" is not a switch; replace true or false with its value')
             keyword = isinstance(value, str) and _is_keyword(annotation)
             tidied[key] = value.strip().casefold() if keyword else value
         return tidied

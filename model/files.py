@@ -19,6 +19,11 @@ def bundled(*parts: str) -> Path:
     return Path(str(files("hyperlag"))).joinpath(*parts)
 
 
+def is_file(path: Path) -> bool:
+    """Also False for a name that the system refuses, where `Path.is_file` raises."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def detect_encoding(head: bytes) -> str:
     """The codec for a file that starts with `head`: by its mark, else by its content."""
     if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):

@@ -14,7 +14,7 @@ from hyperlag.model.description import (
 )
 from hyperlag.model.distributions import Time
 from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.files import bundled, read_toml
+from hyperlag.model.files import bundled, is_file, read_toml
 
 VERSION = 1
 
@@ -191,7 +191,7 @@ def locate_profile(reference: str, folder: Path) -> str:
     if reference.casefold() in names:
         return reference.casefold()
     path = (folder / reference).absolute()
-    if len(reference) > 1000 or "\0" in reference or not path.is_file():
+    if not is_file(path):
         raise InputError(
             f'"{reference}" is neither a bundled profile nor a file in {folder}; '
             f"{suggest(reference, names)}"

@@ -1,3 +1,74 @@
-"""hyperlag: will a real-time task in a virtual machine meet its deadline?"""
+"""hyperlag: will a real-time task in a virtual machine meet its deadline?
+
+This file names the whole public API; docs/api.md describes it. Names are imported on first use,
+so that a simulation does not wait for SciPy or matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+_EXPORTS = {
+    "model.errors": ["HyperlagError", "InputError", "TargetError"],
+    "model.scenario.schema": ["Scenario", "load_scenario", "parse_scenario"],
+    "model.profile": ["Profile", "load_profile"],
+    "model.results": ["Result"],
+    "model.simulation.run": ["simulate"],
+    "model.simulation.environment": ["Simulation"],
+    "model.machine.policies.base": ["Policy", "Processor", "Unit"],
+    "model.machine.policies.ranked": ["RankedPolicy"],
+    "model.analysis": ["Analysis", "analyze"],
+    "model.studies.grid": ["grid"],
+    "model.studies.sweep": ["sweep"],
+    "model.studies.tuning.search": ["tune"],
+    "calibration.runs": ["Run", "Series", "save_run"],
+    "calibration.readers": ["read_measurements"],
+    "calibration.fitting.calibrate": ["calibrate"],
+    "calibration.fitting.setup": ["Setup"],
+    "calibration.fitting.writing": ["save_profile"],
+    "calibration.tails.wcet": ["estimate_wcet"],
+    "validation.run": ["validate"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if TYPE_CHECKING:
+    from hyperlag.calibration.fitting.calibrate import calibrate as calibrate
+    from hyperlag.calibration.fitting.setup import Setup as Setup
+    from hyperlag.calibration.fitting.writing import save_profile as save_profile
+    from hyperlag.calibration.readers import read_measurements as read_measurements
+    from hyperlag.calibration.runs import Run as Run
+    from hyperlag.calibration.runs import Series as Series
+    from hyperlag.calibration.runs import save_run as save_run
+    from hyperlag.calibration.tails.wcet import estimate_wcet as estimate_wcet
+    from hyperlag.model.analysis import Analysis as Analysis
+    from hyperlag.model.analysis import analyze as analyze
+    from hyperlag.model.errors import HyperlagError as HyperlagError
+    from hyperlag.model.errors import InputError as InputError
+    from hyperlag.model.errors import TargetError as TargetError
+    from hyperlag.model.machine.policies.base import Policy as Policy
+    from hyperlag.model.machine.policies.base import Processor as Processor
+    from hyperlag.model.machine.policies.base import Unit as Unit
+    from hyperlag.model.machine.policies.ranked import RankedPolicy as RankedPolicy
+    from hyperlag.model.profile import Profile as Profile
+    from hyperlag.model.profile import load_profile as load_profile
+    from hyperlag.model.results import Result as Result
+    from hyperlag.model.scenario.schema import Scenario as Scenario
+    from hyperlag.model.scenario.schema import load_scenario as load_scenario
+    from hyperlag.model.scenario.schema import parse_scenario as parse_scenario
+    from hyperlag.model.simulation.environment import Simulation as Simulation
+    from hyperlag.model.simulation.run import simulate as simulate
+    from hyperlag.model.studies.grid import grid as grid
+    from hyperlag.model.studies.sweep import sweep as sweep
+    from hyperlag.model.studies.tuning.search import tune as tune
+    from hyperlag.validation.run import validate as validate
+else:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'hyperlag' has no attribute {name!r}")
+        return getattr(import_module(f"hyperlag.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

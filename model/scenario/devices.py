@@ -23,6 +23,8 @@ class Device(Description):
     handler: Time | None = None
     """The guest's handler (default: the profile's); without a VM, the host's own work."""
     delivery: Delivery | None = None
+    thread_priority: int = Field(default=50, ge=1, le=99)
+    """linux with threaded_irqs: the FIFO priority of its thread."""
 
     @model_validator(mode="after")
     def _one_period(self) -> Self:

@@ -108,7 +108,7 @@ class Scheduling(Description):
     halt_poll: Duration = 200_000
     """linux: the longest that a halted vCPU polls before it sleeps; 0 turns it off."""
     threaded_irqs: bool = False
-    """linux: device interrupts are handled by FIFO threads of priority 50."""
+    """linux: device interrupts are handled by FIFO threads."""
 
     @field_validator("kernel", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr
 from hyperlag.model import limits
 from hyperlag.model.description import Description, PositiveDuration, check_version
 from hyperlag.model.errors import InputError
-from hyperlag.model.files import parse_toml, read_toml
+from hyperlag.model.files import bundled, is_file, parse_toml, read_toml
 from hyperlag.model.scenario.devices import Camera, Chain, Interrupt
 from hyperlag.model.scenario.guests import Name, Vm
 from hyperlag.model.scenario.host import Hypervisor, Platform, Pool
@@ -22,7 +22,7 @@ VERSION = 1
 class Scenario(Description):
     version: Literal[1] = 1
     extends: str | None = None
-    """A scenario file whose keys this one adds to and replaces."""
+    """A file or bundled scenario whose keys this one adds to and replaces."""
     description: str = ""
     duration: PositiveDuration = 10**10
     seed: int = Field(default=1, ge=0, lt=2**63)
@@ -74,6 +74,14 @@ def _is_absolute(path: str) -> bool:
     return Path(path).is_absolute()
 
 
+def _or_bundled(name: Path, folder: Path) -> Path:
+    """A file of the user's wins over a bundled scenario of the same name."""
+    example = bundled("scenarios", f"{name.name[:100]}.toml")
+    if len(name.parts) == 1 and not is_file(folder / name) and is_file(example):
+        return example
+    return folder / name
+
+
 def _inherit(
     document: Mapping[str, Any], where: str, folder: Path, depth: int = 0
 ) -> Mapping[str, Any]:
@@ -82,22 +90,22 @@ def _inherit(
     if len(own) == len(document):
         return document
     (reference,) = [value for key, value in document.items() if key not in own][:1]
-    if not isinstance(reference, str) or not os.path.isfile(folder / reference):  # noqa: PTH113
+    if not isinstance(reference, str) or not is_file(_or_bundled(Path(reference), folder)):
         raise InputError(f'{where}: extends: "{reference}" is not a file in {folder}; fix the path')
     if depth >= limits.NESTING:
         raise InputError(f"{where}: extends: the files extend each other in a loop; break it")
-    path = (folder / reference).absolute()
+    path = _or_bundled(Path(reference), folder).absolute()
 
     def anchor(name: str) -> str:
-        return str(path.parent / name) if os.path.isfile(path.parent / name) else name  # noqa: PTH113
+        return str(path.parent / name) if is_file(path.parent / name) else name
 
     base = _inherit(read_toml(path), str(path), path.parent, depth + 1)
     return merge(rewrite_paths(base, anchor), own)
 
 
 def load_scenario(path: str | Path, settings: Mapping[str, object] | None = None) -> Scenario:
-    """Read a scenario file, with `settings` applied before it is checked."""
-    path = Path(path)
+    """Read a file, or a bundled scenario by name, with `settings` applied before it is checked."""
+    path = _or_bundled(Path(path), Path())
     folder = path.parent.absolute()
     document = dict(_inherit(read_toml(path), str(path), folder))
     for key, value in (settings or {}).items():

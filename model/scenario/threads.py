@@ -7,8 +7,6 @@ from hyperlag.model.scenario.placement import Vcpu
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import Task
 
-_PRIORITY = 50
-
 
 def thread_name(line: str) -> str:
     """Of both the process and its task. No VM can have this name, because of the dot."""
@@ -30,7 +28,7 @@ def with_interrupt_threads(system: System) -> System:
             if core not in pool.cores:
                 continue
             name = thread_name(line.name)
-            settings = {"kind": "process", "class": "fifo", "priority": _PRIORITY}
+            settings = {"kind": "process", "class": "fifo", "priority": line.given.thread_priority}
             vms[name] = guests.Vm.model_validate(settings)
             vcpus[name] = (Vcpu(name, 0, pool.name, (core,)),)
             threads += vcpus[name]

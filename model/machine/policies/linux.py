@@ -138,8 +138,8 @@ class Linux(Policy):
         self._throttle_spent_groups(processor, now)
         self._update_limit(processor, core, now)
         unit = self.urgent.head
-        while unit is not None and not self._may_run(unit, processor, now):
-            if unit.last is processor and not unit.budget:
+        while unit is not None and not self._takes(processor, unit, now):
+            if unit.last is processor:
                 unit.throttle(True, now)
             unit = unit.behind
         if unit is not None:
@@ -170,6 +170,8 @@ class Linux(Policy):
         if unit.processor is None:
             self.urgent.add(unit)
             unit.throttle(not self._may_run(unit, unit.last, now), now)
+            if self._weakest(unit, now) is unit.last:
+                self.tickle(unit.last)
         else:  # it has not left its core yet, and `choose` will put it back
             self.tickle(unit.processor)
 
@@ -213,6 +215,11 @@ class Linux(Policy):
         entity = queue.pick()
         entity.ran = 0
         return entity.unit
+
+    def _takes(self, processor: Processor, unit: Unit, now: i64) -> bool:
+        """A thread is left to its own core if that is idle and about to choose."""
+        own = unit.last
+        return self._may_run(unit, processor, now) and not (own.tickled and own.unit is None)
 
     def _weakest(self, unit: Unit, now: i64) -> Processor | None:
         """Its last core, unless that runs an upper class; else the core with the worst rank."""
