@@ -99,8 +99,9 @@ class HostWork:
         extra = min(exit_, workload.price("host_scheduling"))
         if extra <= 0 or all(workload.wakes_once(str(source.vm)) for source in private):
             return 0
-        task, *others = workload.by_vm[str(private[0].vm)] or [None]
-        if task and not others and self.layout.bound_for(cores) == sources == private[:1]:
+        task = private[0].task
+        alone = task is not None and len(workload.by_vm[task.vm]) == 1
+        if task and alone and self.layout.bound_for(cores) == sources == private[:1]:
             response = attempt(self.feedback, "response", task.name)
             if isinstance(response, int) and response < workload.arrivals(task).distance(1):
                 return 0

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import TypeVar
 
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.cores import merged
 from hyperlag.model.analysis.demand import (
     ONCE,
-    AtMost,
     Demand,
     Load,
     NoBound,
     attempt,
-    divide_up,
     need,
 )
 from hyperlag.model.analysis.hosts import guarantee
@@ -23,12 +20,12 @@ from hyperlag.model.analysis.response import (
     Contest,
     Peer,
     backlog_bound,
-    crowd,
+    least_of,
     response_bound,
 )
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
 from hyperlag.model.analysis.sources import Source, cores_of
-from hyperlag.model.analysis.supply import DEDICATED, Leftover, Supply
+from hyperlag.model.analysis.supply import DEDICATED, Supply
 from hyperlag.model.scenario.placement import Vcpu
 from hyperlag.model.scenario.threads import thread_name
 from hyperlag.model.scenario.workload import Task
@@ -62,7 +59,7 @@ class Guests:
         self.effort = effort
         self._known: dict[tuple[str, object], object] = {}
 
-    def _once(self, kind: str, key: object, compute: Callable[[], T]) -> T:
+    def once(self, kind: str, key: object, compute: Callable[[], T]) -> T:
         if (kind, key) not in self._known:
             self._known[kind, key] = attempt(compute)
         return need(self._known[kind, key])  # type: ignore[return-value]
@@ -76,7 +73,7 @@ class Guests:
             host = (*given.rivals, *self.sharing.host_demands(vcpu, late))
             return Platform(given, host, whole_path)
 
-        return self._once("platform", vcpu, find)
+        return self.once("platform", vcpu, find)
 
     def before_tasks(self, vcpu: Vcpu) -> tuple[Demand, ...]:
         def find() -> tuple[Demand, ...]:
@@ -84,7 +81,7 @@ class Guests:
             stage = "delay" if platform.whole_path else None
             return *platform.host, *self.sharing.handlers(vcpu, stage)
 
-        return self._once("before tasks", vcpu, find)
+        return self.once("before tasks", vcpu, find)
 
     def crowding(self, vm: str) -> int:
         """How many tasks and interrupts can meet on its cores."""
@@ -95,7 +92,7 @@ class Guests:
             lines = sum(source.task is None for source in self.layout.landing_on(cores))
             return lines + sum(len(self.workload.by_vm[name]) for name in vms)
 
-        return self._once("crowding", vm, count)
+        return self.once("crowding", vm, count)
 
     def queued(self, source: Source) -> int:
         """From falling due to the end of its first stay in the host."""
@@ -115,7 +112,7 @@ class Guests:
     def handled(self, source: Source) -> Bound:
         """From falling due to the end of its handler and wake-up, which count as own work."""
         bounds = (self._handled_on(source, vcpu) for vcpu in source.targets)
-        return self._once("handled", source.name, lambda: max(bounds, key=lambda b: b.total))
+        return self.once("handled", source.name, lambda: max(bounds, key=lambda b: b.total))
 
     def _handled_on(self, source: Source, vcpu: Vcpu) -> Bound:
         platform = self.platform(vcpu)
@@ -134,15 +131,6 @@ class Guests:
             above.append(Load("blocking", ONCE, blocking))
             bound = backlog_bound(1, 1, platform.supply, above).plus({"own_work": -1})
         return bound.plus({"delivery": late})
-
-    def response(self, task: Task) -> Bound:
-        if task.release == "busy":
-            raise NoBound("a busy task has no jobs")
-        vcpus = self.system.vcpus[task.vm]
-        self.platform(vcpus[0])  # no guarantee at all is the first reason to give
-        bound = self._on_one(task, vcpus[0]) if len(vcpus) == 1 else self._on_several(task, vcpus)
-        exits, switch = self.workload.exits(task), self.workload.switch(task.vm)
-        return bound.plus({"own_work": -exits - switch, "exits": exits, "switches": switch})
 
     def lead(self, task: Task, other: Task) -> int:
         """Under EDF: how much later than a job of `task` one of `other` can fall due, and win."""
@@ -163,7 +151,7 @@ class Guests:
             platform = self.platform(self.system.vcpus[task.vm][0])
             return self.sharing.release_lateness(task.name, platform.whole_path)
 
-        return self._once("lateness", task.name, find)
+        return self.once("lateness", task.name, find)
 
     def blocking(self, task: Task, absent: Container[str] = ()) -> int:
         """The longest section of a less urgent job that a job of `task` can find under way."""
@@ -180,7 +168,7 @@ class Guests:
         return self.workload.longest_section(lower, lambda s: s.lock is None or s.lock in locks)
 
     def _load(self, task: Task) -> Load:
-        return self._once(
+        return self.once(
             "load", task.name, lambda: self.workload.rival_load(task, self.lateness(task))
         )
 
@@ -193,16 +181,16 @@ class Guests:
         else:
             equals = [other for other in rivals if in_order and other.priority == task.priority]
             above += [self._load(o) for o in rivals if not in_order or o.priority > task.priority]
-            peers = [Peer(self._load(other), self._released(task)) for other in equals]
+            peers = [Peer(self._load(other), self.released(task)) for other in equals]
         supply = self.platform(vcpu).supply
         return Contest(own, supply, (*above,), (*peers,), self.blocking(task))
 
-    def _released(self, task: Task) -> int:
+    def released(self, task: Task) -> int:
         """From falling due to the guest's scheduler hearing of it."""
         sources = self.layout.releasing(task.name)
         return max((self.feedback("handled", source.name) for source in sources), default=0)
 
-    def _on_one(self, task: Task, vcpu: Vcpu) -> Bound:
+    def on_one(self, task: Task, vcpu: Vcpu) -> Bound:
         late = self.lateness(task)
         found = [attempt(lambda: response_bound(self.contest(task, vcpu), self.effort))]
         rivals = self.split(task)[0]
@@ -211,7 +199,7 @@ class Guests:
             found.append(attempt(self._in_order, task, vcpu, late))
         if pending := self.workload.most_pending(task):
             found.append(attempt(self._with_backlog, task, vcpu, pending))
-        return _least(found).plus({"delivery": late})
+        return least_of(found).plus({"delivery": late})
 
     def _in_order(self, task: Task, vcpu: Vcpu, late: int) -> Bound:
         bound = response_bound(self.contest(task, vcpu, in_order=True), self.effort)
@@ -226,93 +214,8 @@ class Guests:
         above += merged(self.workload.running_load(o) for o in rivals if o.name not in absent)
         # Handlers may be left over from a section of its own, or of an earlier task of its loop.
         blocking = max(self.blocking(task, absent), self.masking(task.vm))
-        above.append(Load("blocking", ONCE, blocking + self.sharing.hold(vcpu)))
+        above.append(Load("blocking", ONCE, blocking))
         return backlog_bound(self.workload.cost(task), pending, self.platform(vcpu).supply, above)
-
-    def _lanes(self, vcpus: tuple[Vcpu, ...]) -> tuple[list[Leftover], int]:
-        """What each vCPU leaves for tasks, and the delay of the IPI that starts one there."""
-        masking = Load("blocking", ONCE, self.masking(vcpus[0].vm))
-        lanes = [Leftover(self.platform(v).supply, (*self.before_tasks(v), masking)) for v in vcpus]
-        return lanes, self.host.busy(cores_of(vcpus))
-
-    def _on_several(self, task: Task, vcpus: tuple[Vcpu, ...]) -> Bound:
-        """A job waits only while every vCPU is assigned a rival, with or without a core.
-
-        So each job counts with the time that it can spend assigned to a vCPU, and global
-        scheduling is analysed on those times.
-        """
-        workload = self.workload
-        lanes, ipi = self._once("lanes", task.vm, lambda: self._lanes(vcpus))
-        late, cost = self._released(task), workload.cost(task)
-        rivals, blockers = self.split(task)
-        absent = workload.never_beside(task)
-        rivals = [other for other in rivals if other.name not in absent]
-        blockers = [o for o in blockers if o.given.sections and o.name not in absent]
-        above: list[Demand] = []
-        if len(rivals) + len(blockers) < len(vcpus):  # it is never displaced
-            assigned = ipi + max(lane.time_for(cost) for lane in lanes)
-            return self._queue(task, assigned, late, above)
-        rate, lag = min(lane.rate for lane in lanes), ipi + max(lane.lag for lane in lanes)
-
-        def stretched(work: int) -> int:
-            return divide_up(lag + work / rate)
-
-        def occupancy(other: Task, work: int) -> Load:
-            due = workload.arrivals(other).delayed(self.feedback("response", other.name))
-            return Load("other_tasks", due, stretched(work))
-
-        loads = {o.name: attempt(lambda o=o: occupancy(o, workload.cost(o))) for o in rivals}
-        for other in blockers:
-            sections = sum(section.length for section in other.given.sections)
-            loads[other.name] = attempt(occupancy, other, sections)
-        # Whichever job a rival displaces starts anew on some vCPU.
-        if resumption := stretched(workload.switch(task.vm)):
-            for other in rivals:
-                if other.release == "busy":
-                    above.append(Load("switches", ONCE, resumption))
-                else:
-                    above.append(replace(occupancy(other, 0), cause="switches", cost=resumption))
-
-        def against(demands: Sequence[Demand | NoBound]) -> Bound:
-            groups = [demand if isinstance(demand, NoBound) else [demand] for demand in demands]
-            waiting = crowd("other_tasks", groups, len(vcpus))
-            return self._queue(task, stretched(cost), late, [*above, waiting])
-
-        if self.system.vms[task.vm].scheduler == "edf":
-            first = attempt(
-                against, [self._due_sooner(task, o, loads[o.name], late) for o in rivals]
-            )
-            alone = workload.most_pending(task) == 1
-            if not isinstance(first, NoBound) and (
-                alone or first.total <= workload.arrivals(task).distance(1)
-            ):
-                return first
-        return against(list(loads.values()))
-
-    def _due_sooner(
-        self, task: Task, other: Task, load: Load | NoBound, late: int
-    ) -> Demand | NoBound:
-        """Only the jobs of `other` with an earlier deadline than one job of `task`."""
-        if isinstance(load, NoBound) or other.given.sections:
-            return load
-        reach = self.lead(task, other) + 1 + self.feedback("response", other.name)
-        return AtMost(load, Fraction(self.workload.arrivals(other).count(reach) * load.cost))
-
-    def _queue(self, task: Task, assigned: int, late: int, above: Sequence[Demand]) -> Bound:
-        def in_busy_window() -> Bound:
-            own = Load("", self.workload.arrivals(task).delayed(late), assigned)
-            return response_bound(Contest(own, DEDICATED, (*above,)), self.effort)
-
-        found = [attempt(in_busy_window)]
-        if pending := self.workload.most_pending(task):
-            found.append(attempt(backlog_bound, assigned, pending, DEDICATED, above))
-        slowed = assigned - self.workload.cost(task)
-        return _least(found).plus({"delivery": late, "own_work": -slowed, "no_supply": slowed})
-
-
-def _least(found: Sequence[Bound | NoBound]) -> Bound:
-    bounds = [bound for bound in found if isinstance(bound, Bound)]
-    return min(bounds, key=lambda bound: bound.total) if bounds else need(found[0])
 
 
 def _without(demands: Sequence[Demand], own: Load) -> list[Demand]:

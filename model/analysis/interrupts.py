@@ -37,8 +37,9 @@ def service(source: Source, workload: Workload) -> dict[str, int]:
     """The host's work for it that every path shares."""
     if source.kind == "message" and source.task:
         size = workload.system.tasks[str(source.task.releaser)].given.message_bytes
-        per_kib = divide_up(workload.price("message_copy_per_kib") * size, 1024) if size else 0
-        return {"host_isr": workload.price("message_copy") + per_kib}
+        rounded = workload.system.costs["message_copy_per_kib"].scale != 1
+        per_kib = workload.price("message_copy_per_kib") + rounded if size else 0
+        return {"host_isr": workload.price("message_copy") + divide_up(per_kib * size, 1024)}
     stages = {"host_isr": workload.price("host_isr")}
     if source.line and source.line.capture:
         stages["capture"] = workload.premise.worst(source.line.capture, source.name)

@@ -13,7 +13,8 @@ def real_time(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     others = sharing.preemptors(vcpu)
     rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
     model = "what more urgent threads leave of a core" if rivals else "a whole core"
-    hold = _hold(sharing, vcpu)
+    # Its own sections do not hold it up, but they let its rivals' work pile up.
+    hold = max(_hold(sharing, vcpu), sharing.hold(vcpu) if others else 0)
     if hold:
         rivals += (Load("blocking", ONCE, hold), *_holders_handlers(sharing, vcpu))
     if gap := _throttling(sharing, vcpu, hold):

@@ -15,6 +15,7 @@ from hyperlag.model.analysis.demand import (
     NoBound,
     Spread,
     divide_up,
+    need,
     summed,
     total,
 )
@@ -161,6 +162,12 @@ def backlog_bound(cost: int, jobs: int, supply: Supply, above: Sequence[Demand])
     if terms.total() > finish:
         return Bound({"own_work": cost, "linear": finish - cost}, True)
     return _explain(terms, finish)
+
+
+def least_of(found: Sequence[Bound | NoBound]) -> Bound:
+    """The best of several methods. If none has a bound, the first one's reason."""
+    bounds = [bound for bound in found if isinstance(bound, Bound)]
+    return min(bounds, key=lambda bound: bound.total) if bounds else need(found[0])
 
 
 def crowd(cause: str, rivals: Sequence[Sequence[Demand] | NoBound], lanes: int) -> Spread:

@@ -19,6 +19,7 @@ TERMS = {
     "other_vms": "more urgent vCPUs",
     "throttling": "the share that Linux keeps for the fair class",
     "no_supply": "its vCPU being without a core: out of budget, or outside its slot",
+    "assigned": "being assigned to a vCPU that is interrupted, or has no core",
     "stalls": "stalls of the core",
     "linear": "all waiting, by the closed form, as the exact search would take too long",
     "head_start": "less the part of the busy window that passes before it is due",

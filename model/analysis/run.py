@@ -52,7 +52,8 @@ def analyze(
     tasks = {name: findings.task(name) for name in system.tasks}
     vms = {name: findings.vm(name) for name in system.vms}
     interrupts = {name: findings.interrupt(name) for name in system.lines}
-    estimated = any(each.estimate_ns for each in (*tasks.values(), *interrupts.values()))
+    estimated = any(task.estimate_ns for task in tasks.values())
+    estimated |= any(line.estimate_ns for line in interrupts.values())
     premises = findings.premises(estimated)
     if probabilities:
         tasks = {name: _with_probability(findings, name, task) for name, task in tasks.items()}

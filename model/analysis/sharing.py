@@ -142,8 +142,9 @@ class Sharing:
         """Whoever takes the core costs one dispatch on coming and one on going."""
         layout, cores = self.layout, frozenset(vcpu.cores)
         cost = 2 * self.host.dispatch(cores)
-        rule = layout.rule(vcpu)
-        if rule in ("arinc653", "hellfire"):
+        if len(cores) > 1:  # on a new core it can find a switch half done, or a section
+            cost = 2 * cost + max(map(self.hold, layout.neighbours(vcpu)), default=0)
+        if layout.rule(vcpu) in ("arinc653", "hellfire"):
             return []  # taken off their slots
         if not cost or not (layout.neighbours(vcpu) or layout.is_server(vcpu)):
             return []
@@ -155,6 +156,4 @@ class Sharing:
                 comings += self.host.wakeups(other)
             if layout.rule(other) == "rr":
                 comings.append(Arrivals(layout.pool_of(vcpu).settings.rr_timeslice, 1))
-        if len(cores) > 1:  # on a new core it can find another vCPU's switch half done
-            cost *= 2
         return merged(Load("switches", arrivals.delayed(late), cost) for arrivals in comings)

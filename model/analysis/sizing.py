@@ -19,7 +19,8 @@ RESOLUTION = 1000
 _LEAST_BUDGET = {"rtds": 10_000, "deadline": 1024}
 _LEAST_PERIOD = {"deadline": 100_000}
 _SHORTEST_PERIOD = 10_000
-_ROUND_NUMBERS = (10, 15, 20, 25, 30, 40, 50, 60, 80)
+_ROUND_NUMBERS = (10, 20, 30, 50)
+_STEPS_PER_PERIOD = 500
 
 
 def _first(low: int, high: int, step: int, holds: Callable[[int], bool]) -> int | None:
@@ -101,7 +102,8 @@ def period_for(
     # The longest first: of equal bandwidths it switches least, and it prunes the others.
     for period in sorted(_round_periods(system, vm) if periods is None else periods, reverse=True):
         most = None if best is None else (best.budget_ns * period - 1) // best.period_ns
-        if budget := budget_for(system, vm, period, premise, RESOLUTION, most):
+        step = RESOLUTION * max(1, period // (_STEPS_PER_PERIOD * RESOLUTION))
+        if budget := budget_for(system, vm, period, premise, step, most):
             best = Reservation(budget, period)
     return best
 

@@ -12,6 +12,7 @@ from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.layout import Layout
 from hyperlag.model.analysis.premise import Feedback, Premise, Stage
 from hyperlag.model.analysis.response import EFFORT, Bound
+from hyperlag.model.analysis.several import on_several
 from hyperlag.model.analysis.sharing import Sharing
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.limits import LONGEST_TIME
@@ -75,7 +76,13 @@ def _response(guests: Guests, name: str) -> Bound:
     task = guests.system.tasks[name]
     if guests.crowding(task.vm) > MOST_SOURCES:
         raise NoBound(f"more than {MOST_SOURCES} tasks and interrupts meet on its cores")
-    bound = guests.response(task)
+    if task.release == "busy":
+        raise NoBound("a busy task has no jobs")
+    first, *more = guests.system.vcpus[task.vm]
+    guests.platform(first)  # no guarantee at all is the first reason to give
+    bound = on_several(guests, task) if more else guests.on_one(task, first)
+    exits, switch = guests.workload.exits(task), guests.workload.switch(task.vm)
+    bound = bound.plus({"own_work": -exits - switch, "exits": exits, "switches": switch})
     if bound.total > LONGEST_TIME:
         raise NoBound("the bound would be longer than a year")
     return bound

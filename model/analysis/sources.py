@@ -34,6 +34,7 @@ def cores_of(vcpus: tuple[Vcpu, ...]) -> frozenset[int]:
 
 
 def find_sources(system: System) -> Iterator[Source]:
+    targets: tuple[Vcpu, ...]
     for name, line in system.lines.items():
         targets = (system.vcpus[line.vm][line.given.vcpu],) if line.vm else ()
         lands = cores_of(targets) if line.core is None else frozenset([line.core])

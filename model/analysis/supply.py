@@ -1,7 +1,7 @@
 """The least time that a vCPU is given in any window throughout which it has work."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import Protocol
 from hyperlag.model.analysis.demand import Demand, NoBound, divide_up, summed, total
 
 _ROUNDS = 1000
+_ROUNDS_IN_ALL = 50_000
 
 
 class Supply(Protocol):
@@ -149,13 +150,22 @@ class Leftover:
 
     def busy_until(self, work: int = 0) -> int:
         """The longest time until `work` is done and none of the demands is waiting."""
-        rate = self.rate  # raises in overload
-        time, time_for, within = max(work, 1), self.base.time_for, self._within
-        for _ in range(_ROUNDS):
+        time, time_for, within = max(int(work * self._stretch), 1), self.base.time_for, self._within
+        for _ in zip(range(_ROUNDS), self._allowance, strict=False):
             if (later := time_for(work + within(time))) <= time:
                 return later
             time = later
-        return divide_up(self.lag + work / rate)
+        return divide_up(self.lag + work / self.rate)
+
+    @cached_property
+    def _stretch(self) -> float:
+        """No work is done sooner than at the long-run rate, so a search can start there."""
+        return 0.999 / float(self.rate)
+
+    @cached_property
+    def _allowance(self) -> Iterator[int]:
+        """Searches call this one from inside their own, so all its steps together are limited."""
+        return iter(range(_ROUNDS_IN_ALL))
 
     @cached_property
     def _within(self) -> Callable[[int], int]:

@@ -115,7 +115,7 @@ class _Phasings:
 
 def _maxima(scenario: Scenario, profile: Profile) -> dict[str, int | None]:
     tasks = simulate(scenario, profile=profile).tasks
-    return {name: task.worst_job and task.worst_job.response_ns for name, task in tasks.items()}
+    return {n: task.worst_job.response_ns if task.worst_job else None for n, task in tasks.items()}
 
 
 def search_phasing(

@@ -252,6 +252,12 @@ def test_huge_coprime_periods_at_full_load(scheduler):
     assert found.schedulable == (scheduler == "edf")
 
 
+def test_a_budget_that_equals_the_load_beside_a_rival():
+    control = {"budget": 0.04, "period": 0.2, "extratime": False, "tasks": {"t": task(2, 0.4)}}
+    vms = {"control": control, "linux": HOG | {"budget": 0.096, "period": 0.2}}
+    assert 2.146 <= bounds(sketch("rtds", vms=vms))[0] <= 2.32
+
+
 def test_bounds_that_feed_each_other_end():
     tasks = {
         "first": task(10, 3, priority=1, releases="second"),

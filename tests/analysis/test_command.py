@@ -36,7 +36,7 @@ def test_check_fails_only_when_asked(cli, file):
 
 
 def test_tables_show_terms_sizes_and_premises(cli, file):
-    out = cli("analyze", file, "--terms", "--sizing").out
+    out = cli("analyze", file, "--terms", "--sizing", "--supply", "periodic").out
     for text in ("guaranteed", "[b]sensor", "record", "out of budget", "Cheapest", "Premise"):
         assert text in out
 

@@ -172,6 +172,8 @@ class Generator:
         if self.chance(0.7):
             line["handler"] = self.cost(self.pick([2, 20, 100]) * US)
         if self.chance(0.3):
+            line["thread_priority"] = self.pick([10, 99])
+        if self.chance(0.3):
             line["core"] = self.random.randrange(self.cores)
         if "vm" in line:
             line["vcpu"] = self.random.randrange(self.document["vms"][line["vm"]]["vcpus"])
