@@ -25,7 +25,7 @@ from hyperlag.model.profile import Origin
 from hyperlag.model.samples import RUN_FORMAT, pick
 from hyperlag.model.tables.cells import Decimal, parse_unit
 from hyperlag.model.tables.rows import open_table
-from hyperlag.model.tables.source import Progress, Source, open_source
+from hyperlag.model.tables.source import Progress, Source, open_source, strip_console
 from hyperlag.model.tables.tally import check_series_count
 
 Reader = Callable[[Source, Options], Reading]
@@ -119,8 +119,11 @@ def _read(source: Source, options: Options) -> Run:
 def _recognise(source: Source, options: Options) -> tuple[str, Reading]:
     # The start is tried alone first, so that a large table does not pay for every signature.
     for size in (2**15, 2**19):
+        start = source.head[:size]
+        if "[" in start:  # a console's time stamps hide the starts of lines
+            start += strip_console(start)[0]
         for kind, (signature, reader) in FORMATS.items():
-            if re.search(signature, source.head[:size], re.IGNORECASE | re.MULTILINE):
+            if re.search(signature, start, re.IGNORECASE | re.MULTILINE):
                 return kind, reader(source, options)
         if size == 2**15 and (found := open_table(source, options.decimal)):
             return "table", table.read(found, options)
