@@ -67,7 +67,7 @@ def _print_summary(validation: "Validation") -> None:
             suite.name,
             suite.summary,
             *(suite.tally.count(verdict) for verdict in ("pass", "fail", "info")),
-            f"{', '.join(suite.origins)}; {suite.independence}",
+            suite.evidence,
         )
         for suite in suites
     ]

@@ -41,6 +41,11 @@ class Tally:
         return _mean_size([_difference(case.baseline, case) for case in self.cases])
 
     @property
+    def baseline_is_better(self) -> bool:
+        own, rival = self.mean_error, self.baseline_error
+        return own is not None and rival is not None and rival < own
+
+    @property
     def coverage(self) -> tuple[int, int, float] | None:
         """How many intervals hold their measurement, of how many, and their median width
         over the measurement."""
@@ -111,7 +116,7 @@ class SuiteResult:
 
     @cached_property
     def aims(self) -> tuple[AimResult, ...]:
-        aims = self.criteria.aims
+        aims = self.criteria.aims if self.findings.cases else ()
         if not aims and self.tally.judged:
             every = Aim(title="Within tolerance", groups=tuple(self.criteria.groups))
             return (judge_aim(every, self.tally),)
@@ -134,15 +139,16 @@ class SuiteResult:
         return f"{met} of {len(self.aims)} aims met" if len(self.aims) > 1 else "aim missed"
 
     @property
-    def origins(self) -> list[str]:
-        return sorted({case.origin for case in self.findings.cases})
-
-    @property
-    def independence(self) -> str:
-        seen = sum(not case.held_out for case in self.findings.cases)
-        if seen == len(self.findings.cases):
-            return "in-sample"
-        words = "held out" if self.criteria.blind else "held out, not blind"
+    def evidence(self) -> str:
+        """Where the data comes from, and how independent it is of the model."""
+        cases = self.findings.cases
+        if not cases:
+            return "no data"
+        origins = ", ".join(sorted({case.origin for case in cases}))
+        seen = sum(not case.held_out for case in cases)
+        if seen == len(cases):
+            return f"{origins}; in-sample"
+        words = f"{origins}; held out" + ("" if self.criteria.blind else ", not blind")
         return f"{words}; {seen} in-sample" if seen else words
 
     @property

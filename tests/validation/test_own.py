@@ -132,7 +132,7 @@ def test_names_stay_text_in_the_page_the_plots_and_the_spreadsheet(cli, folder):
     assert f"{vm}.loop response: mean" in page.text
     assert "script" not in page.tags
     assert all("frac{$" in svg and "<script" not in svg for svg in page.pictures.values())
-    with (folder / "hyperlag-report" / "cases.csv").open(encoding="utf-8") as file:
+    with (folder / "hyperlag-report" / "validation.csv").open(encoding="utf-8") as file:
         assert next(csv.DictReader(file))["name"] == f"'{vm}.loop response: mean"
 
 

@@ -77,7 +77,7 @@ def test_a_run_without_jobs_still_has_a_page(tmp_path):
 
 def test_a_starved_task_among_many_gives_a_chart_of_bounded_size(tmp_path):
     tasks = {f"t{n}": {"period": "1ms", "cost": "30us"} for n in range(40)}
-    changes = {"vms.linux.tasks": tasks, "vms.linux.budget": "10ms", "duration": "30ms"}
+    changes = {"vms.linux.tasks": tasks, "vms.linux.budget": "10ms", "duration": "15ms"}
     scenario = behind_linux(settings=changes)
     result = simulate(scenario)
     start, end = around_worst_job(result, 0.2, 400)

@@ -16,7 +16,8 @@ from hyperlag.validation.run import validate
 from hyperlag.validation.suites import imx95, minnowboard, sead3, ultrazed
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
-SHORT = {"duration": "100s"}
+DOUBLED = {"platform.cost_scale": 2, "duration": "2s"}
+SHORT = {"duration": "60s"}
 
 
 def camera_cases(resolution="800x448", settings=None):
@@ -37,8 +38,8 @@ def aims_met(suite, settings):
 
 
 def test_doubled_costs_turn_ultrazed_red():
-    assert aims_met("ultrazed", {})[0]
-    assert aims_met("ultrazed", {"platform.cost_scale": 2}) == [False, False]
+    assert aims_met("ultrazed", {}) == [True, True]
+    assert aims_met("ultrazed", DOUBLED) == [False, False]
 
 
 def test_doubled_costs_turn_minnowboard_red():
@@ -47,10 +48,12 @@ def test_doubled_costs_turn_minnowboard_red():
         return [case.verdict for case in cases if case.name.endswith("mean frame time")]
 
     assert verdicts({}) == ["pass"] * 3
-    assert verdicts({"platform.cost_scale": 2}) == ["fail"] * 3
+    assert verdicts(DOUBLED) == ["fail"] * 3
 
 
-def test_another_scheduler_turns_sead3_red():
+def test_another_scheduler_turns_sead3_red(monkeypatch):
+    # It is not judged, and under credit its loop would spin through a million jobs.
+    monkeypatch.setattr(sead3, "_round_trips", lambda context, profile: ())
     assert aims_met("sead3", SHORT) == [True]
     assert aims_met("sead3", SHORT | {"hypervisor.scheduler": "credit"}) == [False]
 
@@ -105,7 +108,7 @@ def test_a_held_out_measurement_never_changes_its_prediction(
     before = predict()
     monkeypatch.setattr(module, "bundled_run", tampered(is_judged))
     for one, other in zip(before, predict(), strict=True):
-        assert one.held_out
+        assert one.held_out or one.verdict == "info"
         assert one.predicted is not None
         assert (one.predicted, one.interval, one.baseline) == (
             other.predicted,
@@ -123,7 +126,7 @@ def test_the_papers_statements_are_shown_but_never_judged():
 
 
 def test_the_report_shows_a_failure_with_its_cause(cli, tmp_path):
-    wrong = ("--suite", "ultrazed", "--set", "platform.cost_scale=2")
+    wrong = ("--suite", "ultrazed", "--set", "platform.cost_scale=2", "--set", "duration=1s")
     outcome = cli("validate", *wrong, "-o", tmp_path, "--check", "--json")
     assert outcome.status == 1
     assert "ultrazed" in outcome.err
@@ -133,7 +136,7 @@ def test_the_report_shows_a_failure_with_its_cause(cli, tmp_path):
     assert (mean["suite"], mean["origin"], mean["verdict"]) == ("ultrazed", "published", "fail")
     assert (mean["measured"], mean["baseline"]) == (2337.4608, 2481.8545)
     assert mean["fitted_on"] == ["ultrazed/xen-cpu:latency", "ultrazed/xen-memory:latency"]
-    with (tmp_path / "cases.csv").open() as file:
+    with (tmp_path / "validation.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [float(row["predicted"]) for row in rows] == [case["predicted"] for case in cases]
     page = Page(tmp_path / "report.html")

@@ -1,20 +1,26 @@
 """Plots of cases: predicted against measured."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from hyperlag.validation.cases import Case
+from hyperlag.validation.cases import Case, Verdict
 from hyperlag.validation.report import style
-from hyperlag.validation.report.style import drawing, label, number_axis, time_axis
+from hyperlag.validation.report.style import drawing, label, number_axis, shared_legend, time_axis
 from hyperlag.validation.verdicts import SuiteResult
 from hyperlag.validation.wording import duration
 
 _WIDEST_ERROR = 60
 """Percent. Larger errors are drawn at the edge."""
+_VERDICTS: dict[Verdict, dict[str, Any]] = {
+    "pass": {"marker": "o", "ls": "", "color": style.BLUE, "label": "pass"},
+    "fail": {"marker": "X", "ls": "", "color": style.RED, "markersize": 6.5, "label": "fail"},
+    "info": {"marker": "o", "ls": "", "color": style.BLUE, "mfc": "white", "label": "not judged"},
+}
 
 
 def times_of(suite: SuiteResult) -> list[Case]:
@@ -58,7 +64,7 @@ def overview(suites: Sequence[SuiteResult]) -> Figure:
         right.set_ylim(-0.6, len(suites) - 0.4)
         _error_axis(right)
         left.set_title("Predicted against measured")
-        right.set_title("Error by suite (filled: judged; hollow: only shown)")
+        right.set_title("Error by suite (hollow: not judged)")
     return figure
 
 
@@ -71,6 +77,30 @@ def _diagonal(axes: Axes, cases: Sequence[Case]) -> None:
         axis.set_major_formatter(FuncFormatter(lambda time, _: duration(time)))
         axis.set_minor_locator(NullLocator())
         axis.set_label_text(title)
+    axes.tick_params(labelsize=7.5)
+
+
+def scatter(suite: SuiteResult) -> Figure:
+    """For a suite with too many cases to list: its times, and its shares if it has any."""
+    shares = [
+        c for c in suite.findings.cases if c.group.unit == "ratio" and c.predicted is not None
+    ]
+    kinds = [cases for cases in (times_of(suite), shares) if cases]
+    with drawing(height=3.6) as figure:
+        (panels,) = figure.subplots(1, len(kinds), squeeze=False)
+        for axes, cases in zip(panels, kinds, strict=True):
+            scale = 100 if cases is shares else 1
+            for verdict, look in _VERDICTS.items():
+                own = [(c.measured, c.predicted or 0) for c in cases if c.verdict == verdict]
+                if own:
+                    axes.plot(*(scale * np.array(own).T), **look)
+            if cases is shares:
+                axes.axline((0, 0), slope=1, color=style.GREY, linewidth=0.9, zorder=0.9)
+                axes.set(xlabel="Measured share (%)", ylabel="Predicted share (%)")
+            else:
+                _diagonal(axes, cases)
+        shared_legend(figure, panels)
+    return figure
 
 
 def error_rows(cases: Sequence[Case]) -> Figure:
@@ -88,19 +118,11 @@ def error_rows(cases: Sequence[Case]) -> Figure:
             if case.baseline is not None:
                 error = _percent([case.baseline_error])
                 axes.plot(error, row, "|", color=style.INK, markersize=7, label="baseline")
-            colour, marker, face, name = {
-                "pass": (style.BLUE, "o", style.BLUE, "pass"),
-                "fail": (style.RED, "X", style.RED, "fail"),
-                "info": (style.BLUE, "o", "white", "not judged"),
-            }[case.verdict]
-            error = _percent([case.error])
-            axes.plot(error, row, marker, color=colour, mfc=face, markersize=5.5, label=name)
+            axes.plot(_percent([case.error]), row, **_VERDICTS[case.verdict])
         axes.set_yticks(range(len(cases)), [label(case.name, 64) for case in cases], fontsize=8)
         axes.set_ylim(-0.7, len(cases) - 0.3)
         _error_axis(axes)
-        handles, names = axes.get_legend_handles_labels()
-        entries = dict(sorted(zip(names, handles, strict=True), key=lambda entry: entry[0]))
-        figure.legend(entries.values(), entries, loc="outside upper right", ncols=6)
+        shared_legend(figure, [axes])
     return figure
 
 
@@ -127,5 +149,5 @@ def by_resolution(cases: Sequence[Case], title: str, log: bool) -> Figure:
             time_axis(panels[0], "y", title, max(case.measured for case in cases), log)
         else:
             number_axis(panels[0], "y", title)
-        panels[0].legend(loc="best")
+        shared_legend(figure, panels)
     return figure

@@ -11,12 +11,12 @@ from hyperlag.model.statistics import PERCENTILES, Stats
 from hyperlag.validation.cases import Distributions
 from hyperlag.validation.report import style
 from hyperlag.validation.report.causes import LOOKS, look
-from hyperlag.validation.report.style import drawing, label, number_axis, time_axis
+from hyperlag.validation.report.style import drawing, label, number_axis, shared_legend, time_axis
 
 _BINS = 90
 _POINTS = 400
 _DASHES = ("--", ":", "-.")
-_EXCEEDING = "Share of samples at or above"
+_EXCEEDING = "Share at or above"
 
 
 def _extent(pair: Distributions) -> tuple[float, float, bool]:
@@ -58,7 +58,7 @@ def draw_histogram(axes: Axes, pair: Distributions) -> None:
             axes.stairs(shares, edges, fill=simulated, color=colour, linewidth=1, label=name)
             least = min(least, shares[shares > 0].min())
     axes.set_ylim(min(least / 2, 0.05), 1.3)
-    _finish(axes, pair, "Share of samples in the bin")
+    _finish(axes, pair, "Share in the bin")
 
 
 def draw_tail(axes: Axes, histogram: Histogram, colour: str, name: str, dashes: str = "-") -> None:
@@ -99,28 +99,25 @@ def draw_exceedance(axes: Axes, pair: Distributions) -> None:
 
 def distribution_rows(pairs: Sequence[Distributions]) -> Figure:
     """A histogram beside an exceedance curve, a row for each."""
-    with drawing(height=0.2 + 2.35 * len(pairs)) as figure:
+    with drawing(height=0.4 + 2.2 * len(pairs)) as figure:
         grid = figure.subplots(len(pairs), 2, squeeze=False)
         for pair, (left, right) in zip(pairs, grid, strict=True):
             draw_histogram(left, pair)
             draw_exceedance(right, pair)
             left.set_title(label(pair.title, 60))
-            right.legend(loc="best")
+        shared_legend(figure, grid[:, 1])
     return figure
 
 
 def exceedance_grid(pairs: Sequence[Distributions]) -> Figure:
     rows = -(-len(pairs) // 3)
     with drawing(height=0.4 + 2.1 * rows) as figure:
-        entries = {}
         for index, pair in enumerate(pairs):
             axes = figure.add_subplot(rows, 3, index + 1)
             draw_exceedance(axes, pair)
             axes.set_title(label(pair.title), fontsize=8.5)
             axes.set_ylabel(_EXCEEDING if index % 3 == 0 else "")
-            handles, names = axes.get_legend_handles_labels()
-            entries |= dict(zip(names, handles, strict=True))
-        figure.legend(entries.values(), entries, loc="outside upper left", ncols=5)
+        shared_legend(figure, figure.axes)
     return figure
 
 

@@ -4,7 +4,7 @@ and users' names drawn as they were written."""
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -12,7 +12,7 @@ from typing import Literal
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from hyperlag.model.errors import InputError
 from hyperlag.model.files import write_file
@@ -83,6 +83,15 @@ def label(name: object, longest: int = 40) -> str:
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text
 
 
+def shared_legend(figure: Figure, panels: Iterable[Axes]) -> None:
+    """One legend above the figure, where it hides nothing, with each label once."""
+    entries = {}
+    for axes in panels:
+        handles, names = axes.get_legend_handles_labels()
+        entries |= dict(zip(names, handles, strict=True))
+    figure.legend(entries.values(), entries, loc="outside upper right", ncols=6)
+
+
 def time_axis(
     axes: Axes, which: Literal["x", "y"], title: str, largest_ns: float, log: bool = False
 ) -> None:
@@ -107,7 +116,7 @@ def number_axis(
         if high < 300 * low:
             steps = (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
             axis.set_major_locator(LogLocator(subs=steps))
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: _number(value / scale)))
 
 

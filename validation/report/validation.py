@@ -13,6 +13,7 @@ from hyperlag.model.files import write_file
 from hyperlag.validation.report import comparisons, distributions
 from hyperlag.validation.report.pages import Picture, picture, render_page
 from hyperlag.validation.report.spreadsheet import csv_text
+from hyperlag.validation.report.style import save_figure
 from hyperlag.validation.samples import distance
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
@@ -76,7 +77,10 @@ def _suite_figures(suite: SuiteResult) -> Drawn:
     cases = [case for case in suite.findings.cases if case.error is not None]
     if suite.name == "minnowboard":
         yield from _frame_figures(suite)
-    elif 2 < len(cases) <= _ROWS:
+    elif len(cases) > _ROWS:
+        caption = "On the diagonal, the prediction is exact."
+        yield "cases", comparisons.scatter(suite), "Predicted against measured", caption
+    elif len(cases) > 2:
         caption = "To the right of zero, the prediction is above the measurement."
         yield "errors", comparisons.error_rows(cases), "The error of each case", caption
     yield from _distribution_figure(suite)
@@ -89,17 +93,12 @@ def _suite_figures(suite: SuiteResult) -> Drawn:
         )
 
 
-def overview_figure(validation: Validation) -> Figure | None:
-    timed = [suite for suite in validation.suites if comparisons.times_of(suite)]
-    return comparisons.overview(timed) if timed else None
-
-
-def _pictures(validation: Validation) -> dict[str, dict[str, Picture]]:
+def _pictures(validation: Validation, overview: Figure | None) -> dict[str, dict[str, Picture]]:
     """By section, then by file name."""
     pictures: dict[str, dict[str, Picture]] = {"overview": {}}
-    if len(validation.suites) > 1 and (figure := overview_figure(validation)):
+    if overview:
         caption = "Every time that the suites predict. On the diagonal, the prediction is exact."
-        pictures["overview"]["overview.svg"] = picture(figure, "All suites", caption)
+        pictures["overview"]["overview.svg"] = picture(overview, "All suites", caption)
     for suite in validation.suites:
         pictures[suite.name] = {
             f"{suite.name}-{stem}.svg": picture(*drawn) for stem, *drawn in _suite_figures(suite)
@@ -119,8 +118,10 @@ def _spreadsheet(cases: list[dict[str, object]]) -> str:
 
 
 def write_report(validation: Validation, folder: Path) -> Path:
-    """Write report.html, validation.json, cases.csv and figures/; return the page's path."""
-    pictures = _pictures(validation)
+    """Write report.html, validation.json, validation.csv and figures/; return the page's path."""
+    timed = [suite for suite in validation.suites if comparisons.times_of(suite)]
+    overview = comparisons.overview(timed) if len(timed) > 1 else None
+    pictures = _pictures(validation, overview)
     document = validation.to_json()
     page = render_page(
         "validation.html",
@@ -133,7 +134,9 @@ def write_report(validation: Validation, folder: Path) -> Path:
     for section in pictures.values():
         for name, drawn in section.items():
             write_file(folder / "figures" / name, drawn.svg)
+    if overview:
+        save_figure(overview, folder / "figures" / "overview.png", dpi=100)
     write_file(folder / "validation.json", json.dumps(document, indent=2, allow_nan=False) + "\n")
-    write_file(folder / "cases.csv", _spreadsheet(document["cases"]).encode(errors="replace"))
+    write_file(folder / "validation.csv", _spreadsheet(document["cases"]).encode(errors="replace"))
     write_file(folder / "report.html", page)
     return folder / "report.html"

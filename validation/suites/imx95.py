@@ -4,6 +4,7 @@ from statistics import fmean
 
 from hyperlag.calibration.fitting.bundled import bundled_run, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.model.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.units import write_duration
 from hyperlag.validation.cases import Case, Distributions, Findings
@@ -28,6 +29,16 @@ def _cyclictest(interval: int) -> Scenario:
     )
 
 
+def _doubt(profile: Profile) -> tuple[float, float]:
+    """The ends of the profile's interval on the latency at 3 cores, over its mean."""
+    costs = (*profile.totals.values(), *profile.costs.values())
+    for case in (case for cost in costs for case in cost.cases):
+        if case.when.get("aggressors") == 3 and case.mean_interval:
+            low, high = case.mean_interval
+            return low / case.time.expectation, high / case.time.expectation
+    return 1, 1
+
+
 def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Distributions]:
     least, judged, most = (bundled_run(f"imx95/{kernel}-{load}-{cores}") for cores in (1, 3, 5))
     setup = recipe(_KERNELS[kernel]).model_copy(update={"conditions": {}})
@@ -36,9 +47,11 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
     result = context.simulate(_cyclictest(ends[0].interval_ns or 10**6), profile)
     task, series = result.tasks["guest.cyclictest"], judged.series["latency"]
     model, title = Simulated(task.response_ns, task.histogram), f"{kernel}, {load}"
+    low, high = _doubt(profile)
     cases = []
     for statistic, name in _NAMES.items():
         count = _EQUAL_COUNT if statistic == "max" else series.stats.count
+        interval = model.interval(statistic, count)
         cases.append(
             Case(
                 group=context.criteria.groups[statistic],
@@ -46,7 +59,8 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
                 measured=measured_figure(series, statistic, count) or 0,
                 baseline=fmean(measured_figure(end, statistic, count) or 0 for end in ends),
                 labels={"kernel": kernel, "load": load, "statistic": statistic},
-                **model.prediction(statistic, count),
+                predicted=model.estimate(statistic, count),
+                interval=interval and (interval[0] * low, interval[1] * high),
                 **provenance(judged, series, profile),
             )
         )

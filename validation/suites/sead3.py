@@ -34,6 +34,10 @@ _ROUND_TRIP = (
     "quantum, which was chosen to fit. With fast delivery, as the paper describes it, the model "
     "gives a small fraction of that."
 )
+_THIRD_PEAK = (
+    "The simulated peak near 13 ms holds pings that queue behind one that waited 61 ms. "
+    "The paper's text names no such peak."
+)
 _DURATIONS = {2: "2450s", 3: "3550s", 4: "2450s"}
 """Just long enough for the paper's 1000 cycles of ADPCM."""
 
@@ -147,4 +151,4 @@ def run(context: Context) -> Findings:
         cases += own
         plots.append(plot)
     cases += [_iperf(context, profile, native, fitted), *_round_trips(context, profile)]
-    return Findings(tuple(cases), tuple(plots), notes=(_ROUND_TRIP,))
+    return Findings(tuple(cases), tuple(plots), notes=(_ROUND_TRIP, _THIRD_PEAK))
