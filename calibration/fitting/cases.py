@@ -142,7 +142,7 @@ def _between(low: Point, high: Point, name: str, value: float, trend: Trend) -> 
     share = (value - start) / (end - start)
     mean = float(trend.predict(np.array([value]))[0])
     weights = [w * mean / max(p.curve.mean, 1e-9) for p, w in ((low, 1 - share), (high, share))]
-    spread = error_spread(trend.log_errors)
+    spread = error_spread(trend.errors_near(value))
     if not len(trend.log_errors):
         # Nothing shows how much it bends: allow as far as the straight line, either way.
         straight = max(((1 - share) * low.curve.mean + share * high.curve.mean) / mean, 1)

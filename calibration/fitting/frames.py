@@ -130,7 +130,6 @@ def _along_pixels(
     ceiling = np.where(np.isin(knots, pixels[waits]), np.interp(knots, pixels, centres), math.inf)
     fitted = np.minimum(np.maximum(trend.predict(knots), floor), 0.995 * ceiling)
     maxima = fit_maxima(line) if summarised else None
-    spread = error_spread(trend.log_errors)
     points = []
     for knot, centre in zip(knots, fitted, strict=True):
         when = line[0].when | {"pixels": round(knot)}
@@ -138,7 +137,8 @@ def _along_pixels(
         own = point.curve.mean if summarised else point.curve.median
         curve = maxima.curve(centre) if maxima else point.curve.scaled(centre / max(own, 1))
         samples = point.samples if point.when == when else None
-        points.append(Point(when, curve, samples, widest(spread, point.spread)))
+        spread = widest(error_spread(trend.errors_near(knot)), point.spread)
+        points.append(Point(when, curve, samples, spread))
     return points
 
 

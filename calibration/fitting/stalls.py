@@ -13,7 +13,7 @@ import numpy as np
 from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread
 from hyperlag.calibration.fitting.cases import Point, distance, in_order, nearest
 from hyperlag.calibration.fitting.curve import Curve, rounded_time
-from hyperlag.calibration.fitting.evidence import Measurement, Notes
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
 from hyperlag.calibration.fitting.paths import END_TO_END
 from hyperlag.model.description import Conditions
 from hyperlag.model.distributions import Floats
@@ -93,6 +93,13 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
         felt = [_beyond(stalls, nearest(watched, stalls.when)) for stalls in felt]
     else:
         _warn_of_skipped_periods(latencies, notes)
+    for stalls in felt:
+        if stalls.length:
+            where = f" at {describe(stalls.when)}" if stalls.when else ""
+            notes.find(
+                f"long delays{where} ({stalls.seen} seen, up to "
+                f"{format_duration(stalls.length.maximum)}) count as stalls, not as costs"
+            )
     entries = {
         "gaps": _entry(watched, "measured", "holes in the execution of a spinning thread"),
         "long_delays": _entry(

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hyperlag.model.distributions import Floats
 
 Function = Callable[[Floats], Floats]
 Learner = Callable[[Floats, Floats], Function]
 _FOLDS = 5
+_NEIGHBOURS = 7
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,13 @@ class Trend:
     name: str
     predict: Function
     log_errors: Floats
-    """At each point, when that was left out. Empty if there are only two points."""
+    """At each of `tested`, when that was left out. Empty if there are only two points."""
+    tested: Floats
+
+    def errors_near(self, value: float) -> Floats:
+        """A curve can fit well at one end and badly at the other, so the doubt is local."""
+        nearest = np.argsort(np.abs(self.tested - value), kind="stable")[:_NEIGHBOURS]
+        return self.log_errors[nearest]
 
     @property
     def summary(self) -> str:
@@ -83,9 +91,13 @@ SMOOTHING: dict[str, Learner] = {"median regression": robust_line, "monotone reg
 POINTS_FOR_SMOOTHING = 5
 
 
-def _left_out_errors(learner: Learner, x: Floats, y: Floats) -> Floats:
+def _testable(count: int) -> NDArray[np.int64]:
     """Among few points the ends stay in: what remains could not say how the curve goes on."""
-    tested = np.arange(len(x)) if len(x) >= POINTS_FOR_SMOOTHING else np.arange(1, len(x) - 1)
+    return np.arange(count) if count >= POINTS_FOR_SMOOTHING else np.arange(1, count - 1)
+
+
+def _left_out_errors(learner: Learner, x: Floats, y: Floats) -> Floats:
+    tested = _testable(len(x))
     errors = np.zeros(len(x))
     for fold in range(min(_FOLDS, len(tested))):
         out = tested[fold::_FOLDS]
@@ -108,9 +120,9 @@ def choose_trend(x: Floats, y: Floats, learners: dict[str, Learner]) -> Trend:
     y = np.maximum(y, 1e-9)
     errors = {name: _left_out_errors(learner, x, y) for name, learner in learners.items()}
     if not len(errors[first := next(iter(learners))]):
-        return Trend(first, learners[first](x, y), errors[first])
+        return Trend(first, learners[first](x, y), errors[first], x[:0])
     # Capped, or one wild miss would swell the standard error and excuse all the others.
     sizes = {name: np.minimum(np.abs(own), 0.5) for name, own in errors.items()}
     best = min(sizes.values(), key=lambda size: size.mean())
     chosen = next(name for name, size in sizes.items() if not _worse(size - best, len(x)))
-    return Trend(chosen, learners[chosen](x, y), errors[chosen])
+    return Trend(chosen, learners[chosen](x, y), errors[chosen], x[_testable(len(x))])

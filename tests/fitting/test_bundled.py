@@ -18,9 +18,9 @@ from hyperlag.model.simulation.run import simulate
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def latency(profile, conditions="", busy=True, vwfi=""):
+def latency(profile, conditions="", busy=True, vwfi="", seconds=1):
     text = f"""
-        duration = "5s"
+        duration = "{seconds}s"
         platform = {{ profile = "{profile}", conditions = {{ {conditions} }} }}
         hypervisor = {{ {vwfi} }}
         vms.guest = {{ {"tasks.spin.busy = true" if busy else ""} }}
@@ -45,7 +45,7 @@ def test_a_bundled_profile_is_what_calibrate_writes(name):
 @pytest.mark.parametrize("stress", ["cpu", "memory", "both"])
 @pytest.mark.parametrize("hypervisor", ["xen", "jailhouse"])
 def test_ultrazed_returns_the_published_figures_in_sample(hypervisor, stress):
-    simulated = latency(f"ultrazed-{hypervisor}", f'stress = "{stress}"')
+    simulated = latency(f"ultrazed-{hypervisor}", f'stress = "{stress}"', seconds=5)
     published = bundled_run(f"ultrazed/{hypervisor}-{stress}").series["latency"].stats
     for figure in ("p25", "p50", "p75", "mean"):
         assert getattr(simulated, figure) == pytest.approx(getattr(published, figure), rel=0.03)

@@ -94,3 +94,11 @@ def test_power_follows_the_frame_rate_and_busy_cores():
     power = calibrate(runs).profile.power
     fitted = power.base_watts, power.watts_per_busy_core, power.joules_per_frame
     assert fitted == pytest.approx((3, 0.8, 0.02))
+
+
+def test_one_odd_resolution_widens_only_its_neighbours_intervals():
+    cases = load_profile("minnowboard-docker").costs["frame_processing"].cases
+    smallest, largest = (
+        np.ptp(c.mean_interval) / c.time.expectation for c in (cases[0], cases[-1])
+    )
+    assert largest < 0.1 < 0.5 < smallest
