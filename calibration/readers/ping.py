@@ -53,4 +53,4 @@ def read(source: Source, options: Options) -> Reading:
     }
     if tally.stats().count or not summaries:
         return Reading({"rtt": tallied(source, tally, **details)})
-    return Reading(by_run([{"rtt": summarised(source, *one, **details)} for one in summaries]))
+    return Reading(by_run([{"rtt": summarised(source, n, x, **details)} for n, x in summaries]))

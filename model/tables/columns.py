@@ -225,7 +225,10 @@ def tally_columns(
         )
         raise source.error(f"{problem}; {suggest(''.join(columns[:1]), seen)}")
     read = {name for name, _ in found}
-    if not columns and (others := [n for n in seen if n not in {*read, *groups, weights}]):
+    others = [
+        n for n in seen if n not in {*read, *groups, weights} and n.casefold() not in _INDEXES
+    ]
+    if others and not columns:
         source.note(f"columns not read: {', '.join(others[:12])}{', ...' * (len(others) > 12)}")
     return _name(found, groups)
 

@@ -15,13 +15,19 @@ _POINTS = 2000
 
 
 def plot_tail(name: str, series: Series, wcet: Wcet, path: Path) -> None:
-    values, probabilities = empirical(series).atoms
+    distribution = empirical(series)
+    values, probabilities = distribution.atoms
     reached = np.cumsum(probabilities[::-1])[::-1]
+    if series.overflow_from_ns is not None:  # of the overflows, only the largest was seen
+        seen = (values < series.overflow_from_ns) | (values == values[-1])
+        values, reached = values[seen], reached[seen]
     # Every one of the largest values, and ever fewer of the rest.
     shown = len(values) - np.unique(np.geomspace(1, len(values), _POINTS).round().astype(int))
     with style.drawing(8, 4.6) as figure:
         axes = figure.subplots()
-        label = "observed, overflows estimated" if series.overflows else "observed"
+        label = (
+            f"observed, but for {series.overflows:,} overflows" if series.overflows else "observed"
+        )
         axes.plot(values[shown], reached[shown], ".", color=style.MEASURED, ms=4, label=label)
         _draw_estimate(axes, wcet)
         axes.axhline(wcet.probability, color=style.GREY, linestyle=":", linewidth=1)
@@ -30,7 +36,7 @@ def plot_tail(name: str, series: Series, wcet: Wcet, path: Path) -> None:
             verdict = f"at most {format_duration(wcet.upper_ns)} ({wcet.label})"
         axes.set_title(f"{style.label(name)}: at probability {wcet.probability:g}, {verdict}")
         largest = max(values[-1], wcet.upper_ns or 0)
-        wide = values[0] > 0 and largest > 30 * np.median(values[:1000])
+        wide = values[0] > 0 and largest > 30 * distribution.quantile(0.5)
         style.time_axis(axes, "x", "Time", largest, log=bool(wide))
         style.number_axis(axes, "y", "Probability of reaching it, per sample", log=True)
         axes.legend(loc="upper right")
