@@ -47,9 +47,9 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps"]
 @click.option(
     "--time-limit",
     type=click.FloatRange(0, min_open=True),
-    default=20,
+    default=10,
     metavar="SECONDS",
-    help="Stop each search then, with the best so far. Default: 20.",
+    help="Of CPU for each search, which then gives the best so far. Default: 10.",
 )
 @set_option
 @force_option

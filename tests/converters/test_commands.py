@@ -5,7 +5,8 @@ import pytest
 from hyperlag.model.converters.convert import convert
 from hyperlag.model.converters.export import export
 from hyperlag.model.errors import InputError
-from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.schema import Scenario, load_scenario
+from hyperlag.model.simulation.run import simulate
 
 
 def scenario(host, **vms):
@@ -32,7 +33,8 @@ def test_published_files(cli, public, tmp_path):
         if (done := cli("convert", path, "-o", target)).status:
             refused[path.name] = done.err
         else:
-            assert cli("simulate", target, "--set", "duration=50ms").status == 0
+            result = simulate(load_scenario(target, {"duration": "50ms"}))
+            assert all(task.released for task in result.tasks.values())
     assert list(refused) == ["mp3-short.json"]
     assert "resume" in refused["mp3-short.json"]
     files = [public / "xen-xl-cfg/domr.cfg", public / "xen-xl-output/sched-rtds-salvator-x.txt"]

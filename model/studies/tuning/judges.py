@@ -22,9 +22,10 @@ Failures = dict[str, str]
 """For each VM that fails, one of the reasons."""
 
 SEARCH_RUNS, SEARCH_EVENTS = 4, 2_000
-CONFIRM_RUNS, CONFIRM_EVENTS = 5, 30_000
+CONFIRM_RUNS, CONFIRM_EVENTS = 5, 15_000
 MOST_EVENTS = 10**8
-_THROTTLING_SHOWS = 2_100_000_000
+_THROTTLING_SHOWS = 1_100_000_000
+_HOST_EVENT_GAP = 10**7
 
 
 class Judge(Protocol):
@@ -43,7 +44,7 @@ class ByBound:
     supply: Supply
 
     def __call__(self, scenario: Scenario, vms: set[str]) -> Failures:
-        analysis = analyze(scenario, self.system.costs.profile, supply=self.supply)
+        analysis = analyze(scenario, self.system.costs.profile, supply=self.supply, estimates=False)
         failures: Failures = {}
         for kind, table in (("task", analysis.tasks), ("chain", analysis.chains)):
             for name, entry in table.items():
@@ -75,7 +76,9 @@ class BySimulation:
         system = self.system
         periods = [task.period for task in system.tasks.values() if task.period]
         periods += [line.period for line in system.lines.values() if line.period]
-        rate = sum(1 / period for period in periods) + 1e-6 * len(system.vms) / 10
+        periods += [vm.tick for vm in system.vms.values() if vm.tick]
+        periods += [_HOST_EVENT_GAP] * len(system.vms)
+        rate = sum(1 / period for period in periods)
         slowest = max((t.period or 0 for t in system.tasks.values() if t.deadline), default=0)
         linux = any(pool.settings.scheduler == "linux" for pool in system.pools)
         wanted = max(events / rate, 4 * slowest, _THROTTLING_SHOWS * linux)

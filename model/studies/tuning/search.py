@@ -112,6 +112,8 @@ class _Search:
         below = math.inf
         try:
             for start in self._starts(planner, (p for p in planner.plans() if p not in rejected)):
+                if best and best.budgets and not start.budgets:
+                    continue  # giving up a budget's protection is only a last resort
                 if found := self._sized(start, below):
                     below = found.cost * (WORTH_A_CHANGE if best is None else _WORTH_ANOTHER)
                     best = found
@@ -166,16 +168,18 @@ class _Tuner:
         self.provisional = _provisional(scenario)
         self.system = resolve(scenario.with_settings(self.provisional))
         self.simulation = BySimulation(self.system, miss_ratio)
-        self.tried, self.started = 0, time.monotonic()
+        self.tried, self.started = 0, time.process_time()
         self.notes: list[str] = []
 
     def tick(self) -> None:
         self.tried += 1
-        spent = (time.monotonic() - self.started) / self.seconds
+        spent = (time.process_time() - self.started) / self.seconds
         if self.progress:
             self.progress(min(spent, 1))
         if spent > 1:
-            self.note(f"the search stopped after {self.seconds:g} s; raise --time-limit to go on")
+            self.note(
+                f"the search stopped after {self.seconds:g} s of CPU; raise --time-limit to go on"
+            )
             raise _OutOfTime
 
     def note(self, text: str) -> None:
@@ -206,9 +210,10 @@ class _Tuner:
         return None
 
     def attempt(self, judge: Judge, criterion: Criterion, keep: set[str]) -> Tuning:
-        self.started = time.monotonic()
+        self.started = time.process_time()
         search = _Search(self.system, judge, keep, self.tick)
         found, binding = None, []
+        self.notes = [note for note in self.notes if "--time-limit" not in note]
         try:
             if alone := search.without_contention():
                 binding = [f"even with a core for each vCPU, {text}" for text in alone.values()]
@@ -231,6 +236,8 @@ class _Tuner:
         )
 
     def _contention(self, search: _Search) -> list[str]:
+        if time.process_time() - self.started > self.seconds:
+            return ["the time ran out; the deadlines can be met with a core for each vCPU"]
         failures = search.last_failures or search.judge(self.system.scenario, set(search.needs))
         load = sum(need.load for need in search.needs.values())
         return [
@@ -279,7 +286,7 @@ def tune(
     miss_ratio: float | None = None,
     supply: Supply = "scheduler",
     keep: Iterable[str] = (),
-    seconds: float = 20,
+    seconds: float = 10,
     progress: Callable[[float], None] | None = None,
 ) -> Tuning:
     """By default by bound, and by simulation where no settings have one."""
@@ -298,5 +305,5 @@ def tune(
         result = tuner.attempt(ByBound(system, supply), "bound", set(keep))
         if result.scenario or by:
             return result
-        tuner.note(f"no settings were found by bound, so simulation decides: {result.binding[-1]}")
+        tuner.note(f"no settings were found by bound ({result.binding[-1]})")
     return tuner.attempt(tuner.simulation, "simulation", set(keep))
