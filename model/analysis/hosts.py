@@ -10,6 +10,8 @@ from hyperlag.model.analysis.sharing import Guarantee, Sharing
 from hyperlag.model.analysis.supply import DEDICATED, Periodic
 from hyperlag.model.scenario.placement import Vcpu
 
+MOST_VCPUS = 256
+"""That can meet on a core. The work is quadratic in them."""
 _RULES = {
     "null": lambda sharing, vcpu: Guarantee("a whole core", DEDICATED),
     "fp": servers.fixed_priority,
@@ -30,6 +32,8 @@ def has_budget(sharing: Sharing, vcpu: Vcpu) -> bool:
 
 def guarantee(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     rule, premise = sharing.layout.rule(vcpu), sharing.workload.premise
+    if len(sharing.layout.vcpus_on(vcpu.cores)) > MOST_VCPUS:
+        raise NoBound(f"more than {MOST_VCPUS} vCPUs share its cores")
     if rule not in _RULES:
         if premise.estimate:
             return _fair_share(sharing, vcpu)

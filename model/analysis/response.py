@@ -68,7 +68,8 @@ class _Tired(Exception):
 class _Search:
     def __init__(self, contest: Contest, effort: int) -> None:
         self.contest, self.effort = contest, effort
-        self.price = 4 + len(contest.above) + len(contest.peers)
+        sizes = [len(d.rivals) if isinstance(d, Spread) else 1 for d in contest.above]
+        self.price = 4 + sum(sizes) + len(contest.peers)
 
     def settle(self, time: int, work: int, others: Callable[[int], int]) -> int:
         """The least time, from `time` on, by which `work` and the others' demand are supplied."""

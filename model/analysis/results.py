@@ -22,6 +22,7 @@ TERMS = {
     "assigned": "being assigned to a vCPU that is interrupted, or has no core",
     "stalls": "stalls of the core",
     "linear": "all waiting, by the closed form, as the exact search would take too long",
+    "density": "all waiting, which global EDF's density test keeps within the deadline",
     "head_start": "less the part of the busy window that passes before it is due",
     **{name: COSTS[name] for name in ("wire", "idle_exit", *STAGES, "direct_delivery")},
     "capture": "the frame's capture",

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from hyperlag.model.analysis.demand import ONCE, AtMost, Demand, Load, NoBound, attempt, divide_up
+from hyperlag.model.analysis.demand import (
+    ONCE,
+    AtMost,
+    Demand,
+    Load,
+    NoBound,
+    attempt,
+    divide_up,
+    total,
+)
 from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.response import (
     Bound,
@@ -24,7 +33,9 @@ from hyperlag.model.scenario.workload import Task
 
 
 class _Lanes:
-    """What the VM's vCPUs leave for tasks."""
+    """What each of the VM's vCPUs leaves for tasks."""
+
+    overheads: tuple[Demand, ...] = ()
 
     def __init__(self, guests: Guests, vm: str) -> None:
         vcpus, masking = guests.system.vcpus[vm], Load("blocking", ONCE, guests.masking(vm))
@@ -44,10 +55,31 @@ class _Lanes:
         return divide_up(self.lag + work / self.rate)
 
 
+class _OwnCores:
+    """vCPUs that never lose their cores. An interrupt stops only one of them, so it is enough to
+    count each once in the whole window, rather than in every piece of every job."""
+
+    def __init__(self, guests: Guests, vm: str) -> None:
+        vcpus, host = guests.system.vcpus[vm], guests.host
+        cores = cores_of(vcpus)
+        late = host.busy(cores)
+        self.overheads: tuple[Demand, ...] = (
+            *(load.delayed(late) for load in host.loads(cores)),
+            *host.stalls(cores, late),
+            *guests.sharing.handling(guests.layout.bound_for(cores), "handled"),
+        )
+
+    def in_one_go(self, work: int) -> int:
+        return work
+
+    in_pieces = in_one_go
+
+
 class _Job:
-    def __init__(self, guests: Guests, task: Task) -> None:
+    def __init__(self, guests: Guests, task: Task, view: type[_Lanes | _OwnCores]) -> None:
         self.guests, self.workload, self.task = guests, guests.workload, task
-        self.lanes = guests.once("lanes", task.vm, lambda: _Lanes(guests, task.vm))
+        self.lanes = guests.once(view.__name__, task.vm, lambda: view(guests, task.vm))
+        self.vcpus = guests.system.vms[task.vm].vcpus
         self.late, self.cost = guests.released(task), self.workload.cost(task)
         absent = self.workload.never_beside(task)
         rivals, lower = guests.split(task)
@@ -56,7 +88,7 @@ class _Job:
 
     def bound(self) -> Bound:
         task, workload = self.task, self.workload
-        if len(self.rivals) + len(self.blockers) < len(self.lanes.each):  # never displaced
+        if len(self.rivals) + len(self.blockers) < self.vcpus:  # never displaced
             return self._queue(self.lanes.in_one_go(self.cost), [])
         loads = [attempt(self._occupancy, other, True) for other in self.rivals]
         if self.guests.system.vms[task.vm].scheduler == "edf":
@@ -73,8 +105,10 @@ class _Job:
         """For how long its jobs, or only their sections, can be assigned a vCPU."""
         sections = sum(section.length for section in other.given.sections)
         work = self.workload.cost(other) if whole else sections
-        due = self.workload.arrivals(other).delayed(self.guests.feedback("response", other.name))
-        return Load("other_tasks", due, self.lanes.in_pieces(work))
+        cost, response = self.lanes.in_pieces(work), self.guests.feedback("response", other.name)
+        # A job that reaches into the window with all its work cannot have begun any later.
+        reach = max(0, response - cost * whole)
+        return Load("other_tasks", self.workload.arrivals(other).delayed(reach), cost)
 
     def _due_sooner(self, other: Task, load: Load | NoBound) -> Demand | NoBound:
         """Only the jobs of `other` whose deadlines come before that of one job of ours."""
@@ -97,10 +131,12 @@ class _Job:
 
     def _against(self, rivals: Sequence[Demand | NoBound]) -> Bound:
         groups = [rival if isinstance(rival, NoBound) else [rival] for rival in rivals]
-        waiting = crowd("other_tasks", groups, len(self.lanes.each))
+        waiting = crowd("other_tasks", groups, self.vcpus)
         return self._queue(self.lanes.in_pieces(self.cost), [*self._resumptions(), waiting])
 
     def _queue(self, assigned: int, above: Sequence[Demand]) -> Bound:
+        above = [*above, *self.lanes.overheads]
+
         def in_busy_window() -> Bound:
             own = Load("own_work", self.workload.arrivals(self.task).delayed(self.late), assigned)
             return response_bound(Contest(own, DEDICATED, (*above,)), self.guests.effort)
@@ -114,5 +150,28 @@ class _Job:
         )
 
 
+def _is_light(guests: Guests, vm: str) -> bool:
+    """The density test of global EDF (Goossens, Funk and Baruah): then no job is late."""
+    workload, guest = guests.workload, guests.system.vms[vm]
+    tasks = [task for task in workload.by_vm[vm] if task.release != "busy"]
+    if guest.scheduler != "edf" or any(task.given.sections or not task.deadline for task in tasks):
+        return False
+    lanes, densities = _Lanes(guests, vm), []
+    for task in tasks:
+        arrivals = workload.arrivals(task)
+        room = min(task.deadline or 0, arrivals.distance(1)) - guests.released(task)
+        if room <= 0 or arrivals.burst > 1:
+            return False
+        assigned = lanes.in_pieces(workload.cost(task)) + lanes.in_pieces(workload.switch(vm))
+        densities.append(Fraction(assigned, room))
+    return total(densities) <= guest.vcpus - (guest.vcpus - 1) * max(densities)
+
+
 def on_several(guests: Guests, task: Task) -> Bound:
-    return _Job(guests, task).bound()
+    own_cores = guests.layout.is_static(cores_of(guests.system.vcpus[task.vm]))
+    found = [attempt(lambda: _Job(guests, task, _OwnCores if own_cores else _Lanes).bound())]
+    light = guests.once("density", task.vm, lambda: attempt(_is_light, guests, task.vm) is True)
+    if light and task.deadline:
+        cost = guests.workload.cost(task)
+        found.append(Bound({"own_work": cost, "density": task.deadline - cost}))
+    return least_of(found)

@@ -14,6 +14,7 @@ from hyperlag.model.analysis.demand import (
     attempt,
     deferrable,
 )
+from hyperlag.model.analysis.premise import Stage
 from hyperlag.model.analysis.response import crowd
 from hyperlag.model.analysis.sources import Source
 from hyperlag.model.analysis.supply import Supply
@@ -56,10 +57,15 @@ class Sharing:
         rank = self.rank(vcpu)
         return [other for other in self.layout.neighbours(vcpu) if self.rank(other) >= rank]
 
-    def handlers(self, vcpu: Vcpu, stage: str | None, cause: str = "guest_kernel") -> list[Load]:
-        """Its handlers: as they fall due, as they reach it ("delay"), or as they run."""
+    def handlers(self, vcpu: Vcpu, stage: Stage | None, cause: str = "guest_kernel") -> list[Load]:
+        return self.handling(self.layout.sources_of(vcpu), stage, cause)
+
+    def handling(
+        self, sources: Sequence[Source], stage: Stage | None, cause: str = "guest_kernel"
+    ) -> list[Load]:
+        """Their handlers: as they fall due, reach the vCPU ("delay"), or run ("handled")."""
         loads = []
-        for source in self.layout.sources_of(vcpu):
+        for source in sources:
             cost = interrupts.handling(source, self.workload)
             if stage == "handled" and self.layout.may_bypass(source):
                 cost += self.workload.price("direct_delivery")

@@ -23,7 +23,7 @@ MOST_SOURCES = 2000
 _PLAIN_ROUNDS = 3
 _PATIENT_ROUNDS = 12
 _DOUBLINGS = 5
-_RUNAWAY = 30
+_RUNAWAY = 8
 """A figure that has grown by this factor since the plain rounds is given up."""
 
 
@@ -117,7 +117,7 @@ def solve(layout: Layout, premise: Premise) -> Solution:
             return solution
         rounds += 1
         if rounds == plain:
-            effort = EFFORT // 20
+            effort //= 10
         for key, figure in grown.items():
             if isinstance(figure, int) and rounds > plain:
                 figure = _widen(figure, rounds - plain, limits.setdefault(key, _RUNAWAY * figure))

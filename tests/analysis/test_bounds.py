@@ -178,6 +178,19 @@ def test_several_vcpus():
     assert bounds(alone(tasks, vm={"vcpus": 2}, platform={"cores": 2})) == [2, 4, 8]
 
 
+def test_several_vcpus_on_their_own_cores_pay_each_interrupt_once():
+    tasks = {f"t{index}": task(10 + index, 1) for index in range(12)}
+    scenario = alone(tasks, vm={"vcpus": 4}, platform={"cores": 4, "profile": "ultrazed-xen"})
+    assert worst(scenario, "vm.t11") <= analyze(scenario).tasks["vm.t11"].bound_ns < 10 * MS
+
+
+def test_global_edf_below_the_density_limit_is_schedulable():
+    tasks = {f"t{period}": task(period, period / 5) for period in range(5, 20)}
+    scenario = alone(tasks, vm={"vcpus": 4, "scheduler": "edf"}, platform={"cores": 4})
+    assert analyze(scenario).schedulable
+    assert not analyze(scenario.with_settings({"vms.vm.vcpus": 3})).schedulable
+
+
 def test_skipping_bounds_an_overload_but_is_not_schedulable():
     found = analyze(alone({"t": task(10, 15, deadline=20, overrun="skip")})).tasks["vm.t"]
     assert (found.bound_ns, found.schedulable) == (15 * MS, False)
