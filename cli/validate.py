@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from hyperlag.validation.verdicts import SuiteResult, Validation
 
 FOLDER = Path("hyperlag-report")
-_LISTED = 40
+_LISTED = 100
 
 
 @contextmanager

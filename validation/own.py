@@ -141,7 +141,7 @@ def _length(system: System, subjects: Sequence[Subject], counts: Sequence[int]) 
     return min(raised, round(MOST_JOBS / rate))
 
 
-def _without_overhead(system: System) -> System:
+def _without_overhead(system: System, length: int) -> System:
     """The baseline: no costs and no stalls. A camera's frame costs are work, and stay."""
     profile, platform = system.costs.profile, system.scenario.platform
 
@@ -150,7 +150,8 @@ def _without_overhead(system: System) -> System:
 
     bare = profile.model_copy(update={"costs": frames(profile.costs), "stalls": {}, "slowdown": {}})
     platform = platform.model_copy(update={"costs": frames(platform.costs), "stalls": {}})
-    return resolve(system.scenario.model_copy(update={"platform": platform}), bare)
+    changes = {"platform": platform, "duration": length}
+    return resolve(system.scenario.model_copy(update=changes), bare)
 
 
 def _limits(subject: Subject, system: System, analysis: Analysis) -> tuple[int | None, int | None]:
@@ -229,7 +230,7 @@ def validate_scenario(
     system = replace(system, scenario=scenario.model_copy(update={"duration": length}))
     result = context.simulate(system.scenario, keep_jobs=True)
     progress(0.6)
-    bare = _without_overhead(system)
+    bare = _without_overhead(system, min(length, max(scenario.duration, length // 5)))
     ideal = context.simulate(bare.scenario, bare.costs.profile, keep_jobs=True)
     analysis = analyze(scenario)
     cases: list[Case] = []

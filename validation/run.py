@@ -30,6 +30,11 @@ def validate(
             raise InputError(f'--suite: no suite is named "{name}"; {suggest(name, SUITES)}')
     if target is not None and "fresh" not in named:
         raise InputError("--target: only the suite fresh measures; add --suite fresh")
+    if "platform.profile" in map(str.casefold, settings or {}):
+        raise InputError(
+            "--set platform.profile: a suite fits its own profile; to validate yours, give a "
+            "SCENARIO that names it, and --against"
+        )
     results = []
     for name in named or SUITES:
         with watch(name) as progress:

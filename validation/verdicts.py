@@ -118,7 +118,7 @@ class SuiteResult:
     def aims(self) -> tuple[AimResult, ...]:
         aims = self.criteria.aims if self.findings.cases else ()
         if not aims and self.tally.judged:
-            every = Aim(title="Within tolerance", groups=tuple(self.criteria.groups))
+            every = Aim(title="Every case within its tolerance", groups=tuple(self.criteria.groups))
             return (judge_aim(every, self.tally),)
         return tuple(judge_aim(aim, Tally(self.cases_of(*aim.groups))) for aim in aims)
 

@@ -146,6 +146,16 @@ def test_the_report_shows_a_failure_with_its_cause(cli, tmp_path):
     assert len(list((tmp_path / "figures").iterdir())) == len(page.pictures) == 3
 
 
+def test_demo_writes_the_report_to_its_default_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("hyperlag.validation.run.SUITES", {"xen": "xen"})
+    outcome = cli("demo")
+    assert outcome.status == 0
+    assert "hyperlag-report/report.html" in outcome.out
+    (plot,) = Page(tmp_path / "hyperlag-report" / "report.html").pictures.values()
+    assert "Measured share (%)" in plot
+
+
 def test_the_report_draws_frames_against_resolution(tmp_path):
     cases = (
         *camera_cases("320x240", {"duration": "5s"}),
@@ -161,6 +171,7 @@ def test_the_report_draws_frames_against_resolution(tmp_path):
     ("arguments", "remedy"),
     [
         (("validate", "--suite", "ultrased"), 'did you mean "ultrazed"?'),
+        (("validate", "--set", "platform.profile=ideal"), "fits its own profile"),
         (("validate", "--target", "local"), "add --suite fresh"),
         (("validate", "--against", "a.b=c"), "need a SCENARIO"),
         (("validate", "some.toml"), "add --against"),

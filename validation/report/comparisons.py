@@ -85,7 +85,7 @@ def scatter(suite: SuiteResult) -> Figure:
     shares = [
         c for c in suite.findings.cases if c.group.unit == "ratio" and c.predicted is not None
     ]
-    kinds = [cases for cases in (times_of(suite), shares) if cases]
+    kinds = [cases for cases in (times_of(suite), shares) if any(c.measured for c in cases)]
     with drawing(height=3.6) as figure:
         (panels,) = figure.subplots(1, len(kinds), squeeze=False)
         for axes, cases in zip(panels, kinds, strict=True):

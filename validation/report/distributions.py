@@ -115,7 +115,7 @@ def exceedance_grid(pairs: Sequence[Distributions]) -> Figure:
         for index, pair in enumerate(pairs):
             axes = figure.add_subplot(rows, 3, index + 1)
             draw_exceedance(axes, pair)
-            axes.set_title(label(pair.title), fontsize=8.5)
+            axes.set_title(label(pair.title, 32), fontsize=8.5)
             axes.set_ylabel(_EXCEEDING if index % 3 == 0 else "")
         shared_legend(figure, figure.axes)
     return figure

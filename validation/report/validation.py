@@ -77,10 +77,10 @@ def _suite_figures(suite: SuiteResult) -> Drawn:
     cases = [case for case in suite.findings.cases if case.error is not None]
     if suite.name == "minnowboard":
         yield from _frame_figures(suite)
-    elif len(cases) > _ROWS:
+    elif len(cases) > _ROWS and comparisons.times_of(suite):
         caption = "On the diagonal, the prediction is exact."
         yield "cases", comparisons.scatter(suite), "Predicted against measured", caption
-    elif len(cases) > 2:
+    elif 2 < len(cases) <= _ROWS:
         caption = "To the right of zero, the prediction is above the measurement."
         yield "errors", comparisons.error_rows(cases), "The error of each case", caption
     yield from _distribution_figure(suite)
