@@ -129,7 +129,8 @@ class _Pairing:
 def _length(system: System, subjects: Sequence[Subject], counts: Sequence[int]) -> int:
     """The scenario's duration, raised for a surplus of samples and cut to `MOST_JOBS`."""
     scenario = system.scenario
-    periods = {name: one.period for name, one in (*system.tasks.items(), *system.lines.items())}
+    periods = {name: task.period for name, task in system.tasks.items()}
+    periods |= {name: line.period for name, line in system.lines.items()}
     wanted = scenario.duration
     for subject, count in zip(subjects, counts, strict=True):
         chained = subject.kind == "chain latency"

@@ -44,6 +44,14 @@ def _error_axis(axes: Axes) -> None:
     axes.invert_yaxis()
 
 
+def _row_name(suite: SuiteResult) -> str:
+    """The picture travels without the page, so it carries the caveats itself."""
+    cases = times_of(suite)
+    if all(case.origin == "emulated" for case in cases):
+        return f"{suite.name}\n(emulated)"
+    return suite.name if any(case.held_out for case in cases) else f"{suite.name}\n(in-sample)"
+
+
 def overview(suites: Sequence[SuiteResult]) -> Figure:
     """Every time that was predicted, against its measurement; and the errors by suite."""
     jitter = np.random.default_rng(0)
@@ -60,7 +68,7 @@ def overview(suites: Sequence[SuiteResult]) -> Figure:
                 heights = row + jitter.uniform(-0.25, 0.25, len(cases))
                 right.scatter(_percent([case.error for case in cases]), heights, **look, lw=0.7)
         _diagonal(left, [case for suite in suites for case in times_of(suite)])
-        right.set_yticks(range(len(suites)), [label(suite.name) for suite in suites])
+        right.set_yticks(range(len(suites)), [_row_name(suite) for suite in suites])
         right.set_ylim(-0.6, len(suites) - 0.4)
         _error_axis(right)
         left.set_title("Predicted against measured")

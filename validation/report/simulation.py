@@ -6,7 +6,16 @@ from pathlib import Path
 
 from hyperlag.model.files import write_file
 from hyperlag.model.profile import Profile
-from hyperlag.model.results import CORE_TIME, WAITING, InterruptResult, Result, Span, WorstJob
+from hyperlag.model.results import (
+    CORE_TIME,
+    WAITING,
+    ChainResult,
+    InterruptResult,
+    Result,
+    Span,
+    TaskResult,
+    WorstJob,
+)
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Distributions
 from hyperlag.validation.report.distributions import distribution_rows, stacked_bars
@@ -73,7 +82,9 @@ def _timelines(scenario: Scenario, result: Result, profile: Profile | None) -> I
 
 
 def _responses(result: Result) -> Iterator[Picture]:
-    outcomes = [(name, result.tasks[name]) for name in worst_tasks(result)]
+    outcomes: dict[str, TaskResult | ChainResult] = {
+        n: result.tasks[n] for n in worst_tasks(result)
+    }
     pairs = [
         Distributions(
             name,
@@ -81,7 +92,7 @@ def _responses(result: Result) -> Iterator[Picture]:
             marks={"deadline": outcome.deadline_ns} if outcome.deadline_ns else {},
             axis="Response",
         )
-        for name, outcome in (*outcomes, *result.chains.items())
+        for name, outcome in (outcomes | result.chains).items()
         if outcome.histogram.values
     ]
     if pairs:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
@@ -34,7 +35,7 @@ _SETTINGS = {
     "axes.edgecolor": GREY,
     "axes.grid": True,
     "axes.labelcolor": INK,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
@@ -85,11 +86,11 @@ def label(name: object, longest: int = 40) -> str:
 
 def shared_legend(figure: Figure, panels: Iterable[Axes]) -> None:
     """One legend above the figure, where it hides nothing, with each label once."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in panels:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside upper right", ncols=6)
+    figure.legend(list(entries.values()), list(entries), loc="outside upper right", ncols=6)
 
 
 def time_axis(

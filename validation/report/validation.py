@@ -101,7 +101,8 @@ def _pictures(validation: Validation, overview: Figure | None) -> dict[str, dict
         pictures["overview"]["overview.svg"] = picture(overview, "All suites", caption)
     for suite in validation.suites:
         pictures[suite.name] = {
-            f"{suite.name}-{stem}.svg": picture(*drawn) for stem, *drawn in _suite_figures(suite)
+            f"{suite.name}-{stem}.svg": picture(figure, title, caption)
+            for stem, figure, title, caption in _suite_figures(suite)
         }
     return pictures
 

@@ -1,6 +1,7 @@
 """Hellfire on a SEAD-3: from the undisturbed experiment to the three with pings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from hyperlag.calibration.fitting.bundled import bundled_run, recipe
@@ -130,13 +131,14 @@ def _round_trips(context: Context, profile: Profile) -> Iterator[Case]:
     (chain,) = context.simulate(bundled_scenario("sead3-round-trip"), profile).chains.values()
     model, judged = Simulated(chain.latency_ns, chain.histogram), bundled_run("sead3/inter-vm")
     for size, series in judged.series.items():
-        yield Case(
+        case = Case(
             group=context.criteria.groups["round-trip"],
             name=f"Inter-VM round trip, {size} bytes: mean",
             measured=series.stats.mean or 0,
             **model.prediction("mean", series.stats.count),
-            **provenance(judged, series, profile) | {"held_out": False},
+            **provenance(judged, series, profile),
         )
+        yield replace(case, held_out=False)
 
 
 def run(context: Context) -> Findings:
