@@ -58,7 +58,7 @@ def _open(kind: str | None, name: str, path: Path | None) -> Example:
     if kind is None:
         is_profile = document.get("format") == "hyperlag-profile" or "costs" in document
         kind = "profiles" if is_profile else "plans" if "measurements" in document else "scenarios"
-    return Example(kind, name, str(document.get("description", "")), path and str(path))
+    return Example(kind, name, str(document.get("description", "")), str(path) if path else None)
 
 
 def examples(kind: str) -> list[Example]:

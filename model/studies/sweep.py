@@ -38,13 +38,14 @@ class PointResult:
         return {figure.key: figure for figure in (*simulated, *bounds)}
 
     @property
+    def missed_any(self) -> bool:
+        return any(figure.value for figure in self.figures.values() if figure.metric == "missed")
+
+    @property
     def meets_deadlines(self) -> bool:
         """No simulated miss, and, where it was analysed, a bound within every deadline."""
-        return self.error is None and not any(
-            figure.value if figure.metric == "missed" else not figure.value
-            for figure in self.figures.values()
-            if figure.metric in ("missed", "schedulable")
-        )
+        verdicts = [f.value for f in self.figures.values() if f.metric == "schedulable"]
+        return self.error is None and not self.missed_any and all(verdicts)
 
     @property
     def warnings(self) -> list[str]:

@@ -41,7 +41,8 @@ def random_tasks(recipe: Recipe, load: float, seed: Sequence[int]) -> list[Rando
     periods log-uniform. One seed gives the same set at every load, scaled."""
     random, count = np.random.default_rng(seed), recipe.vms * recipe.tasks
     shares = random.dirichlet(np.ones(count))
-    periods = np.exp(random.uniform(*np.log(np.array(recipe.periods, dtype=float)), count))
+    shortest, longest = map(math.log, recipe.periods)
+    periods = np.exp(random.uniform(shortest, longest, count))
     whole = np.maximum(np.round(periods / _MICROSECOND), 1).astype(int) * _MICROSECOND
     return [
         RandomTask(load * float(share), int(period), int(random.integers(period)))
@@ -58,13 +59,14 @@ def _host_settings(scheduler: str, share: float, shortest: int, recipe: Recipe) 
     least = 10 * _MICROSECOND
     usable = recipe.server_period * (0.95 if scheduler == "deadline" else 1) - least * recipe.vms
     budget = write_duration(least + math.floor(usable * share / _MICROSECOND) * _MICROSECOND)
-    server = {"budget": budget, "period": write_duration(recipe.server_period)}
-    return {
+    server: dict[str, Any] = {"budget": budget, "period": write_duration(recipe.server_period)}
+    by_scheduler: dict[str, dict[str, Any]] = {
         "arinc653": {"budget": budget},
         "edf": server,
         "rtds": server | {"extratime": False},
         "deadline": server | {"class": "deadline"},
-    }.get(scheduler, {})
+    }
+    return by_scheduler.get(scheduler, {})
 
 
 def scenario_for(tasks: Sequence[RandomTask], scheduler: str, recipe: Recipe) -> Scenario:

@@ -6,6 +6,7 @@ from hyperlag.model.analysis import analyze
 from hyperlag.model.scenario.schema import Scenario, load_scenario
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.studies.tuning import judges
+from hyperlag.model.studies.tuning.plans import Planner
 from hyperlag.model.studies.tuning.search import tune
 
 MS = 10**6
@@ -89,6 +90,24 @@ def test_an_allowed_miss_ratio_costs_less_than_a_guarantee():
     assert relaxed.reserved_after < 0.6 <= tune(scenario).reserved_after
     (ratio,) = [f for f in relaxed.confirmation.figures if f.metric == "miss_ratio"]
     assert 0 < ratio.value < ratio.high <= 0.2
+
+
+def test_a_chain_across_vms_raises_both_budgets():
+    first = {"period": "20ms", "cost": "1ms", "releases": "b.t"}
+    document = {
+        "hypervisor": {"scheduler": "edf"},
+        "vms": {"a": {"tasks": {"t": first}}, "b": {"tasks": {"t": {"cost": "1ms"}}}},
+        "chains": {"c": {"tasks": ["a.t", "b.t"], "deadline": "8ms"}},
+    }
+    result = tune(Scenario.from_document(document), by="bound")
+    assert 7 * MS < analyze(result.scenario).chains["c"].bound_ns <= 8 * MS
+
+
+def test_settings_that_already_pass_are_not_lost_when_the_search_finds_nothing(monkeypatch):
+    monkeypatch.setattr(Planner, "plans", lambda self: iter(()))
+    server = {"budget": "500us", "period": "1ms"}
+    result = tune(system("edf", [(10, 1)], server, server))
+    assert (result.scenario is not None, result.changes) == (True, [])
 
 
 def test_guest_priorities_and_pinning_are_searched():

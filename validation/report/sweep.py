@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
@@ -56,6 +58,12 @@ def _along(paths: dict[str, list[str]]) -> str | None:
     return max(paths, key=lambda p: (bool(_positions(paths[p])), len(paths[p])), default=None)
 
 
+def _short(path: str) -> str:
+    """A key, with the name of its VM, task or device if it has one."""
+    parts = path.split(".")
+    return ".".join(parts[-2:] if len(parts) > 2 else parts[-1:])
+
+
 def _series(sweep: Sweep, along: str | None) -> dict[str, dict[str, PointResult]]:
     """For each combination of the other paths, the points along one path."""
     others = [path for path in _axes_of(sweep) if path != along]
@@ -63,8 +71,7 @@ def _series(sweep: Sweep, along: str | None) -> dict[str, dict[str, PointResult]
     for result in sweep.results:
         at = sweep.coordinates(result)
         name = ", ".join(
-            at[path] if path == "variant" else f"{path.rpartition('.')[2]} {at[path]}"
-            for path in others
+            at[path] if path == "variant" else f"{_short(path)} {at[path]}" for path in others
         )
         series.setdefault(name, {})[at.get(along or "", "")] = result
     return series
@@ -165,7 +172,7 @@ def _draw(sweep: Sweep, keys: Sequence[Key], heat: bool) -> Figure:
     keys = keys[:_PANELS]
     rows, columns = -(-len(keys) // 2), min(len(keys), 2)
     with drawing(5 * columns + 1, 3 * rows + 0.4) as figure:
-        entries = {}
+        entries: dict[str, Artist] = {}
         for number, key in enumerate(keys, 1):
             axes = figure.add_subplot(rows, columns, number)
             basis = "analytical" if key[2] in ("bound", "schedulable") else "simulated"
@@ -177,7 +184,8 @@ def _draw(sweep: Sweep, keys: Sequence[Key], heat: bool) -> Figure:
                 handles, names = axes.get_legend_handles_labels()
                 entries |= {name: h for name, h in zip(names, handles, strict=True) if name}
         if entries:
-            figure.legend(entries.values(), entries, loc="outside lower center", ncols=2 * columns)
+            place: Any = "outside lower center"  # matplotlib's annotations lack it
+            figure.legend(entries.values(), entries, loc=place, ncols=2 * columns)
     return figure
 
 

@@ -71,12 +71,17 @@ class Sizing:
         return len(self.plan.periods) > len(self.budgets)
 
     @property
+    def taken(self) -> float:
+        """The cores that the budgets reserve."""
+        vms, periods = self.planner.system.vms, self.plan.periods
+        return sum(vms[n].vcpus * budget / periods[n] for n, budget in self.budgets.items())
+
+    @property
     def cost(self) -> float:
         """The cores that the others cannot count on: reserved, or given to nobody."""
-        vms, periods = self.planner.system.vms, self.plan.periods
-        taken = sum(vms[n].vcpus * budget / periods[n] for n, budget in self.budgets.items())
+        vms = self.planner.system.vms
         unused = sum(vms[n].vcpus * share for n, share in self._left_over().items())
-        return max(taken, self.plan.own_cores) + unused * (1 - self.fill)
+        return max(self.taken, self.plan.own_cores) + unused * (1 - self.fill)
 
     @property
     def settings(self) -> Settings:
@@ -105,6 +110,8 @@ def size(start: Sizing, test: Test, below: float, precision: float) -> Sizing | 
 
     None if that takes a cost of `below` or more.
     """
+    if len(start.budgets) > 1 and start.planner.system.scenario.chains:
+        return _sized_together(start, test, below, precision)
     sizing, failing = start, list(start.budgets)
     for _ in range(_ROUNDS):
         for name in failing:
@@ -112,7 +119,7 @@ def size(start: Sizing, test: Test, below: float, precision: float) -> Sizing | 
                 return None
             raised = _raised(sizing, name, test, below, precision)
             if raised is None:
-                return _raised_together(sizing, test, below)
+                return None
             sizing = raised
         if sizing.cost >= below:
             return None
@@ -124,32 +131,48 @@ def size(start: Sizing, test: Test, below: float, precision: float) -> Sizing | 
 
 
 def _raised(sizing: Sizing, name: str, test: Test, below: float, precision: float) -> Sizing | None:
-    least, period, grain = sizing.budgets[name], sizing.plan.periods[name], sizing.plan.grain
+    least, period = sizing.budgets[name], sizing.plan.periods[name]
 
-    def passes(budget: int) -> bool:
-        return not test(sizing.having(name, budget).settings, {name})
+    def passes(trial: Sizing) -> bool:
+        return not test(trial.settings, {name})
 
     slope = (sizing.having(name, period).cost - sizing.cost) / max(period - least, 1)
     most = min(period, least + (below - sizing.cost) / slope) if slope > 0 else period
     # A large budget may overload the host, so step down to one that passes before bisecting.
     steps = _LADDER[:1] if most < period and len(sizing.budgets) == 1 else _LADDER
     rungs = dict.fromkeys(sizing.fitted(name, least + (most - least) * step) for step in steps)
-    if (high := next(filter(passes, rungs), None)) is None:
-        return None
-    low = least - grain
+    high = next(filter(passes, (sizing.having(name, budget) for budget in rungs)), None)
+    return high and _lowered(high, name, least, passes, precision)
+
+
+def _lowered(
+    sizing: Sizing, name: str, least: int, passes: Callable[[Sizing], bool], precision: float
+) -> Sizing:
+    grain = sizing.plan.grain
+    low, high = least - grain, sizing.budgets[name]
     while high - low > max(grain, precision * high):
         if (middle := sizing.fitted(name, (low + high) / 2)) == high:
             break
-        low, high = (low, middle) if passes(middle) else (middle, high)
+        low, high = (low, middle) if passes(sizing.having(name, middle)) else (middle, high)
     return sizing.having(name, high)
 
 
-def _raised_together(sizing: Sizing, test: Test, below: float) -> Sizing | None:
-    """For a chain across VMs, which no one budget can mend."""
-    for part in (0.25, 0.5, 1, 2, 4, 8, 16) if sizing.planner.system.scenario.chains else ():
-        raised = sizing.with_headroom(part)
-        if raised.cost < below and not test(raised.settings, set(sizing.planner.needs)):
-            return raised
+def _sized_together(start: Sizing, test: Test, below: float, precision: float) -> Sizing | None:
+    """For chains across VMs, which no one budget can mend: raise all alike, then trim each."""
+
+    def passes(sizing: Sizing) -> bool:
+        return not test(sizing.settings, set(start.planner.needs))
+
+    room = (min(below, len(start.pool.cores)) - start.cost) / len(start.budgets)
+    for step in _LADDER:
+        sizing = start
+        for name, least in start.budgets.items():
+            more = step * room * start.plan.periods[name] / start.planner.system.vms[name].vcpus
+            sizing = sizing.having(name, start.fitted(name, least + more, math.floor))
+        if room > 0 and passes(sizing):
+            for name, least in start.budgets.items():
+                sizing = _lowered(sizing, name, least, passes, precision)
+            return sizing if sizing.cost < below else None
     return None
 
 

@@ -113,7 +113,7 @@ class BySimulation:
         return result.to_json()
 
     def _failures(self, scenario: Scenario, figures: list[Figure], upper: bool) -> Failures:
-        failures = {}
+        failures: Failures = {}
         for figure in (figure for figure in figures if figure.metric == "miss_ratio"):
             ratio = figure.high if upper and figure.high is not None else figure.value
             if (ratio or 0) > self.miss_ratio:

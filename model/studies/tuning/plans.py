@@ -206,9 +206,12 @@ class Planner:
         unthrottled = self._pool(rt_runtime=write_duration(settings.rt_period))
         floor = max((vms[name].priority or 0 for name in self.rest), default=0)
         top = min(max(_FIFO_TOP, floor + len(self.needs)), 99)
-        for host, order in product([Plan(), unthrottled], self._orders()):
-            fifo = _each(self.needs, "class", "fifo")
+        # As few VMs as will do: a FIFO thread that stays busy starves the host's own.
+        counts = dict.fromkeys((1, min(2, len(self.needs)), len(self.needs)))
+        orders = dict.fromkeys(order[:count] for count in counts for order in self._orders())
+        for host, order in product([Plan(), unthrottled], orders):
+            fifo = _each(order, "class", "fifo")
             for key in ("weight", "nice", "cpus", "quota_period", "budget", "period", "deadline"):
-                fifo |= _each(self.needs, key, None)
+                fifo |= _each(order, key, None)
             fifo |= {f"vms.{name}.priority": max(top - n, 1) for n, name in enumerate(order)}
             yield host | Plan(fifo)

@@ -107,7 +107,19 @@ class _Search:
             yield Sizing.least(planner, plan, pool)
 
     def cheapest(self, pool: Pool, rejected: list[Plan]) -> Sizing | None:
+        """The search is a heuristic, so the user's own settings compete with its best."""
         planner = Planner(self.system, pool, self.needs, self.keep)
+        own = Sizing(planner, Plan(), pool, {})
+        passes = own.plan not in rejected and not self.test({}, set(planner.needs))
+        best = self._best_plan(planner, rejected)
+        if best is None or not passes:
+            return best or (own if passes else None)
+        runs_on = any(self.system.vms[name].extratime for name in planner.needs)
+        taken = reserved(self.system, planner.needs)
+        binds = not (runs_on and pool.settings.scheduler == "rtds")
+        return own if binds and taken is not None and taken < best.taken else best
+
+    def _best_plan(self, planner: Planner, rejected: list[Plan]) -> Sizing | None:
         best: Sizing | None = None
         below = math.inf
         try:
