@@ -48,6 +48,13 @@ def test_times_are_microseconds_on_named_threads(tmp_path):
     assert threads["Worst job", task] == [(1e6, 4e6, "due to completion")]
 
 
+def test_a_trace_is_never_cut_short_in_silence(tmp_path, monkeypatch):
+    for module in ("build", "collect"):
+        monkeypatch.setattr(f"hyperlag.model.simulation.{module}.TRACE_SPANS", 5)
+    with pytest.raises(InputError, match="shorter window"):
+        threads_of(behind_linux(), tmp_path, (0, 10**8))
+
+
 def test_the_default_window_holds_the_worst_job(tmp_path):
     stall = {"every": "200ms", "length": "5ms"}
     scenario = behind_linux(settings={"duration": "3s", "platform.stalls.firmware": stall})
@@ -69,10 +76,16 @@ def test_an_interrupt_on_two_cores_at_once_gets_a_lane_for_each(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("window", "remedy"), [((10**12, 10**13), "is empty"), ((0, 10**11), "shorten it to")]
+    ("window", "remedy"), [((10**13, 10**14), "is empty"), ((0, 10**12), "shorten it to")]
 )
 def test_a_window_that_cannot_be_written_is_refused(tmp_path, window, remedy):
-    scenario = behind_linux(settings={"duration": "100s", "vms.control.tasks.loop.period": "10s"})
+    scenario = behind_linux(
+        settings={
+            "duration": "300s",
+            "vms.control.tasks.loop.period": "10s",
+            "vms.linux.period": "10s",
+        }
+    )
     with pytest.raises(InputError, match=remedy):
         write_trace(scenario, simulate(scenario), tmp_path / "trace.json", window)
     assert not list(tmp_path.iterdir())

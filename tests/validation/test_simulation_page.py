@@ -1,8 +1,10 @@
 import pytest
 from support.pages import AWKWARD, Page, behind_linux
 
+from hyperlag.model.results import CORE_TIME
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
+from hyperlag.validation.report.causes import LOOKS
 from hyperlag.validation.report.gantt import MOST_ROWS
 from hyperlag.validation.report.simulation import write_simulation_page
 from hyperlag.validation.report.worst import around_worst_job, explain, replay, worst_tasks
@@ -67,6 +69,11 @@ def test_the_page_says_why_and_keeps_names_as_text(tmp_path):
     for words in ("core 0", "vCPU linux/0", "task linux.batch", "host_isr", "due (ms)", "frac{$"):
         assert words in chart
     assert {"Its release, enlarged", "Response times", "Each core's time"} <= set(page.pictures)
+
+
+def test_every_cause_has_a_look_of_its_own():
+    causes = [*CORE_TIME, "idle_exit", "other work"]
+    assert len({LOOKS[cause] for cause in causes}) == len(causes)
 
 
 def test_a_run_without_jobs_still_has_a_page(tmp_path):

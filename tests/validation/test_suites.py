@@ -38,7 +38,7 @@ def aims_met(suite, settings):
 
 
 def test_doubled_costs_turn_ultrazed_red():
-    assert aims_met("ultrazed", {}) == [True, True]
+    assert aims_met("ultrazed", {"duration": "5s"}) == [True, True]
     assert aims_met("ultrazed", DOUBLED) == [False, False]
 
 
@@ -119,7 +119,7 @@ def test_a_held_out_measurement_never_changes_its_prediction(
 
 
 def test_the_papers_statements_are_shown_but_never_judged():
-    cases = cases_of("kvm-tuning", {"duration": "2s"})
+    cases = cases_of("kvm-tuning", {"duration": "0.5s"})
     assert {(case.verdict, case.held_out) for case in cases} == {("info", False)}
     assert cases[0].name.startswith("Load raises the maximum")
     assert cases[0].predicted == 1

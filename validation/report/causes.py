@@ -6,7 +6,7 @@ from hyperlag.validation.report import style
 
 _SILVER = "#B8C2CC"
 LOOKS = {
-    "its own work": (style.BLUE, None),
+    "its task": (style.BLUE, None),
     "work": (style.BLUE, None),
     "other work": (_SILVER, None),
     "wire and wake-up": (style.GREY, None),

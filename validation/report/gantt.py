@@ -35,7 +35,7 @@ def _nearest(rows: list[Track], task: str | None) -> list[Track]:
 def _kind(span: Span, task: str | None) -> str:
     if span.cause != "work":
         return span.cause
-    return "its own work" if span.subject == task else "other work"
+    return "its task" if span.subject == task else "other work"
 
 
 def _draw_row(

@@ -78,7 +78,7 @@ def _timelines(scenario: Scenario, result: Result, profile: Profile | None) -> I
     path = _first_stages(spans, due) - due
     if 0 < 20 * path < window[1] - window[0]:
         figure = gantt(spans, (due - path // 10, due + path * 3 // 2), name, due, marks)
-        yield picture(figure, "Its release, enlarged", "The stages of the interrupt path.")
+        yield picture(figure, "Its release, enlarged", "The first overheads after it was due.")
 
 
 def _responses(result: Result) -> Iterator[Picture]:

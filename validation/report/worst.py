@@ -1,5 +1,6 @@
 """The worst job of a simulation: which it is, why it was late, and what ran around it."""
 
+from hyperlag.model.errors import InputError
 from hyperlag.model.profile import Profile
 from hyperlag.model.results import WAITING, Result, Span, TaskResult
 from hyperlag.model.scenario.schema import Scenario
@@ -47,8 +48,8 @@ def longest_window(result: Result, events: int) -> int:
     arrivals = sum(task.released for task in result.tasks.values())
     arrivals += sum(line.raised for line in result.interrupts.values())
     arrivals += sum(camera.frames for camera in result.cameras.values())
-    # Busy guests have no arrivals, but their scheduler may switch every millisecond.
-    arrivals += result.duration_ns // 10**6
+    # Busy guests have no arrivals, but their scheduler switches all the same.
+    arrivals += result.duration_ns // 5_000_000
     return max(1, result.duration_ns * events // max(arrivals, 1))
 
 
@@ -73,4 +74,8 @@ def replay(scenario: Scenario, window: Window, profile: Profile | None = None) -
     from hyperlag.model.simulation.run import simulate
 
     shortened = scenario.model_copy(update={"duration": window[1]})
-    return list(simulate(shortened, profile=profile, trace=window).trace)
+    result = simulate(shortened, profile=profile, trace=window)
+    for warning in result.warnings:
+        if warning.startswith("the trace stops"):
+            raise InputError(warning)
+    return list(result.trace)
