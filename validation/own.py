@@ -36,6 +36,10 @@ _RAISED_JOBS = 200_000
 """The most that a scenario is lengthened to unasked."""
 _SURPLUS = 10
 """Simulated samples for each measured one, so that the prediction's own noise is small."""
+_BOUND_BROKEN = (
+    "Some samples lie above the analytical bound, so do not rely on it: a cost, a stall or a rival "
+    "is larger than the scenario and the profile say."
+)
 _GROUPS = {
     "centre": ("mean", "p25", "p50", "p75"),
     "tail": ("p90", "p95", "p99", "p999", "max"),
@@ -201,6 +205,8 @@ def _notes(system: System, result: Result, cases: Sequence[Case]) -> Iterator[st
     for case in cases:
         if "above" in case.labels:
             yield f"{case.name}: {case.labels['above']:,} of {case.samples:,} samples."
+    if any(case.labels.get("above") for case in cases):
+        yield _BOUND_BROKEN
     if assumed := [cost.name for cost in result.assumed_costs]:
         yield f"Costs that are assumed, not measured: {', '.join(assumed)}."
     yield from (f"Warning: {warning}" for warning in result.warnings)
@@ -254,4 +260,7 @@ def validate_scenario(
     lines = [subject.name for subject in subjects if subject.kind == "interrupt latency"]
     stages = {name: path_means(result.interrupts[name]) for name in lines}
     findings = Findings(tuple(cases), tuple(plots), stages, tuple(_notes(system, result, cases)))
-    return Validation((SuiteResult("own", context.criteria, findings, (scenario.seed,)),), {})
+    criteria = context.criteria
+    if any(case.labels.get("above") for case in cases):
+        criteria = criteria.model_copy(update={"meaning": f"{criteria.meaning} {_BOUND_BROKEN}"})
+    return Validation((SuiteResult("own", criteria, findings, (scenario.seed,)),), {})

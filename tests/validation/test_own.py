@@ -77,7 +77,8 @@ def test_samples_above_the_bound_are_counted(cli, folder):
     samples = np.append(uniform(600, 800, count=297), [2e6, 3e6, 4e6])
     status, cases = check(cli, f"control.loop={table(folder, samples)}")
     (bound,) = [case for name, case in cases.items() if "analytical bound" in name]
-    assert (status, bound["verdict"], bound["labels"]["above"]) == (1, "fail", 3)
+    assert (bound["measured"], bound["labels"]["above"]) == (0.01, 3)
+    assert (status, cases["maximum of 300"]["verdict"]) == (1, "fail")
 
 
 def test_fitted_data_is_in_sample_under_any_name(cli, folder):
