@@ -36,10 +36,10 @@ def command(
 
     from hyperlag.model.converters.convert import convert
     from hyperlag.model.files import refuse_overwrite, write_file
-    from hyperlag.model.scenario.settings import parse_value
+    from hyperlag.model.studies.grid import read_value
 
     folder = output.absolute().parent if output else Path.cwd()
-    changes = {key: parse_value(v) if v else None for key, v in pairs("--set", settings).items()}
+    changes = {key: read_value(text) for key, text in pairs("--set", settings).items()}
     if profile:
         is_file = Path(profile).is_file()
         changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile

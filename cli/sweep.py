@@ -1,6 +1,7 @@
 """`hyperlag sweep`: a what-if grid."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -44,7 +45,13 @@ def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
     from hyperlag.model.studies.cluster import on_cluster
     from hyperlag.model.studies.processes import on_cores
 
-    return on_cluster(cluster) if cluster else on_cores(jobs)
+    if cluster is None:
+        return on_cores(jobs)
+    runner = on_cluster(cluster)
+    # Dask logs a traceback for each failure that the command reports in one line.
+    for name in ("distributed", "distributed.client", "tornado", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    return runner
 
 
 @click.command()

@@ -37,7 +37,7 @@ def assemble(draft: Draft) -> dict[str, Any]:
         for guest in members[name]:
             for part, vm in _vm_tables(guest, scheduler, cores[name], draft):
                 vms[scenario_name(part, vms, draft.notes)] = vm | label
-    return document | {"vms": vms}
+    return {key: table for key, table in document.items() if table} | {"vms": vms}
 
 
 def _pool_of(guest: Guest, draft: Draft) -> str:

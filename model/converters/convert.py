@@ -177,7 +177,7 @@ def _lines(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> list[str]:
         for key, value in table.items()
         if not isinstance(value, dict)
     ]
-    if path and lines:
+    if path and (lines or not table):
         heading = f"[{'.'.join(tomlkit.key(part).as_string() for part in path)}]"
         lines = ["", remarked(heading, path[-1] if table == _PLACEHOLDER else ""), *lines]
     for key, value in table.items():

@@ -27,8 +27,9 @@ def on_cluster(address: str) -> Runner:
             with _connect(dask, address) as client:
                 yield from _run(dask, client, iter(trials))
         except (OSError, CancelledError) as error:
+            reason = error if isinstance(error, OSError) else "the connection was lost"
             raise TargetError(
-                f"--cluster {address}: {error or 'the connection was lost'}; "
+                f"--cluster {address}: {reason}; "
                 "check that `dask scheduler` and its workers are running"
             ) from None
 

@@ -1,6 +1,7 @@
 import pytest
 
 from hyperlag.model.converters.convert import convert
+from hyperlag.model.scenario.schema import parse_scenario
 
 
 @pytest.fixture
@@ -11,6 +12,8 @@ def converted(tmp_path):
         paths = [tmp_path / name.replace("_", ".") for name in files]
         for path, text in zip(paths, files.values(), strict=True):
             path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return convert(paths, folder=tmp_path, **(options or {}))
+        result = convert(paths, folder=tmp_path, **(options or {}))
+        assert parse_scenario(result.text).to_document() == result.scenario.to_document()
+        return result
 
     return run

@@ -147,6 +147,7 @@ def test_the_command_keeps_comments_and_paths(cli, rig, tmp_path):
     assert '# tuned; was "1ms"' in text
     assert tuned.to_document()["vms"] == done.json["scenario"]["vms"]
     assert cli("tune", rig, "-o", target).status == 2
+    assert cli("tune", rig, "--miss-ratio", "nan").status == 2
     hopeless = ["--set", "vms.control.tasks.loop.cost=3ms", "-o", tmp_path / "none.toml"]
     assert (cli("tune", rig, *hopeless).status, cli("tune", rig, *hopeless, "--check").status) == (
         0,

@@ -302,6 +302,8 @@ def tune(
     progress: Callable[[float], None] | None = None,
 ) -> Tuning:
     """By default by bound, and by simulation where no settings have one."""
+    if not 0 <= (miss_ratio or 0) < 1 or not seconds > 0:
+        raise InputError("--miss-ratio runs from 0 to 1, and --time-limit is above 0; give numbers")
     if by == "bound" and miss_ratio is not None:
         raise InputError("--miss-ratio is judged by simulation; remove it, or remove --by bound")
     tuner = _Tuner(scenario, miss_ratio or 0, seconds, progress)
