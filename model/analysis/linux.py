@@ -1,5 +1,6 @@
 """What a thread is guaranteed by Linux's real-time and deadline classes."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt
@@ -96,4 +97,6 @@ def deadline(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     # A server that falls a whole period behind starts afresh, and loses what it was owed.
     supply = Periodic(budget, period if within <= due + period else within, within, debt)
     model = describe(supply) + (", less an overrun to repay" if debt else "")
-    return Guarantee(model, supply)
+    # An overrun of several budgets is repaid in one refill, which puts it periods ahead.
+    ahead = debt // budget * (period - budget)
+    return Guarantee(model, replace(supply, within=within + ahead))

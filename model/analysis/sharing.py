@@ -111,8 +111,9 @@ class Sharing:
             budget, period = self.reservation(other)
             overrun = self.overrun(other)
             if self.layout.rule(other) == "deadline":
-                # Each overrun is repaid, and a server that wakes may start a period early.
-                ahead = Load("other_vms", ONCE, overrun)
+                # Overruns are repaid, but the refill that does so comes at once, and can itself be
+                # overrun. And a server that wakes may start a period early.
+                ahead = Load("other_vms", ONCE, 2 * overrun)
                 return [Load("other_vms", Arrivals(period, period), budget), ahead]
             return [deferrable("other_vms", min(budget + overrun, period), period)]
         pinned = len(vcpu.cores) == len(other.cores) == self.system.vms[other.vm].vcpus == 1

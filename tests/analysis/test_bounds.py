@@ -131,6 +131,22 @@ def test_throttling_counts_only_if_it_can_act():
     assert bounds(alone({"t": task(1000, 1), **HOG["tasks"]}, "linux", fifo)) == [1 + 50 + 4]
 
 
+def test_a_deadline_thread_can_overrun_two_ticks_in_a_row():
+    hog = HOG | {"class": "deadline", "budget": 0.5, "period": 2}
+    scenario = sketch(
+        "linux", vms={"hog": hog, "vm": {"class": "fifo", "tasks": {"t": task(50, 1)}}}
+    )
+    assert worst(scenario, "vm.t") == 9 * MS
+    assert 9 <= bounds(scenario)[0] <= 13
+
+
+def test_a_deadline_thread_that_ran_ahead_waits_longer():
+    tasks = {"t": task(7, 1.7, offset=20), "busy": {"busy": True, "offset": 2.4}}
+    scenario = alone(tasks, "linux", {"class": "deadline", "budget": 3.4, "period": 5})
+    assert worst(scenario, "vm.t") == 9.5 * MS
+    assert bounds(scenario) == [10.5]
+
+
 def test_a_lone_task_pays_exactly_the_path_from_idle():
     scenario = alone({"t": task(10, 1)}, platform={"costs": PATH})
     assert analyze(scenario).tasks["vm.t"].bound_ns == worst(scenario, "vm.t") == MS + 261 * US

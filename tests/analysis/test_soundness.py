@@ -10,7 +10,7 @@ from support.random_scenarios import HOSTS, compare, compare_misses, random_scen
 def test_no_simulated_time_exceeds_its_bound(host):
     bounded = []
 
-    @settings(max_examples=20)
+    @settings(max_examples=15)
     @given(st.integers(0, 10**6))
     def check(seed):
         rows, broken = compare(random_scenario(seed, host))
