@@ -60,7 +60,9 @@ def start_waiting(vcpu: Vcpu, now: i64) -> None:
     home = vcpu.home
     vcpu.since = now
     vcpu.seen_throttled = vcpu.unit.time_throttled(now)
-    vcpu.seen_stalled = home.stall.spent + (now - home.since if home.activity.cause == STALL else 0)
+    vcpu.seen_stalled = home.stall.spent
+    if home.activity.cause == STALL:
+        vcpu.seen_stalled += now - home.since
 
 
 def _add_span(trace: Trace, core: Core, now: i64) -> None:

@@ -33,12 +33,12 @@ def _assign(agenda: Agenda, vcpu: Vcpu, task: Task) -> None:
     vcpu.task = task
     if task.vcpu is not vcpu:
         jobs.follow(agenda, task, vcpu)
+    halted = vcpu.polling or not vcpu.unit.runnable
     ipi = vcpu.ipi
     if ipi is None:
-        host.wake(agenda, vcpu)
-    elif vcpu.polling or not vcpu.unit.runnable:
-        interrupts.fire(agenda, ipi)
-    elif vcpu.core is not None and vcpu.rescheduled_at != agenda.now:
+        if halted:
+            host.wake(agenda, vcpu)
+    elif halted or (vcpu.core is not None and vcpu.rescheduled_at != agenda.now):
         interrupts.fire(agenda, ipi)  # another vCPU decided this, and has to say so
 
 
@@ -83,7 +83,8 @@ def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: Interrupt) -> None:
             interrupts.record(agenda, interrupt)
             kernel.left = interrupt.guest_handler
         elif kernel.cause == GUEST_WAKEUP:
-            kernel.left = interrupt.guest_wakeup if interrupt.job >= 0 else 0
+            if interrupt.job >= 0:
+                kernel.left = interrupt.guest_wakeup
         else:
             vcpu.handling = None
             vcpu.rescheduled_at = agenda.now

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
+from hyperlag.model.machine.arithmetic import larger, smaller
 from hyperlag.model.machine.cores import start_waiting, touch, update_waits
 from hyperlag.model.machine.state import Agenda, Core, Pool, Vcpu
 
@@ -67,8 +68,7 @@ def _adapt_poll_window(agenda: Agenda, vcpu: Vcpu) -> None:
         window = window // 2 if pool.poll_shrinks_by_half else 0
         vcpu.poll_window = window if window >= _FIRST_POLL_WINDOW else 0
     else:
-        window = 2 * window if 2 * window > _FIRST_POLL_WINDOW else _FIRST_POLL_WINDOW
-        vcpu.poll_window = window if window < pool.longest_poll else pool.longest_poll
+        vcpu.poll_window = smaller(larger(2 * window, _FIRST_POLL_WINDOW), pool.longest_poll)
 
 
 def schedule(agenda: Agenda, pool: Pool) -> None:
@@ -89,14 +89,14 @@ def schedule(agenda: Agenda, pool: Pool) -> None:
             core.owes_switch = core.owes_switch or processor.reload
             processor.owes_tick = False
             processor.reload = False
-        agenda.timers.set(core.slice_end, processor.until if processor.until > now else now + 1)
+        agenda.timers.set(core.slice_end, larger(processor.until, now + 1))
         if not policy.attention.count:
             policy.plan(now)  # whoever was displaced may displace another
     if policy.attention.count:
         agenda.changed_pools.raise_(pool.index)
     elif pool.polling:
         _yield_polled_cores(agenda, pool)
-    agenda.timers.set(pool.alarm, policy.alarm if policy.alarm > now else now + 1)
+    agenda.timers.set(pool.alarm, larger(policy.alarm, now + 1))
 
 
 def _yield_polled_cores(agenda: Agenda, pool: Pool) -> None:

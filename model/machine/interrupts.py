@@ -90,7 +90,7 @@ def discard(interrupt: Interrupt) -> None:
 def land(agenda: Agenda, interrupt: Interrupt) -> None:
     line = interrupt.line
     vcpu = interrupt.vcpu
-    if line.is_direct and vcpu is not None and vcpu.core is not None and not vcpu.polling:
+    if line.is_direct and vcpu is not None and _is_running(vcpu):
         agenda.paid |= 1 << DIRECT_DELIVERY
         interrupt.idle_exit = interrupt.vm_exit = interrupt.after_exit = 0
         interrupt.host_isr = interrupt.host_scheduling = 0
@@ -104,6 +104,11 @@ def land(agenda: Agenda, interrupt: Interrupt) -> None:
         assert vcpu is not None
         core = vcpu.home
     enqueue(agenda, core, interrupt)
+
+
+def _is_running(vcpu: Vcpu) -> bool:
+    """One that blocked at this instant still has its core, and needs waking all the same."""
+    return vcpu.core is not None and vcpu.unit.runnable and not vcpu.polling
 
 
 def enqueue(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:

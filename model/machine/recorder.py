@@ -6,6 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import bit_length
 from hyperlag.model.machine.ledger import Account
 from hyperlag.model.machine.timers import NEVER
 
@@ -19,7 +20,8 @@ class Recorder:
 
     def __init__(self) -> None:
         self.count: i64 = 0
-        self.total: int = 0
+        self.partial_sum: i64 = 0
+        self.carried: int = 0  # unbounded: the sum of an overloaded run can pass 64 bits
         self.least: i64 = NEVER
         self.greatest: i64 = -1
         self.rows: list[list[Account | None]] = []
@@ -39,13 +41,16 @@ class Recorder:
         value = self.last
         self.repeats = 0
         self.count += repeats
-        # An unbounded integer: the sum of an overloaded run can pass 64 bits.
-        self.total += int(value) if repeats == 1 else int(value) * int(repeats)
+        if repeats < 32 and self.partial_sum < NEVER:
+            self.partial_sum += value * repeats
+        else:
+            self.carried += int(self.partial_sum) + int(value) * int(repeats)
+            self.partial_sum = 0
         if value < self.least:
             self.least = value
         if value > self.greatest:
             self.greatest = value
-        shift: i64 = int(value >> _BITS).bit_length()
+        shift = bit_length(value >> _BITS)
         column = value >> shift
         number = shift + (column >> (_BITS - 1))
         while len(self.rows) <= number:
@@ -57,6 +62,9 @@ class Recorder:
         if tally is None:
             tally = row[column & (_ROW - 1)] = Account()
         tally.total += repeats
+
+    def total(self) -> int:
+        return self.carried + int(self.partial_sum)
 
     def bins(self) -> tuple[list[int], list[int]]:
         """The middle and the count of each bin that is not empty, in rising order."""

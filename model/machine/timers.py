@@ -6,7 +6,9 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-NEVER: Final = 1 << 61
+from hyperlag.model.machine.arithmetic import bit_length
+
+NEVER: Final[i64] = 1 << 61
 _WORD: Final = 60
 
 
@@ -130,4 +132,6 @@ class Flags:
             assert self.higher is not None
             return _WORD + self.higher.take()
         self.bits = bits & (bits - 1)
-        return 0 if bits & 1 else int(bits & -bits).bit_length() - 1
+        if bits & 1:
+            return 0
+        return bit_length(bits & -bits) - 1

@@ -31,7 +31,7 @@ def summarise(recorder: Recorder) -> tuple[Stats, results.Histogram]:
     stats = Stats(
         count=recorder.count,
         min=recorder.least,
-        mean=recorder.total / recorder.count,
+        mean=recorder.total() / recorder.count,
         max=recorder.greatest,
         std=float(np.sqrt(np.average(deviations**2, weights=counts))),
         **dict(zip(PERCENTILES, levels, strict=True)),
@@ -172,15 +172,15 @@ def _assumed_costs(build: Build) -> tuple[results.AssumedCost, ...]:
 def _overloads(system: System, build: Build) -> Iterator[str]:
     for name in system.tasks:
         task = build.tasks[name]
-        if task.capacity == state.BACKLOG and task.outcomes.skipped:
+        if task.capacity == build.backlog and task.outcomes.skipped:
             yield (
-                f"{name} is overloaded: with {state.BACKLOG} jobs waiting, "
+                f"{name} is overloaded: with {build.backlog} jobs waiting, "
                 f"{task.outcomes.skipped} more were dropped and count as missed"
             )
     for name, line in build.devices.items():
         if line.lost:
             yield (
-                f"interrupt storm on {name}: with {state.BACKLOG} waiting, "
+                f"interrupt storm on {name}: with {build.backlog} waiting, "
                 f"{line.lost} more were lost"
             )
     if build.trace is not None and len(build.trace.spans) == TRACE_SPANS:

@@ -144,3 +144,9 @@ def test_only_the_hosts_own_sections_hold_the_core(kind, latency):
     task = {"period": "1s", "cost": "2ms", "sections": [{"length": "1.2ms"}]}
     result = run(IDLE, {"vms.load": {"kind": kind, "tasks": {"t": task}}})
     assert latencies(result, "irq")[0] == latency
+
+
+def test_a_posted_interrupt_wakes_a_vcpu_whose_polling_ends_at_that_instant():
+    posted = {"hypervisor.delivery": "posted", "interrupts.irq.period": "10us", "duration": "2ms"}
+    result = run(IDLE, posted)
+    assert latencies(result, "irq") == [0] * 100

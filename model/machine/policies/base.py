@@ -85,7 +85,9 @@ class Unit:
         self.throttled = throttled
 
     def time_throttled(self, now: i64) -> i64:
-        return self.throttled_before + (now - self.throttled_since if self.throttled else 0)
+        if self.throttled:
+            return self.throttled_before + now - self.throttled_since
+        return self.throttled_before
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -151,8 +153,9 @@ class Policy:
     @final
     def tickle(self, processor: Processor) -> None:
         """Ask for a call of `choose` at this instant."""
-        processor.tickled = True
-        self.attention.raise_(processor.index)
+        if not processor.tickled:
+            processor.tickled = True
+            self.attention.raise_(processor.index)
 
     @final
     def tick(self, processor: Processor) -> None:
@@ -199,7 +202,8 @@ class Policy:
         if not processor.tickled or processor.held:
             return processor
         processor.tickled = False
-        self.account(processor, now)
+        if processor.charged_until != now:
+            self.account(processor, now)
         processor.until = NEVER
         previous = processor.unit
         unit = self.choose(processor, now)

@@ -153,7 +153,7 @@ class Credit(XenPolicy):
         count: i64 = len(self.processors)
         index = thief.index
         for _ in range(count - 1):
-            index = index + 1 if index + 1 < count else 0
+            index = (index + 1) % count
             waiting = self.queues[index].waiting
             unit = waiting.head
             if unit is None:

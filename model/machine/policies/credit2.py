@@ -6,6 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import larger, smaller
 from hyperlag.model.machine.policies.base import Processor, Unit
 from hyperlag.model.machine.policies.queue import RunQueue
 from hyperlag.model.machine.policies.xen import XenPolicy, divide_up, idle_processor, next_multiple
@@ -29,7 +30,7 @@ class Cap:
         self.per_period: i64 = per_period
         self.left: i64 = per_period
         quota = per_period // vcpus
-        self.quota: i64 = quota if quota > _SHORTEST_TURN else _SHORTEST_TURN
+        self.quota: i64 = larger(quota, _SHORTEST_TURN)
         self.parked: list[Unit] = []
 
 
@@ -88,7 +89,7 @@ class Credit2(XenPolicy):
             weighted = ran * self.heaviest + account.unbilled
             ran = weighted // unit.weight
             account.unbilled = weighted % unit.weight
-        account.credit = account.credit - ran if account.credit - ran > _FLOOR else _FLOOR
+        account.credit = larger(account.credit - ran, _FLOOR)
 
     def on_alarm(self, now: i64) -> None:
         for cap in self.caps:
@@ -176,13 +177,13 @@ class Credit2(XenPolicy):
         head = self.waiting.head
         if head is not None and head.rank < 0:
             lead += head.rank
-        turn: i64 = divide_up(lead * unit.weight, self.heaviest) if lead > 0 else 0
+        turn: i64 = divide_up(larger(lead, 0) * unit.weight, self.heaviest)
         if account.cap is not None and unit.remaining < turn:
             turn = unit.remaining
-        shortest = protected if protected > _SHORTEST_TURN else _SHORTEST_TURN
+        shortest = larger(protected, _SHORTEST_TURN)
         if turn < shortest:
             return shortest
-        return turn if turn < _LONGEST_TURN else _LONGEST_TURN
+        return smaller(turn, _LONGEST_TURN)
 
     def _reset(self, grant: i64, now: i64) -> None:
         for account in self.accounts:
@@ -190,7 +191,7 @@ class Credit2(XenPolicy):
             if unit.processor is not None:
                 self.account(unit.processor, now)
             credit = account.credit + grant
-            account.credit = credit if credit < _CEILING else _CEILING
+            account.credit = smaller(credit, _CEILING)
             unit.rank = -account.credit
 
     def _enqueue(self, unit: Unit, now: i64) -> None:

@@ -10,10 +10,10 @@ from hyperlag.model.machine.policies.base import Unit
 from hyperlag.model.machine.policies.xen import divide_up
 
 # A unit's rank.
-BOOST: Final = 0
-UNDER: Final = 1
-OVER: Final = 2
-IDLE: Final = 3
+BOOST: Final[i64] = 0
+UNDER: Final[i64] = 1
+OVER: Final[i64] = 2
+IDLE: Final[i64] = 3
 
 _CREDIT: Final = 100_000  # nanoseconds of running that cost one credit
 

@@ -18,7 +18,7 @@ from hyperlag.model.machine.policies.queue import RunQueue
 from hyperlag.model.machine.timers import NEVER, Timer, Timers
 
 _FAIR_RANK: Final = 0  # FIFO and RR rank from -99 to -1, and deadlines below those
-_IDLE_RANK: Final = 1
+_IDLE_RANK: Final[i64] = 1
 
 
 @final

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import larger
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
 
 
@@ -18,7 +19,7 @@ class XenPolicy(Policy):
 
     def run_for(self, processor: Processor, length: i64, now: i64) -> None:
         """Xen never sets the hardware timer for less than the slop, so a short turn overruns."""
-        processor.until = now + (length if length > self.timer_slop else self.timer_slop)
+        processor.until = now + larger(length, self.timer_slop)
 
 
 def is_idle(processor: Processor) -> bool:
