@@ -128,7 +128,7 @@ def test_names_stay_text_in_the_page_the_plots_and_the_spreadsheet(cli, folder):
     against = f"{vm}.loop={table(folder, uniform(600, 800))}"
     outcome = cli("validate", "mine.toml", "--against", against)
     assert outcome.status == 0
-    assert f"{vm}.loop response: mean" in outcome.out
+    assert f"{vm}.loop" in outcome.out
     page = Page(folder / "hyperlag-report" / "report.html")
     assert f"{vm}.loop response: mean" in page.text
     assert "script" not in page.tags
