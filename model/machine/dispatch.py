@@ -8,10 +8,11 @@ from __future__ import annotations
 from mypy_extensions import i64
 
 from hyperlag.model.machine import guests, host, interrupts, jobs
-from hyperlag.model.machine.cores import touch
+from hyperlag.model.machine.cores import charge
 from hyperlag.model.machine.ledger import (
     BEFORE_ENTRY,
     HALT_POLLING,
+    HOST_ISR,
     SCHEDULER_TICK,
     VCPU_SWITCH,
     VM_ENTRY,
@@ -22,24 +23,39 @@ from hyperlag.model.machine.state import Agenda, Core, Vcpu
 from hyperlag.model.machine.timers import NEVER
 
 
-def finish(agenda: Agenda, core: Core) -> None:
-    """The core's activity has run to its end."""
-    touch(agenda, core)
+def finish(agenda: Agenda, core: Core) -> i64:
+    """The core's activity has run to its end. Return when the next one ends, if that is plain."""
+    charge(core, agenda.now)
     activity = core.activity
     vcpu = core.vcpu
     if activity.cause == WORK:
         assert vcpu is not None
         assert vcpu.task is not None
         guests.end_work(agenda, core, vcpu.task)
-    elif activity is core.host or activity is core.stall:
-        if activity is core.host and BEFORE_ENTRY <= activity.cause <= VM_ENTRY:
-            _advance_entry(agenda, core)
+    elif activity is core.host:
+        _continue_host_work(agenda, core)
+        if activity.left:
+            return agenda.now + activity.left
+        agenda.interrupted_cores.raise_(core.number)
+    elif activity is core.stall:
         agenda.interrupted_cores.raise_(core.number)
     elif vcpu is not None:
         if activity.cause == HALT_POLLING:
             host.block(agenda, vcpu)
         elif activity is vcpu.kernel and vcpu.handling is not None:
             guests.advance_handler(agenda, vcpu, vcpu.handling)
+    agenda.changed_cores.raise_(core.number)
+    return NEVER
+
+
+def _continue_host_work(agenda: Agenda, core: Core) -> None:
+    """Some stages follow each other whatever else happens at this instant."""
+    interrupt = core.serving
+    if interrupt is None:
+        if BEFORE_ENTRY <= core.host.cause <= VM_ENTRY:
+            _advance_entry(agenda, core)
+    elif interrupt.stage < HOST_ISR:
+        interrupts.advance(agenda, core, interrupt)
 
 
 def resume(agenda: Agenda, core: Core) -> None:

@@ -129,7 +129,7 @@ def serve(agenda: Agenda, core: Core) -> None:
             core.host.subject = interrupt.line.name
             if interrupt.stage == IDLE:
                 _take(agenda, core, interrupt)
-        _advance(agenda, core, interrupt)
+        advance(agenda, core, interrupt)
 
 
 def _take(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
@@ -148,7 +148,7 @@ def _take(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
         interrupt.vm_exit = interrupt.after_exit = 0
 
 
-def _advance(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
+def advance(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
     """The last stage has ended: begin the next."""
     line = interrupt.line
     ended = interrupt.stage

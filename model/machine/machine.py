@@ -103,8 +103,7 @@ class Machine:
         completions = agenda.completions
         while completions.first.when <= now:
             core = self.cores[completions.first.index]
-            completions.set(core.completion, NEVER)
-            dispatch.finish(agenda, core)
+            completions.set(core.completion, dispatch.finish(agenda, core))
 
     def _ring(self, timer: Timer) -> None:
         agenda = self.agenda
