@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from hyperlag.model.description import check_version
 from hyperlag.model.errors import InputError, suggest
 from hyperlag.model.limits import LONGEST_TIME
 from hyperlag.model.tables.cells import UNIT_REMEDY, parse_unit
 from hyperlag.model.tables.columns import find_name, tally_columns
-from hyperlag.model.tables.rows import open_table
+from hyperlag.model.tables.rows import Floats, open_table
 from hyperlag.model.tables.source import Source, open_source
 
-Floats = NDArray[np.float64]
 Masses = tuple[Floats, Floats]
 Named = TypeVar("Named")
 

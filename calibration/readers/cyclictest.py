@@ -22,7 +22,8 @@ from hyperlag.model.tables.source import Source
 from hyperlag.model.tables.tally import Tallies, check_series_count
 
 SIGNATURE = (
-    r"^# ?(?:min|max) latencies:|^000[0-9]{3}(?:[ \t]+[0-9]{6,18})+[ \t]*$"
+    r'^[ \t"]{0,40}# ?(?:min|max) latencies:'
+    r"|^[ \t]{0,40}000[0-9]{3}(?:[ \t]+[0-9]{6,18})+[ \t]*$"
     r"|\bT: ?[0-9]+ ?\( *[0-9]+\) |^ {2,7}[0-9]+: +[0-9]+: +[0-9]+ *$"
     r"|(?:^[ \t]*[0-9]+:[ \t]*[0-9]+:[ \t]+[0-9]+[ \t]*\n){2}"
 )
@@ -41,7 +42,9 @@ _FOOTER = re.compile(
     r"#\s*(total|min|avg|max|histogram overflows)(?: latencies)?:([-0-9\s]+)$", re.IGNORECASE
 )
 _HEADING = re.compile(r"#\s*histogram\s*$", re.IGNORECASE)
-_KNOWN = re.compile(r"#\s*(histogram overflow at|thread [0-9]+:)", re.IGNORECASE)
+_SPREADSHEET = str.maketrans(',;"', "   ")
+"""What a spreadsheet puts between the fields when it saves them."""
+_KNOWN = re.compile(r"\s*#\s*(histogram overflow at|thread [0-9]+:)", re.IGNORECASE)
 _COMMAND = re.compile(r"\bcyclictest +-.{0,500}")
 
 
@@ -141,6 +144,8 @@ class _Reader:
 
     def read_line(self, line: str) -> None:
         cut = line == self.source.unfinished
+        if not _COMMAND.search(line):
+            line = line.translate(_SPREADSHEET)
         if match := _SAMPLE.fullmatch(line):
             # Each field is printed 8 wide, so a narrower last one has lost digits.
             if cut and match.end(2) - match.end(1) == 9 > match.end(3) - match.end(2):

@@ -69,7 +69,6 @@ class Interrupt:
     """Whether the guest was seen to get it; if not, it may have been the host's own."""
     due: int | None
     handler_start: int | None
-    handler_end: int | None
     switched_in: int | None
     exited: int
     entered: int
@@ -145,7 +144,6 @@ class KvmStages:
             delivered=absence.delivered,
             due=handler.due if handler else None,
             handler_start=handler.start if handler else None,
-            handler_end=handler.end if handler else None,
             switched_in=absence.switched_in,
             exited=absence.exited,
             entered=event.time,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hyperlag.model.description import Conditions, parse_condition
 from hyperlag.model.errors import suggest
 from hyperlag.model.tables.cells import header_unit, is_time, read_cell, unit_word, words
+from hyperlag.model.tables.layout import BEYOND_CHANCE
 from hyperlag.model.tables.rows import Chunk, Floats, Table
 from hyperlag.model.tables.tally import Tallies, Tally
 
@@ -61,6 +62,7 @@ _STAMPS = frozenset(
     ["t", "time", "timestamp", "stamp", "ts", "date", "start", "end", "begin", "epoch"]
 )
 _COUNTS = frozenset(["count", "counts", "frequency", "freq", "occurrences", "hits", "samples"])
+_COUNTS_BESIDE_TIMES = re.compile(rf"n|(?:{'|'.join(_PLACES)}|t) ?[0-9]+")
 _TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
 
 
@@ -118,6 +120,17 @@ def _rises(table: Table, name: str, step: int | None = None) -> bool:
     return len(steps) >= 2 and all(size == step if step else size > 0 for size in steps)
 
 
+def _is_stamp(table: Table, name: str) -> bool:
+    """Whether a column tells when each sample was taken. One named as a span never does."""
+    named = set(bare_words(name)) <= _STAMPS
+    long = len(table.layout.rows) >= BEYOND_CHANCE
+    return (named or (long and not _is_span(name))) and _rises(table, name)
+
+
+def _is_span(name: str) -> bool:
+    return is_time(name) and not set(bare_words(name)) & {*_STAMPS, "elapsed"}
+
+
 def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[str]:
     """The columns to read when the user names none."""
     numeric = dict(zip(table.layout.header, table.layout.numeric, strict=True))
@@ -125,8 +138,9 @@ def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[
     if len(names) == 1:
         return names
     names = [name for name in names if " ".join(words(name)) not in GROUPS | _INDEXES]
-    stamps = [name for name in names if set(bare_words(name)) <= _STAMPS and _rises(table, name)]
-    names = [name for name in names if name not in stamps] or names
+    if count_columns(table) and header[0] in names:
+        return [header[0]]
+    names = [name for name in names if not _is_stamp(table, name)] or names
     stated = [n for n in names if header_unit(n) or any(u for _, u in _first_values(table, n))]
     if stated and not unit_given:
         return stated
@@ -136,18 +150,40 @@ def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[
         return counted
     if tuple(header) != table.layout.header:
         return []
-    if count_column(table) and header[0] in names:
-        return [header[0]]
     return [name for name in names if not _rises(table, name, 1)] or names
 
 
-def count_column(table: Table) -> str | None:
-    """The column of counts, if the table is a histogram: rising times, and how often each came."""
+def count_columns(table: Table) -> list[str]:
+    """If the table is a histogram, of rising times and how often each came: its counts."""
     first, *others = table.layout.header
-    names = [name for name in others if " ".join(words(name)) in _COUNTS]
-    if names and _rises(table, first) and not _rises(table, names[0], 1):
-        return names[0]
-    return None
+    if not _rises(table, first):
+        return []
+    if named := [name for name in others if " ".join(words(name)) in _COUNTS]:
+        others = named[:1]
+    elif _is_span(first):
+        others = [name for name in others if _COUNTS_BESIDE_TIMES.fullmatch(" ".join(words(name)))]
+    else:
+        return []
+    return [name for name in others if _is_whole(table, name) and not _rises(table, name, 1)]
+
+
+def _is_whole(table: Table, name: str) -> bool:
+    return all(number.is_integer() for number, _ in _first_values(table, name))
+
+
+def _refuse_unclear_shapes(table: Table) -> None:
+    """Without a header, two shapes would be read as samples and give wrong figures."""
+    layout = table.layout
+    if layout.has_header:
+        return
+    if len(layout.rows) == 1 and sum(layout.numeric) >= 4:
+        raise table.source.error("holds a single row of numbers; put each sample on its own line")
+    last = [number for number, _ in _first_values(table, layout.header[-1])]
+    if len(last) >= BEYOND_CHANCE and 2 * last.count(0) > len(last) and _rises(table, "1", 1):
+        raise table.source.error(
+            'could be a histogram or numbered samples; add a header like "latency_us count", '
+            "or pick the samples by --column"
+        )
 
 
 def _group_columns(table: Table, by: Sequence[str] | None, read: Sequence[str]) -> list[str]:
@@ -155,7 +191,7 @@ def _group_columns(table: Table, by: Sequence[str] | None, read: Sequence[str]) 
     if by is None:
         names = [name for name in header if name.casefold() in GROUPS and name not in read]
         # A load or a CPU with decimals is a reading, not a label.
-        return [n for n in names if all(v.is_integer() for v, _ in _first_values(table, n))]
+        return [n for n in names if _is_whole(table, n)]
     found = []
     for wanted in by:
         if (name := find_column(wanted, header)) is None:
@@ -196,7 +232,9 @@ def tally_columns(
     """One tally for each of `columns`, or else each column of times, and each group of rows."""
     source, tallies = table.source, Tallies(table.source)
     columns = [find_column(name, table.layout.header) or name for name in columns]
-    groups, weights = _group_columns(table, by, columns), count_column(table)
+    groups, weights = _group_columns(table, by, columns), count_columns(table)
+    if not columns:
+        _refuse_unclear_shapes(table)
     found: dict[tuple[str, tuple[str, ...]], Tally] = {}
     chosen: dict[tuple[str, ...], list[str]] = {}
     for chunk in table.chunks():
@@ -209,24 +247,27 @@ def tally_columns(
         members = list(_groups(chunk, groups))
         for name in chosen[chunk.header]:
             times = read_times(table, chunk, name, unit)
+            counted = [n for n in weights if n in chunk.header and name == chunk.header[0]]
             for key, rows in members:
-                tally = found[name, key] = tallies["/".join((*key, name))]
                 known = ~np.isnan(times[rows])
                 source.skip("cells without a number", int((~known).sum()))
-                if weights in chunk.header and name == chunk.header[0]:
-                    counts = table.numbers(chunk, chunk.header.index(weights), 1)
-                    tally.add_bins(times[rows][known], np.nan_to_num(counts[rows][known]))
-                else:
-                    tally.extend(times[rows][known])
+                for column in counted or [name]:
+                    label = column if len(counted) > 1 else name
+                    tally = found[label, key] = tallies["/".join((*key, label))]
+                    if counted:
+                        counts = table.numbers(chunk, chunk.header.index(column), 1)
+                        tally.add_bins(times[rows][known], np.nan_to_num(counts[rows][known]))
+                    else:
+                        tally.extend(times[rows][known])
     seen = list(dict.fromkeys(name for header in chosen for name in header))
     if not found:
         problem = (
             f'no column "{columns[0]}"' if columns else "no column of times; pick one by --column"
         )
         raise source.error(f"{problem}; {suggest(''.join(columns[:1]), seen)}")
-    read = {name for name, _ in found}
+    read = {name for names in chosen.values() for name in names}
     others = [
-        n for n in seen if n not in {*read, *groups, weights} and n.casefold() not in _INDEXES
+        n for n in seen if n not in {*read, *groups, *weights} and n.casefold() not in _INDEXES
     ]
     if others and not columns:
         source.note(f"columns not read: {', '.join(others[:12])}{', ...' * (len(others) > 12)}")

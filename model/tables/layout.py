@@ -10,6 +10,8 @@ from hyperlag.model.tables.cells import MISSING, Decimal, header_unit, is_number
 
 WHITESPACE, NO_DELIMITER = " ", ""
 COLUMNS = 4096
+BEYOND_CHANCE = 20
+"""So many rows that only rise are a clock's or a counter's, and no measurement's."""
 
 _RULE = re.compile(r"[\s#|+:]*[-=_*]{3}[-=_*\s|+:]*")
 _PROMPT = re.compile(r"\S{0,60}@\S{1,80}[#$]|\[\S+@[^\]]*\][#$]|\$( |$)|\S{1,20}> |PS |~ ?[#$]")
@@ -148,7 +150,8 @@ def _try_delimiter(lines: list[str], delimiter: str) -> Layout | None:
     ending = lines[start].rstrip(" ")[-1:]
     if delimiter == NO_DELIMITER and ending in ",;\t" and ending in "".join(names):
         return None  # a wider table, whose other columns are empty
-    if not names and _counts_positions(table[start]):
+    # pandas heads a column without a name like this.
+    if not names and (_counts_positions(table[start]) or table[start] == ["", "0"]):
         names, start = table[start], start + 1
     titles = [line for line in lines[:place] if split(line, delimiter) and not is_rule(line)]
     header = name_columns(names, len(numeric))
@@ -192,7 +195,7 @@ def _is_one_column(two: Layout, one: Layout, decimal: Decimal | None) -> bool:
         return decimal == "comma" or sum("," not in row[0] for row in one.rows) > 1
     firsts = [row[0] for row in two.rows]
     numbered = len(firsts) > 3 and (_counts_positions(firsts[:50]))
-    if len(one.rows) < 0.9 * len(two.rows):
+    if len(one.rows) < 0.9 * len(two.rows) or (numbered and len(firsts) >= BEYOND_CHANCE):
         return False
     if not numbered and (one.has_header or sum("," not in row[0] for row in one.rows) > 1):
         return True

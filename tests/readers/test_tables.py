@@ -199,3 +199,37 @@ def test_a_scenario_cost_refuses_what_it_cannot_draw_from(tmp_path, text, messag
     (tmp_path / "cost.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read_samples(tmp_path / "cost.csv", None, None)
+
+
+LATENCIES = [12, 15, 11, 48, 13] * 6
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("", "{n},{x}"),
+        (",0\n", "{n},{x}"),
+        ("", "{n}.001 {x}"),
+        ("elapsed_s,latency_us\n", "{n}.5,{x}"),
+        ("loop,value\n", "{n}0,{x}"),
+        ("expected_us,actual_us,latency_us\n", "{n}000,{n}0{x},{x}"),
+    ],
+)
+def test_a_column_that_only_rises_holds_no_samples(read, header, row):
+    rows = "".join(row.format(n=n, x=x) + "\n" for n, x in enumerate(LATENCIES))
+    assert read(header + rows, unit="us").pick()[1].samples == tuple(1000 * x for x in LATENCIES)
+
+
+def test_a_histogram_may_count_by_core(read):
+    series = read("latency_us,CPU0,CPU1\n4,10,0\n5,0,3\n6,2,1\n").series
+    assert {name: one.counts for name, one in series.items()} == {"CPU0": (10, 2), "CPU1": (3, 1)}
+    assert read("latency_us,n\n4,10\n5,7\n6,2\n").pick()[1].stats.count == 19
+
+
+def test_shapes_that_would_pass_for_samples_are_refused(read):
+    with pytest.raises(InputError, match="single row"):
+        read("12, 15, 11, 48, 13\n", unit="us")
+    bins = "".join(f"{time} {LATENCIES.count(time)}\n" for time in range(60))
+    with pytest.raises(InputError, match="could be a histogram"):
+        read(bins, unit="us")
+    assert read("latency_us count\n" + bins).pick()[1].stats.count == len(LATENCIES)

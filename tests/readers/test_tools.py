@@ -122,3 +122,16 @@ def test_wide_buckets_keep_the_true_extremes(read):
     footer = "over: 0 0\nmin: 3 4\navg: 21 22\nmax: 47 48\n"
     run = read(f"# Time unit is microseconds (us)\nIndex IRQ-000 Thr-000\n{rows}{footer}")
     assert figures_of(run)["Thr-000"] == (4, 4000, 22000, 48000)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "    000004 000010\n    000006 000002\n    # Max Latencies: 00006\n",
+        "# Histogram;\n4;10\n6;2\n# Max Latencies:;6\n",
+        '"# Histogram",\n4,10\n6,2\n"# Max Latencies:",6\n',
+    ],
+)
+def test_a_histogram_survives_a_mail_or_a_spreadsheet(read, text):
+    series = read(text).pick()[1]
+    assert (series.values, series.counts) == ((4000, 6000), (10, 2))

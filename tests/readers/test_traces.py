@@ -186,6 +186,6 @@ def test_a_timer_wake_up_is_split_and_adds_up(read):
 def test_each_interrupt_has_a_record(tmp_path):
     (tmp_path / "trace").write_text(halt())
     (one,) = read_interrupts(tmp_path / "trace")
-    times = one.exited, one.due, one.handler_start, one.handler_end, one.switched_in, one.entered
-    assert [(time - 50 * 10**9) / 1000 for time in times] == [10, 900, 908, 912, 914, 920]
+    times = one.exited, one.due, one.handler_start, one.switched_in, one.entered
+    assert [(time - 50 * 10**9) / 1000 for time in times] == [10, 900, 908, 914, 920]
     assert (one.thread, one.state) == (VCPU, "halted")
