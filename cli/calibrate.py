@@ -1,5 +1,6 @@
 """`hyperlag calibrate`: fit a profile to runs or measurement files."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -78,7 +79,7 @@ def command(
     if not sources and recipe is None:
         raise InputError("nothing to calibrate from; give runs or files, or --recipe NAME")
     _check_outputs([*sources, *native], output, plot, force)
-    start = bundled.recipe(recipe) if recipe else bundled.Recipe(name=output.stem)
+    start = bundled.recipe(recipe) if recipe else bundled.Recipe(name=output.stem or "calibrated")
     setup = _setup(start, options)
     runs, references = _open(sources, options), _open(native, options)
     result = calibrate(
@@ -137,18 +138,25 @@ def _setup(start: "Setup", options: dict[str, Any]) -> "Setup":
 def _open(sources: Iterable[str], options: dict[str, Any]) -> list["Run"]:
     from hyperlag.calibration.fitting.bundled import bundled_runs, names_bundled_runs
 
-    runs = []
+    runs: list[tuple[str, Run]] = []
     for source in sources:
         path = Path(source)
         if path.is_dir():
             if not (files := sorted(path.glob("*.json"))):
                 raise InputError(f"{path}: holds no runs (*.json); name the files instead")
-            runs += [read_file(file, **options) for file in files]
+            runs += [(str(file), read_file(file, **options)) for file in files]
         elif not path.exists() and names_bundled_runs(source):
-            runs += bundled_runs(source)
+            runs += [(run.name, run) for run in bundled_runs(source)]
         else:
-            runs.append(read_file(path, **options))
-    return runs
+            runs.append((source, read_file(path, **options)))
+    # Files of one name from several folders could not be told apart in a warning.
+    names = Counter(run.name for _, run in runs)
+    return [
+        run.model_copy(update={"name": f"{Path(source).parent.name}/{run.name}".lstrip("/")})
+        if names[run.name] > 1 and source != run.name
+        else run
+        for source, run in runs
+    ]
 
 
 def _notes(runs: Sequence["Run"]) -> list[str]:
@@ -185,7 +193,7 @@ def _span(ends: tuple[float, float] | None) -> str:
 
 
 def _show(result: "Calibration") -> None:
-    from hyperlag.calibration.fitting.evidence import describe
+    from hyperlag.calibration.fitting.conditions import describe
 
     under = describe(result.profile.conditions)
     table(

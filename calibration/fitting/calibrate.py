@@ -8,12 +8,14 @@ from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.advice import advise
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
 from hyperlag.calibration.fitting.cases import Fitted, Point, in_order
+from hyperlag.calibration.fitting.conditions import conditions_of, folded
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, conditions_of, folded, gather
+from hyperlag.calibration.fitting.evidence import Measurement, gather
 from hyperlag.calibration.fitting.frames import fit_frames
 from hyperlag.calibration.fitting.goodness import Fit, assess
 from hyperlag.calibration.fitting.latency import fit_path
 from hyperlag.calibration.fitting.modes import Mode, modes_of
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.overview import (
     CostOverview,
     StallOverview,
@@ -183,7 +185,13 @@ def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Co
 def _warn_of_doubts(runs: Sequence[Run], latencies: Sequence[Measurement], notes: Notes) -> None:
     if emulated := [run.name for run in runs if run.origin == "emulated"]:
         notes.warn(f"{emulated[0]} was taken under emulation, so its times are not hardware's")
+    numbered = {n for m in latencies for n, v in m.conditions.items() if not isinstance(v, str)}
     for measurement in latencies:
+        for name in sorted(numbered - measurement.conditions.keys()):
+            notes.warn(
+                f'{measurement.parts[0].run.name} lacks the condition "{name}", so it serves only '
+                f"where a scenario gives none; import it with --condition {name}=NUMBER"
+            )
         if any(
             part.series.stats.min is not None and part.series.stats.min < 0
             for part in measurement.parts

@@ -8,8 +8,10 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread, error_spread, widest
+from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded_time, weighted_sum
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
+from hyperlag.calibration.fitting.evidence import Measurement
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.trends import CURVED, LINEAR, Trend, choose_trend
 from hyperlag.model.description import Conditions
 from hyperlag.model.profile import Case, Cost

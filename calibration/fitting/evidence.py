@@ -1,17 +1,20 @@
 """Sorts the series of some runs by what they measure, and pools those that are alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from hyperlag.calibration.fitting.bootstrap import Spread, mean_spread
+from hyperlag.calibration.fitting.conditions import conditions_of, describe
 from hyperlag.calibration.fitting.curve import Curve, mixture
+from hyperlag.calibration.fitting.notes import Notes
+from hyperlag.calibration.fitting.selection import usable_series
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT, curve_of, has_times, is_summary
 from hyperlag.calibration.runs import Quantity, Run, Series
-from hyperlag.model.description import Conditions, parse_condition
+from hyperlag.model.description import Conditions
 from hyperlag.model.errors import InputError
 from hyperlag.model.profile import Source
 from hyperlag.model.units import format_duration
@@ -19,22 +22,6 @@ from hyperlag.model.units import format_duration
 _IDENTITY = ("board", "cpu", "kernel", "hypervisor")
 _DISAGREEMENT = 1.2
 MOST_CASES = 300
-
-
-@dataclass
-class Notes:
-    """What a fit has to tell: doubts about the evidence, and what it concluded."""
-
-    warnings: list[str] = field(default_factory=list)
-    findings: list[str] = field(default_factory=list)
-
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
-
-    def find(self, text: str) -> None:
-        if text not in self.findings:
-            self.findings.append(text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,21 +121,11 @@ class Measurement:
         )
 
 
-def describe(conditions: Conditions) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in conditions.items())
-
-
-def folded(conditions: Mapping[str, object]) -> Conditions:
-    """Conditions as a scenario will match them: lower case, numbers as numbers, sorted."""
-    pairs = {name.casefold(): parse_condition(str(value)) for name, value in conditions.items()}
-    return dict(sorted(pairs.items()))
-
-
 def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]:
     pools: dict[tuple[Quantity, str, tuple[str, ...], tuple[object, ...]], list[Part]] = {}
     ignored = {name.casefold() for name in setup.pool}
     for number, run in enumerate(runs):
-        for name, series in _usable(run, notes):
+        for name, series in usable_series(run, notes):
             stated = conditions_of(run, series)
             conditions = {key: value for key, value in stated.items() if key not in ignored}
             subject = {"stages": series.costs, "work": (name,)}.get(series.quantity, ())
@@ -190,57 +167,6 @@ def _same_data(one: Part, other: Part) -> bool:
         one.run_number != other.run_number
         and has_times(one.series)
         and one.series.digest == other.series.digest
-    )
-
-
-def _usable(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
-    timed = {n: s for n, s in run.series.items() if has_times(s) or s.quantity == "gap"}
-    if not timed:
-        raise InputError(f"{run.name}: holds no times; leave it out")
-    known = {name: series for name, series in timed.items() if series.quantity != "unknown"}
-    known = known or _guessed(run, timed, notes)
-    if left := [name for name in timed if name not in known]:
-        names = ", ".join(left[:6]) + (", ..." if len(left) > 6 else "")
-        notes.find(f"{run.name}: not used, as their quantity is unknown: {names}")
-    for name, series in known.items():
-        if not _is_total(series, [other for key, other in known.items() if key != name]):
-            yield name, series
-
-
-def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str, Series]:
-    """Of a plain table, the first column under each set of conditions."""
-    first: dict[str, str] = {}
-    for name, series in unknown.items():
-        first.setdefault(describe(series.conditions), name)
-    name = next(iter(unknown))
-    frames = "pixels" in conditions_of(run, unknown[name])
-    quantity = "frame_time" if frames else "timer_wakeup"
-    notes.warn(
-        f'{run.name} does not say what it measures, so "{name}" is taken as {quantity}; '
-        "correct that with --quantity and --column"
-    )
-    return {
-        name: unknown[name].model_copy(update={"quantity": quantity}) for name in first.values()
-    }
-
-
-def conditions_of(run: Run, series: Series) -> Conditions:
-    stated = folded(run.conditions | series.conditions)
-    width, height = stated.get("width", ""), stated.get("height", "")
-    if isinstance(width, str) or isinstance(height, str):
-        return stated
-    rest = {name: value for name, value in stated.items() if name not in ("width", "height")}
-    return folded({"pixels": width * height} | rest)
-
-
-def _is_total(series: Series, others: Sequence[Series]) -> bool:
-    """Whether a series only repeats the others, as the last column of `cyclictest -H` does."""
-    alike = [other.stats for other in others if other.quantity == series.quantity]
-    return (
-        len(alike) > 1
-        and bool(series.stats.count)
-        and series.stats.count == sum(stats.count or 0 for stats in alike)
-        and series.stats.max == max(stats.max or 0 for stats in alike)
     )
 
 

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from hyperlag.calibration.fitting.bootstrap import error_spread, widest
 from hyperlag.calibration.fitting.cases import Point, lines_along, measured_point, nearest
+from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, weighted_sum
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
+from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.maxima import fit_maxima
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.single_costs import cost_of
 from hyperlag.calibration.fitting.trends import (
     LINEAR,

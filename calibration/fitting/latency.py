@@ -1,6 +1,6 @@
 """The costs of the interrupt path, from end-to-end latencies, traces, traps and native runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hyperlag.calibration.fitting import paths
@@ -21,14 +21,16 @@ from hyperlag.calibration.fitting.decomposition import (
     split,
     widest_binding,
 )
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, merged
+from hyperlag.calibration.fitting.evidence import Measurement, merged
 from hyperlag.calibration.fitting.modes import smoothed
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import Stalls, per_event, stall_limit, watched_stalls
 from hyperlag.model.description import Conditions
 from hyperlag.model.profile import Cost, Vwfi
 
 LABEL = "interrupt"
+_MISFIT = 0.15
 _MOST_OF = 0.9
 """Indirect evidence may claim this much of a measured sum; the other costs keep the rest."""
 
@@ -53,6 +55,7 @@ def fit_path(
     for when in _all_conditions(sums):
         points = {one: nearest(one.points, when) for one in sums}
         curves = split({one: point.curve for one, point in points.items()}, blocks)
+        _warn_of_misfits(points, curves, notes)
         for block, curve in curves.items():
             source = points[_witness(block, sums)]
             cases[block].append(replace(source, when=when, curve=curve))
@@ -60,6 +63,24 @@ def fit_path(
     for block, own in cases.items():
         _enter(fitted, block, own, sums)
     return fitted
+
+
+def _warn_of_misfits(
+    points: Mapping[Sum, Point], blocks: Mapping[Block, Curve], notes: Notes
+) -> None:
+    """An end-to-end latency that lies within another gives way to it, but not silently."""
+    widest = widest_binding(list(points))
+    for one, point in points.items():
+        if not one.binding or one in widest:
+            continue
+        inside = [curve for block, curve in blocks.items() if block[0] in one.costs]
+        fitted = weighted_sum(inside, [1] * len(inside))
+        pairs = zip(fitted.quantile([0.5, 0.99]), point.curve.quantile([0.5, 0.99]), strict=True)
+        if any(abs(own - measured) > _MISFIT * measured for own, measured in pairs):
+            notes.warn(
+                f"{one.name} is off by more than {_MISFIT:.0%}, because the wake-up that holds it "
+                "is kept exactly; for interrupts alone, calibrate on that series with --column"
+            )
 
 
 def _measured_sums(

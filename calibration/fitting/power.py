@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from hyperlag.calibration.fitting.cases import distance
+from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import rounded
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
+from hyperlag.calibration.fitting.evidence import Measurement
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.model.description import Conditions
 from hyperlag.model.errors import InputError
 from hyperlag.model.profile import Power

@@ -6,8 +6,9 @@ from dataclasses import replace
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.cases import Fitted, Point, filled_in, measured_point
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, merged
+from hyperlag.calibration.fitting.evidence import Measurement, merged
 from hyperlag.calibration.fitting.latency import other_costs
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import stall_limit
 from hyperlag.model.costs import Costs

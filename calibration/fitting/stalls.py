@@ -12,8 +12,10 @@ import numpy as np
 
 from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread
 from hyperlag.calibration.fitting.cases import Point, distance, in_order, nearest
+from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded_time
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
+from hyperlag.calibration.fitting.evidence import Measurement
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.paths import END_TO_END
 from hyperlag.model.description import Conditions
 from hyperlag.model.distributions import Floats

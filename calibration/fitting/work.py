@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
 from hyperlag.calibration.fitting.cases import Point, distance, in_order
+from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded
-from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
+from hyperlag.calibration.fitting.evidence import Measurement
+from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.single_costs import cost_of
 from hyperlag.model.description import Conditions
 from hyperlag.model.profile import Cost, FactorCase, Slowdown

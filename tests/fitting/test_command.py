@@ -116,3 +116,50 @@ def test_real_histograms_come_back(cli, log, public, name):
     levels = [0.5, 0.85, 0.99]
     assert np.quantile(simulated, levels) == pytest.approx(np.quantile(measured, levels), rel=0.05)
     assert simulated.mean() == pytest.approx(measured.mean(), rel=0.1)
+
+
+def calibrated_from(cli, log, text):
+    log.write_text(text)
+    return cli("calibrate", log, "-o", "board.toml", "--json").json
+
+
+def test_every_core_of_a_table_counts(cli, log):
+    rows = "".join(f"{cpu},{10 + n % 3 + 80 * (cpu == 3)}\n" for n in range(30) for cpu in range(4))
+    (fit,) = calibrated_from(cli, log, "cpu,latency_us\n" + rows)["fits"]
+    assert (fit["samples"], fit["figures"]["max"]["measured_ns"]) == (120, 92_000)
+
+
+def test_oslat_gives_stalls_and_no_latency(cli, log):
+    text = (
+        "Core: 2 3\n001 (us): 90000000 90000000\n002 (us): 0 0\n003 (us): 30 10\n004 (us): 0 0\n"
+        "Maximum: 3 3 (us)\nDuration: 10.000 10.000 (sec)\n"
+    )
+    report = calibrated_from(cli, log, text)
+    gaps = report["stalls"]["gaps"]
+    assert (gaps["every_ns"], gaps["mean_ns"]) == (500_000_000, 3000)
+    assert report["costs"]["host_isr"]["basis"] == "assumed"
+
+
+def test_a_trace_of_idle_spells_is_not_taken_for_latencies(cli, log):
+    line = "<idle>-0 [000] d... 10.00{}000: cpu_idle: state={} cpu_id=0\n"
+    text = "".join(line.format(n, 4294967295 if n % 2 else 1) for n in range(8))
+    report = calibrated_from(cli, log, text)
+    assert any("fix none" in warning for warning in report["warnings"])
+
+
+def test_a_folder_is_refused_as_the_output(cli, log):
+    assert cli("calibrate", log, "-o", ".").status == 2
+
+
+def test_warnings_tell_files_of_one_name_apart(cli, log):
+    for folder, time in (("native", 5), ("xen", 20)):
+        (log.parent / folder).mkdir()
+        (log.parent / folder / "idle.csv").write_text(f"wakeup_us\n{time}\n{time + 1}\n")
+    warnings = cli("calibrate", "native/idle.csv", "xen/idle.csv", "-o", "board.toml").err
+    assert "native/idle" in warnings
+    assert "xen/idle" in warnings
+
+
+def test_a_run_without_the_others_number_draws_a_warning(cli, log):
+    cli("import", log, "-o", "loaded.run", "--condition", "aggressors=3")
+    assert "--condition aggressors=" in cli("calibrate", log, "loaded.run", "-o", "board.toml").err

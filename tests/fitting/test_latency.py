@@ -186,3 +186,12 @@ def test_the_same_data_counts_once():
     result = calibrate([run_of(samples), run_of(samples, name="copy")])
     assert result.measurements[0].count == len(samples)
     assert "same data" in result.warnings[0]
+
+
+def test_an_interrupt_latency_that_gives_way_to_its_wakeup_draws_a_warning():
+    def warnings(spread):
+        inner = run_of(skewed(5000, spread), "interrupt_latency", vcpu_state="halted")
+        return calibrate([inner, run_of(skewed(20_000, 0.1), vcpu_state="halted")]).warnings
+
+    assert not warnings(0.1)
+    assert "halted_interrupt_latency is off" in warnings(0.5)[0]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from hyperlag.calibration.empirical import known_quantiles
 from hyperlag.calibration.fitting.calibrate import Calibration
-from hyperlag.calibration.fitting.evidence import describe
+from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.goodness import Fit
 from hyperlag.validation.report import style
 
