@@ -15,6 +15,7 @@ from hyperlag.model.analysis.demand import (
     need,
 )
 from hyperlag.model.analysis.hosts import guarantee
+from hyperlag.model.analysis.premise import Stage
 from hyperlag.model.analysis.response import (
     Bound,
     Contest,
@@ -78,7 +79,7 @@ class Guests:
     def before_tasks(self, vcpu: Vcpu) -> tuple[Demand, ...]:
         def find() -> tuple[Demand, ...]:
             platform = self.platform(vcpu)
-            stage = "delay" if platform.whole_path else None
+            stage: Stage | None = "delay" if platform.whole_path else None
             return *platform.host, *self.sharing.handlers(vcpu, stage)
 
         return self.once("before tasks", vcpu, find)
