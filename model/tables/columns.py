@@ -138,8 +138,8 @@ def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[
     if len(names) == 1:
         return names
     names = [name for name in names if " ".join(words(name)) not in GROUPS | _INDEXES]
-    if count_columns(table) and header[0] in names:
-        return [header[0]]
+    if (bins := _histogram(table)[0]) and bins in names:
+        return [bins]
     names = [name for name in names if not _is_stamp(table, name)] or names
     stated = [n for n in names if header_unit(n) or any(u for _, u in _first_values(table, n))]
     if stated and not unit_given:
@@ -153,18 +153,20 @@ def time_columns(table: Table, header: Sequence[str], unit_given: bool) -> list[
     return [name for name in names if not _rises(table, name, 1)] or names
 
 
-def count_columns(table: Table) -> list[str]:
-    """If the table is a histogram, of rising times and how often each came: its counts."""
-    first, *others = table.layout.header
-    if not _rises(table, first):
-        return []
-    if named := [name for name in others if " ".join(words(name)) in _COUNTS]:
-        others = named[:1]
-    elif _is_span(first):
-        others = [name for name in others if _COUNTS_BESIDE_TIMES.fullmatch(" ".join(words(name)))]
-    else:
-        return []
-    return [name for name in others if _is_whole(table, name) and not _rises(table, name, 1)]
+def _histogram(table: Table) -> tuple[str | None, list[str]]:
+    """If the table holds rising times and how often each came: that column, and the counts'."""
+    header = table.layout.header
+    rising = [n for n in header if (n == header[0] or _is_span(n)) and _rises(table, n)]
+    for bins in sorted(rising, key=_is_span, reverse=True):
+        spelled = {name: " ".join(words(name)) for name in header if name != bins}
+        counts = [name for name, text in spelled.items() if text in _COUNTS][:1]
+        if not counts and _is_span(bins):
+            counts = [n for n, text in spelled.items() if _COUNTS_BESIDE_TIMES.fullmatch(text)]
+        # An index with rows missing still rises.
+        counts = [n for n in counts if not _rises(table, n, None if spelled[n] == "n" else 1)]
+        if counts := [name for name in counts if _is_whole(table, name)]:
+            return bins, counts
+    return None, []
 
 
 def _is_whole(table: Table, name: str) -> bool:
@@ -232,7 +234,7 @@ def tally_columns(
     """One tally for each of `columns`, or else each column of times, and each group of rows."""
     source, tallies = table.source, Tallies(table.source)
     columns = [find_column(name, table.layout.header) or name for name in columns]
-    groups, weights = _group_columns(table, by, columns), count_columns(table)
+    groups, (bins, weights) = _group_columns(table, by, columns), _histogram(table)
     if not columns:
         _refuse_unclear_shapes(table)
     found: dict[tuple[str, tuple[str, ...]], Tally] = {}
@@ -247,7 +249,7 @@ def tally_columns(
         members = list(_groups(chunk, groups))
         for name in chosen[chunk.header]:
             times = read_times(table, chunk, name, unit)
-            counted = [n for n in weights if n in chunk.header and name == chunk.header[0]]
+            counted = [n for n in weights if n in chunk.header and name == bins]
             for key, rows in members:
                 known = ~np.isnan(times[rows])
                 source.skip("cells without a number", int((~known).sum()))

@@ -223,6 +223,8 @@ def test_a_column_that_only_rises_holds_no_samples(read, header, row):
 def test_a_histogram_may_count_by_core(read):
     series = read("latency_us,CPU0,CPU1\n4,10,0\n5,0,3\n6,2,1\n").series
     assert {name: one.counts for name, one in series.items()} == {"CPU0": (10, 2), "CPU1": (3, 1)}
+    assert read("count,latency_us\n10,4\n7,5\n2,6\n").pick()[1].stats.count == 19
+    assert read("n,latency_us\n1,4\n2,5\n4,6\n").pick()[1].stats.count == 3
     assert read("latency_us,n\n4,10\n5,7\n6,2\n").pick()[1].stats.count == 19
 
 
