@@ -124,6 +124,8 @@ def _explain(error: ValidationError, where: str) -> str:
                 text = problem["msg"].removeprefix("Value error, ")
             case "missing":
                 text = "is missing; add it"
+            case "literal_error" if key == "version":
+                text = f"{given} is not known; write version = {problem['ctx']['expected']}"
             case "literal_error":
                 choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "")
                 remedy = suggest(str(problem["input"]), choices.split(", "))

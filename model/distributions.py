@@ -40,15 +40,19 @@ class Distribution(Description):
     @abstractmethod
     def expectation(self) -> float: ...
 
+    @cached_property
+    def _extremes(self) -> tuple[int, int | None]:
+        top = float(self.quantile(1.0))
+        return round(float(self.quantile(0.0))), round(top) if math.isfinite(top) else None
+
     @property
     def minimum(self) -> int:
-        return round(float(self.quantile(0.0)))
+        return self._extremes[0]
 
     @property
     def maximum(self) -> int | None:
         """The largest possible draw; None if there is none."""
-        top = float(self.quantile(1.0))
-        return round(top) if math.isfinite(top) else None
+        return self._extremes[1]
 
     @property
     def is_constant(self) -> bool:

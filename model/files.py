@@ -86,6 +86,8 @@ def _syntax_remedy(text: str, error: ValueError) -> str:
         remedy = 'replace the curly quotes with straight ones (")'
     elif "\xa0" in line:
         remedy = "replace the non-breaking space with an ordinary one"
+    elif line.startswith("```"):
+        remedy = "remove the lines of the Markdown fence"
     elif "twice" in str(error) or "overwrite" in str(error):
         remedy = "keep one of the two"
     else:

@@ -1,5 +1,6 @@
 """What each host scheduler accepts, as the real system would, and which settings it reads."""
 
+import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
@@ -7,7 +8,7 @@ from hyperlag.model.errors import suggest
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.host import Scheduling
 from hyperlag.model.scenario.placement import Pool
-from hyperlag.model.units import format_duration
+from hyperlag.model.units import format_duration, write_duration
 
 _MICROSECOND = 1000
 _MILLISECOND = 1_000_000
@@ -48,7 +49,19 @@ def ignored_settings(pool: Pool, given: Scheduling, vms: Mapping[str, Vm]) -> It
         if ignored := (stated & set().union(*read.values())) - read.get(reader, set()):
             names = ", ".join(sorted(ignored)).replace("scheduling_class", "class")
             user = f"the {reader} class" if reader != scheduler else f"the {scheduler} scheduler"
-            yield f"{key}: {user} ignores {names}"
+            remedy = _class_remedy(ignored) if reader == "fair" else ""
+            yield f"{key}: {user} ignores {names}{remedy}"
+
+
+def _class_remedy(ignored: set[str]) -> str:
+    """Linux has each of these settings, under another class or name."""
+    remedies = {
+        "priority": 'class = "fifo" for a priority',
+        "budget": 'class = "deadline" for a budget',
+        "cap": "cpus for a cap",
+    }
+    fitting = [remedy for key, remedy in remedies.items() if key in ignored]
+    return f"; set {', or '.join(fitting)}" if fitting else ""
 
 
 def problems(pool: Pool, vms: Mapping[str, Vm]) -> Iterator[str]:
@@ -123,8 +136,12 @@ def _vm_problems(vm: Vm, settings: Scheduling) -> Iterator[str]:
             yield from _outside(".period", vm.period, 100 * _MICROSECOND, 2**22 * _MICROSECOND)
         for key in ("budget", "period", "deadline") if rule == "hellfire" else ():
             if getattr(vm, key) % settings.quantum:
-                quantum = format_duration(settings.quantum)
-                yield f".{key}: Hellfire counts in whole quanta; use a multiple of {quantum}"
+                common = math.gcd(vm.budget, vm.period, vm.deadline or 0)
+                yield (
+                    f".{key}: Hellfire counts in whole quanta; use a multiple of "
+                    f"{format_duration(settings.quantum)}, or give the scheduler "
+                    f'quantum = "{write_duration(common)}"'
+                )
     if rule in ("fifo", "rr") and not 1 <= (vm.priority or 0) <= 99:
         yield ".priority: Linux's real-time priorities run from 1 to 99; choose one of those"
     if rule == "fair" and vm.cpus is not None:

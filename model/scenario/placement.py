@@ -102,12 +102,10 @@ def _own_cores(scenario: Scenario, vcpus: list[Vcpu]) -> list[Vcpu]:
     owner: dict[int, int] = {}
     for index, vcpu in enumerate(vcpus):
         came_from: dict[int, int | None] = dict.fromkeys(vcpu.cores)
-        frontier = list(vcpu.cores)
+        frontier = sorted(vcpu.cores, key=owner.__contains__)  # free cores first
         for core in frontier:
             if core not in owner:
                 break
-            if any(other not in owner for other in vcpu.cores):
-                continue
             for other in vcpus[owner[core]].cores:
                 if other not in came_from:
                     came_from[other] = core

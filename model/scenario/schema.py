@@ -54,8 +54,7 @@ class Scenario(Description):
     def with_settings(self, settings: Mapping[str, object]) -> Self:
         """A copy with paths like "vms.control.budget" set; None removes a key."""
         document = self.to_document()
-        for path, value in settings.items():
-            apply_setting(document, path, value, self._where)
+        _apply(document, settings, self._where, self._folder)
         return self.from_document(document, self._where, self._folder)
 
     def to_toml(self, folder: Path | None = None) -> str:
@@ -68,6 +67,20 @@ class Scenario(Description):
                 document, lambda path: os.path.relpath(path, folder) if _is_absolute(path) else path
             )
         return tomli_w.dumps(document)
+
+
+def _apply(
+    document: dict[str, Any], settings: Mapping[str, object], where: str, folder: Path
+) -> None:
+    """A file that a setting names is sought beside the scenario, then in the working directory."""
+
+    def anchor(name: str) -> str:
+        here = Path(name)
+        return str(here.absolute()) if is_file(here) and not is_file(folder / name) else name
+
+    for path, value in settings.items():
+        key = path.strip().rpartition(".")[2]
+        apply_setting(document, path, rewrite_paths({key: value}, anchor)[key], where)
 
 
 def _is_absolute(path: str) -> bool:
@@ -108,8 +121,7 @@ def load_scenario(path: str | Path, settings: Mapping[str, object] | None = None
     path = _or_bundled(Path(path), Path())
     folder = path.parent.absolute()
     document = dict(_inherit(read_toml(path), str(path), folder))
-    for key, value in (settings or {}).items():
-        apply_setting(document, key, value, str(path))
+    _apply(document, settings or {}, str(path), folder)
     return Scenario.from_document(document, str(path), folder)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.system import System
 from hyperlag.model.units import format_duration
 
@@ -48,13 +49,26 @@ def known_traps(system: System) -> Iterator[str]:
                     f"{cause} can stop {_some(real_time)} for {gap} at a time if real-time "
                     f"threads fill the core; set {pool.key}.rt_runtime equal to rt_period"
                 )
-        if settings.scheduler in ("credit", "credit2", "rtds", "fp", "edf") and shared:
-            spinning = [vm for vm in members if vm in shortest and system.never_blocks(vm)]
+        if settings.scheduler in ("credit", "credit2", "rtds", "fp", "edf"):
+            spinning = [
+                vm
+                for vm in members
+                if vm in shortest
+                and system.never_blocks(vm)
+                and (shared or _is_rationed(system.vms[vm], settings.scheduler))
+            ]
             if spinning:
                 yield (
                     f'with vwfi = "native", {_some(spinning)} looks busy even when idle and spends '
-                    'its share of the core on nothing; use "trap" on shared cores'
+                    'its share of the core on nothing; set hypervisor.vwfi = "trap"'
                 )
+
+
+def _is_rationed(vm: Vm, scheduler: str) -> bool:
+    """Whether it can be stopped even on a core of its own."""
+    if scheduler in ("credit", "credit2"):
+        return 0 < vm.cap < 100 * vm.vcpus
+    return vm.budget not in (None, vm.period) and not (scheduler == "rtds" and vm.extratime)
 
 
 def _some(names: list[str]) -> str:

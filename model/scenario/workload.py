@@ -75,11 +75,13 @@ def _releasers(
         link(f"cameras.{name}", camera.vm, camera.releases, "camera", name)
     for name, task in given.items():
         for reference in task.releases:
-            successors[name].append(link(_key(name), name.split(".")[0], reference, "task", name))
+            successors[name].append(
+                link(task_key(name), name.split(".")[0], reference, "task", name)
+            )
     return releasers, successors
 
 
-def _key(name: str) -> str:
+def task_key(name: str) -> str:
     return "vms." + name.replace(".", ".tasks.")
 
 
@@ -117,7 +119,7 @@ def _work(
     elif camera is not None and not (frame := _processing(costs, camera)).is_zero:
         work = frame
     else:
-        raise InputError(f'{scenario.where}: {_key(name)}.cost: is missing; add cost = "1ms"')
+        raise InputError(f'{scenario.where}: {task_key(name)}.cost: is missing; add cost = "1ms"')
     if camera is not None and camera.capture_core is None:
         return capture_cost(costs, camera), work
     return (work,)
@@ -153,7 +155,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, Task]:
     periods = _periods(scenario, costs, given, releasers, successors)
     by_vm: dict[str, list[Task]] = {vm: [] for vm in scenario.vms}
     for name, task in given.items():
-        where = f"{scenario.where}: {_key(name)}"
+        where = f"{scenario.where}: {task_key(name)}"
         own: Release = "busy" if task.busy else "timer" if task.period else "once"
         release, releaser = releasers.get(name, (own, None))
         if release == "once" and not task.initial:
@@ -204,8 +206,8 @@ def _check_starts(scenario: Scenario, tasks: dict[str, Task]) -> None:
     for name in tasks:
         if name not in reached:
             raise InputError(
-                f"{scenario.where}: {_key(name)}: it waits on a loop of tasks that nothing starts; "
-                "add initial = true to one of them"
+                f"{scenario.where}: {task_key(name)}: it waits on a loop of tasks that nothing "
+                "starts; add initial = true to one of them"
             )
 
 

@@ -18,6 +18,7 @@ from hyperlag.model.scenario.workload import Task
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.lines import LineBuilder, exponential
 from hyperlag.model.simulation.policies import GUEST_POLICIES, configure, host_policy
+from hyperlag.model.simulation.size import backlog
 
 TRACE_SPANS = 500_000
 
@@ -33,7 +34,8 @@ class Build:
         self.system = with_interrupt_threads(system)
         self.seed = system.scenario.seed
         self.machine = Machine(system.scenario.duration)
-        self.line_builder = LineBuilder(self.system, self.machine)
+        self.backlog = backlog(self.system)
+        self.line_builder = LineBuilder(self.system, self.machine, self.backlog)
         self.guests: dict[str, state.Guest] = {}
         self.tasks: dict[str, state.Task] = {}
         self.devices: dict[str, state.Line] = {}
@@ -41,6 +43,11 @@ class Build:
         self.drawn: list[tuple[Draws, Cost]] = []
         """Costs outside the interrupt path, each with the draws that show whether it was used."""
         self.trace: state.Trace | None = None
+        self._ceilings = {
+            (task.vm, section.lock): task.priority
+            for task in sorted(system.tasks.values(), key=lambda task: task.priority)
+            for section in task.given.sections
+        }
 
         policies = policies or {}
         known = [pool.name for pool in system.pools] + [f"vms.{name}" for name in system.vms]
@@ -129,6 +136,7 @@ class Build:
         outcomes = TaskOutcomes(self.system.scenario.duration)
         task = state.Task(len(self.tasks), guest, unit, outcomes)
         task.deadline = given.deadline or NEVER
+        task.capacity = self.backlog
         task.aborts = given.given.overrun == "abort"
         task.sections = self._sections(given)
         if given.release == "busy":
@@ -154,13 +162,7 @@ class Build:
 
     def _sections(self, task: Task) -> list[state.Section]:
         def ceiling(lock: str | None) -> int:
-            if lock is None:
-                return NEVER
-            return max(
-                other.priority
-                for other in self.system.tasks.values()
-                if other.vm == task.vm and any(s.lock == lock for s in other.given.sections)
-            )
+            return NEVER if lock is None else self._ceilings[task.vm, lock]
 
         return [
             state.Section(s.at, s.at + s.length, ceiling(s.lock), s.kind == "interrupts_off")

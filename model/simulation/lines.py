@@ -36,7 +36,8 @@ def exponential(mean: int) -> Exponential:
 
 
 class LineBuilder:
-    def __init__(self, system: System, machine: Machine) -> None:
+    def __init__(self, system: System, machine: Machine, backlog: int) -> None:
+        self.backlog = backlog
         self.system = system
         self.machine = machine
         self.seed = system.scenario.seed
@@ -50,6 +51,7 @@ class LineBuilder:
         path |= {part: [self.system.costs[part]] for part in PATH if part not in replaced}
         costs = streams.rows(self.seed, f"path/{name}", list(path.values()))
         line = state.Line(len(self.machine.lines), name, costs)
+        line.capacity = self.backlog
         self.machine.lines.append(line)
         self.costs[line] = path
         return line

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-from hyperlag.model import limits
 from hyperlag.model.errors import InputError, suggest
 from hyperlag.model.machine import COMPILED
 from hyperlag.model.machine.policies.base import Policy
@@ -13,6 +12,7 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.simulation.build import Build
 from hyperlag.model.simulation.collect import collect
+from hyperlag.model.simulation.size import refuse_endless_run
 
 Engine = Literal["native", "simpy"]
 ENGINES = ("native", "simpy")
@@ -27,33 +27,13 @@ def prepare(
     trace: tuple[int, int] | None,
 ) -> tuple[System, Build]:
     system = resolve(scenario, profile)
-    _refuse_endless_run(system)
+    refuse_endless_run(system)
     build = Build(system, policies)
     if keep_jobs:
         build.keep_samples()
     if trace is not None:
         build.keep_trace(*trace)
     return system, build
-
-
-def _refuse_endless_run(system: System) -> None:
-    periods = [task.period for task in system.tasks.values()]
-    periods += [line.period for line in system.lines.values()]
-    periods += [time for vm in system.vms.values() for time in (vm.tick, vm.period)]
-    periods += [stall.every for stall in system.costs.stalls]
-    periods += [pool.settings.quantum for pool in system.pools]
-    periods += [pool.settings.major_frame for pool in system.pools]
-    periods += [
-        max(1, round(sum(cost.expectation for cost in task.work)))
-        for task in system.tasks.values()
-        if task.in_loop
-    ]
-    events = sum(system.scenario.duration // period for period in periods if period)
-    if events > limits.EVENTS:
-        raise InputError(
-            f"{system.scenario.where}: duration: the run would take about {events:.0e} events, "
-            f"past the limit of {limits.EVENTS:.0e}; shorten it, or check the periods' units"
-        )
 
 
 def simulate(

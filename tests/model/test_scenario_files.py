@@ -65,6 +65,20 @@ def test_paths_are_relative_to_the_file_that_holds_them(tmp_path):
     assert simulate(load_scenario(tmp_path / "out/copy.toml")) == result
 
 
+def test_a_setting_finds_its_file_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("board.toml").write_text('name = "mine"')
+    Path("costs.csv").write_text("cost_us\n100\n")
+    settings = {
+        "platform.profile": "board.toml",
+        "vms.control.tasks.loop.cost": {"distribution": "samples", "file": "costs.csv"},
+    }
+    loaded = load_scenario("control-loop", settings)
+    assert loaded.platform.profile == str(Path("board.toml").absolute())
+    assert loaded.vms["control"].tasks["loop"].cost.maximum == 100_000
+    assert load_scenario("control-loop").with_settings(settings).to_toml() == loaded.to_toml()
+
+
 def test_default_priorities_are_deadline_monotonic_below_stated_ones():
     from hyperlag.model.scenario.system import resolve
 

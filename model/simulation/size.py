@@ -1,0 +1,67 @@
+"""How much a run will ask of time and memory, judged before it starts."""
+
+from collections.abc import Iterator
+
+from hyperlag.model import limits
+from hyperlag.model.errors import InputError
+from hyperlag.model.machine.state import BACKLOG
+from hyperlag.model.scenario.devices import Interrupt
+from hyperlag.model.scenario.host_rules import VM_SETTINGS
+from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.workload import task_key
+from hyperlag.model.units import format_duration
+
+
+def backlog(system: System) -> int:
+    """How many jobs may wait per task, and interrupts per line."""
+    return min(BACKLOG, limits.WAITING_JOBS // max(len(system.tasks) + len(system.lines), 1))
+
+
+def _sources(system: System) -> Iterator[tuple[str, int | None, int]]:
+    """Everything that recurs: its key, its period, and its events per period."""
+    for name, task in system.tasks.items():
+        if task.in_loop:
+            work = sum(cost.expectation for cost in task.work)
+            yield f"{task_key(name)}.cost", max(1, round(work)), 1
+        elif task.period:
+            extra = task.given.extra_gap.expectation if task.given.extra_gap else 0
+            yield task_key(name), task.period + round(extra), 1
+    for name, line in system.lines.items():
+        if isinstance(line.given, Interrupt):
+            yield f"interrupts.{name}", line.period, line.given.burst
+        else:
+            yield f"cameras.{name}", line.period, 1
+    for stall in system.costs.stalls:
+        cores = len(stall.cores or range(system.scenario.platform.cores))
+        yield f"platform: {stall.length.name}", stall.every, cores
+    for pool in system.pools:
+        settings = pool.settings
+        if settings.scheduler == "hellfire":
+            yield f"{pool.key}.quantum", settings.quantum, len(pool.cores)
+        elif settings.scheduler == "arinc653":
+            yield f"{pool.key}.slots", settings.major_frame, len(settings.slots)
+        elif settings.scheduler == "linux":
+            yield f"{pool.key}.rt_period", settings.rt_period, len(pool.cores)
+        for vcpu in pool.vcpus:
+            vm = system.vms[vcpu.vm]
+            yield f"vms.{vcpu.vm}.tick", vm.tick, 1
+            rule = vm.scheduling_class if settings.scheduler == "linux" else settings.scheduler
+            if vm.budget and "period" in VM_SETTINGS.get(rule, ()):
+                yield f"vms.{vcpu.vm}.period", vm.period, 1
+
+
+def refuse_endless_run(system: System) -> None:
+    duration = system.scenario.duration
+    sources = [(duration // t * each, key, t) for key, t, each in _sources(system) if t]
+    fleeting = [source for source in sources if source[2] < limits.SHORTEST_REAL_PERIOD]
+    for counted, limit, scope in (
+        (sources, limits.EVENTS, ""),
+        (fleeting, limits.EVENTS_OF_SHORTER_PERIODS, " for periods so short"),
+    ):
+        if (events := sum(count for count, _, _ in counted)) > limit:
+            _, key, period = max(counted)
+            raise InputError(
+                f"{system.scenario.where}: {key}: recurs every {format_duration(period)}, so the "
+                f"run would take about {events:.0e} events, past the limit of {limit:.0e}{scope}; "
+                "check the unit, or shorten the duration"
+            )
