@@ -1,5 +1,6 @@
 """The `hyperlag` command. Each subcommand's file is imported only when it is called."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -55,6 +56,8 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Nothing here gains from threaded linear algebra, and its idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of some name
+        sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in arguments
     try:
         return int(hyperlag.main(arguments, prog_name="hyperlag", standalone_mode=False) or 0)
@@ -70,6 +73,8 @@ def main(arguments: list[str] | None = None) -> int:
         return fail(str(error), 3, as_json)
     except (click.Abort, KeyboardInterrupt):
         return fail("interrupted", 130, as_json)
+    except MemoryError:
+        return fail("out of memory; use a smaller input, or free some memory", 2, as_json)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return fail(f"{place}{error.strerror or error}; check the path and its rights", 2, as_json)

@@ -77,7 +77,6 @@ def command(
     as_json: bool,
 ) -> int:
     """Simulate a scenario: response times, misses, and why the worst job was late."""
-    from hyperlag.cli import simulation_tables
     from hyperlag.model.analysis import analyze
     from hyperlag.model.profile import load_profile
     from hyperlag.model.results import plain
@@ -114,6 +113,8 @@ def command(
         document |= {"uncertainty": plain(spreads)} if spreads else {}
         output.emit_json(document)
     else:
+        from hyperlag.cli import simulation_tables
+
         simulation_tables.show(result, analysis)
         if phasing:
             simulation_tables.show_phasing(phasing)

@@ -3,13 +3,14 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from hyperlag.cli.output import say, table
+from hyperlag.cli.output import paragraph, say, table
 from hyperlag.model.analysis import Analysis
 from hyperlag.model.profile import STAGES
 from hyperlag.model.results import WAITING, Result, TaskResult
 from hyperlag.model.statistics import Stats
 from hyperlag.model.units import format_duration as time
 from hyperlag.validation.report.worst import explain, worst_tasks
+from hyperlag.validation.wording import percent
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.doubt import Interval, Spread
@@ -22,14 +23,14 @@ def _times(stats: Stats) -> list[str]:
     return [time(stats.mean), time(stats.p99), time(stats.max)]
 
 
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+def _share(share: float) -> str:
+    return "<0.001%" if 0 < share < 1e-5 else percent(share)
 
 
 def _misses(name: str, task: TaskResult) -> str:
-    low, high = map(_percent, task.miss_ratio_interval)
+    low, high = map(percent, task.miss_ratio_interval)
     return (
-        f"{name} missed {task.missed:,} of {task.released:,}: {_percent(task.miss_ratio)} "
+        f"{name} missed {task.missed:,} of {task.released:,}: {percent(task.miss_ratio)} "
         f"(95% interval {low} to {high}), at most {task.longest_miss_run:,} in a row."
     )
 
@@ -42,7 +43,7 @@ def show(result: Result, analysis: Analysis) -> None:
     _show_worst_job(result)
     if result.assumed_costs:
         costs = ", ".join(f"{c.name} ({time(c.mean_ns)})" for c in result.assumed_costs)
-        say(f"Costs that are assumed, not measured: {costs}.\n")
+        paragraph(f"Costs that are assumed, not measured: {costs}.")
 
 
 def _show_tasks(result: Result, analysis: Analysis) -> None:
@@ -134,21 +135,21 @@ def _show_cores(result: Result) -> None:
         shares = {cause: ns / result.duration_ns for cause, ns in core.time_ns.items()}
         work, idle = shares.pop("work"), shares.pop("idle") + shares.pop("guest_idle")
         largest = sorted(filter(shares.__getitem__, shares), key=shares.__getitem__)[::-1][:3]
-        causes = ", ".join(f"{cause} {_percent(shares[cause])}" for cause in largest)
-        rows.append([number, *map(_percent, (work, idle, sum(shares.values()))), causes])
+        causes = ", ".join(f"{cause} {_share(shares[cause])}" for cause in largest)
+        rows.append([number, *map(_share, (work, idle, sum(shares.values()))), causes])
     table("Time by core", ["Core", ">Work", ">Idle", ">Overhead", "Mostly"], rows)
     shares_text = ", ".join(f"{name} {vm.cpu_share:.3g}" for name, vm in result.vms.items())
-    say(f"Guest work, in cores: {shares_text}.\n")
+    paragraph(f"Guest work, in cores: {shares_text}.")
     if result.power is not None:
         each = "".join(f"; {j:.3g} J a job of {n}" for n, j in result.power.joules_per_job.items())
-        say(f"Power: {result.power.mean_watts:.2f} W on average{each}.\n")
+        paragraph(f"Power: {result.power.mean_watts:.2f} W on average{each}.")
 
 
 def _show_worst_job(result: Result) -> None:
     for name in worst_tasks(result)[:1]:
         job = result.tasks[name].worst_job
         assert job is not None
-        say(explain(name, result.tasks[name]) + "\n")
+        paragraph(explain(name, result.tasks[name]))
         parts = sorted(job.breakdown_ns.items(), key=lambda part: -part[1])
         rows = [[time(ns), WAITING[cause]] for cause, ns in parts if ns]
         if len(rows) > 1:
@@ -174,7 +175,7 @@ def show_spreads(spreads: "dict[str, Spread]") -> None:
         (
             [
                 name,
-                " to ".join(map(_percent, s.miss_ratio)),
+                " to ".join(map(percent, s.miss_ratio)),
                 *map(span, (s.mean_ns, s.p99_ns, s.max_ns)),
             ]
             for name, s in spreads.items()
@@ -186,10 +187,12 @@ def show_verdict(result: Result) -> None:
     for name, task in result.tasks.items():
         if task.missed:
             say(_misses(name, task))
+        elif task.deadline_ns and not task.completed:
+            say(f"{name} completed no job, so this run says nothing about its deadline.")
     for name, chain in result.chains.items():
         if chain.missed:
             say(f"Chain {name} missed {chain.missed:,} of {chain.started:,}.")
-    judged = [task for task in result.tasks.values() if task.deadline_ns and task.released]
+    judged = [task for task in result.tasks.values() if task.deadline_ns and task.completed]
     if result.meets_deadlines and judged:
-        limit = _percent(max(task.miss_ratio_interval[1] for task in judged))
+        limit = percent(max(task.miss_ratio_interval[1] for task in judged))
         say(f"No deadline was missed. A run this long shows only miss ratios above {limit}.")

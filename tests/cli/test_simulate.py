@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -6,7 +7,8 @@ import sys
 import pytest
 
 import hyperlag
-from hyperlag.cli.main import COMMANDS
+from hyperlag.cli.main import COMMANDS, main
+from hyperlag.cli.output import table
 
 GOOD = """
 duration = "50ms"
@@ -57,6 +59,35 @@ def test_names_are_printed_as_written(cli, scenario):
     )
 
 
+def test_the_text_fits_100_columns_and_spells_units_one_way(cli):
+    text = cli("simulate", "control-loop", "--set", "duration=50ms").out
+    assert all(len(line) <= 100 and line == line.rstrip() for line in text.splitlines())
+    assert " us" in text and "µs" not in text
+
+
+def test_a_table_wraps_prose_and_keeps_figures_and_names_whole(capsys):
+    table("", ["Name", ">Time", "Why"], [["n" * 60, "1.5 ms", "word " * 12], ["制御", "2 s", ""]])
+    assert capsys.readouterr().out.splitlines()[2:5] == [
+        f"  {'n' * 60}  1.5 ms  word word word word word",
+        f"{'':72}word word word word word",
+        f"{'':72}word word",
+    ]
+
+
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(scenario, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    path = scenario(GOOD.replace("vms.vm", 'vms."\\u00e9"'))
+    assert main(["simulate", str(path)]) == 0
+    sys.stdout.seek(0)
+    assert "\\xe9.t" in sys.stdout.read()
+
+
+def test_a_task_with_no_job_is_not_called_a_success(cli, scenario):
+    text = cli("simulate", scenario(), "--set", "vms.vm.tasks.t.offset=1s").out
+    assert "vm.t completed no job" in text
+    assert "No deadline was missed" not in text
+
+
 def test_the_extras_add_their_keys_and_files(cli, tmp_path):
     outcome = cli(
         *("simulate", "control-loop", "--set", "duration=30ms", "--json", "--search-phasing"),
@@ -95,7 +126,16 @@ T = "vms.vm.tasks.t"
         (["platform.profile=ultrazed-xn"], ["platform.profile", 'did you mean "ultrazed-xen"']),
         (['interrupts.i={vm="mv",period="1ms"}'], ["interrupts.i.vm", "vm"]),
         (["duration=9000h"], ["duration", "limit"]),
-        (["duration=1h", f"{T}.period=1ns"], ["duration", "limit"]),
+        (["duration=10s", f"{T}.period=1ns"], [T, "every 1 ns", "duration", "limit"]),
+        (["duration=99h", 'interrupts.i={period="1ms",burst=9999}'], ["interrupts.i", "limit"]),
+        (
+            ["duration=1s", 'hypervisor={scheduler="linux",rt_runtime="1ns",rt_period="2ns"}'],
+            ["hypervisor.rt_period", "limit"],
+        ),
+        (
+            ["hypervisor.scheduler=hellfire", "vms.vm.budget=4ms", "vms.vm.period=10ms"],
+            ["vms.vm.budget", 'quantum = "2ms"'],
+        ),
         (
             [
                 "hypervisor.scheduler=linux",
@@ -125,6 +165,8 @@ def test_bad_input_names_the_file_the_key_and_the_remedy(cli, scenario, tmp_path
         ("#" * 2**25, "limit"),
         ('extends = "rig.toml"', "loop"),
         ("vms = 3", "not a table"),
+        ("```toml", "Markdown fence"),
+        ('version = "1"', "write version = 1"),
     ],
     ids=lambda value: value[:20],
 )
