@@ -8,6 +8,11 @@ from hyperlag.cli.options import PATH, force_option, json_option, pairs, set_opt
 from hyperlag.cli.output import emit_json, say
 
 
+def _holds(path: Path, text: str) -> bool:
+    content = text.encode()
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+
+
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--output", type=PATH, metavar="SCENARIO", help="Default: print it.")
@@ -45,7 +50,8 @@ def command(
         changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile
     result = convert(files, folder=folder, cores=cores, into=into, settings=changes)
     if output:
-        refuse_overwrite(output, force)
+        # Repeating the command loses nothing, as long as nobody has edited its result.
+        refuse_overwrite(output, force or _holds(output, result.text))
         write_file(output, result.text)
     if as_json:
         emit_json(

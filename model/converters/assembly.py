@@ -160,6 +160,8 @@ def _vm_tables(
     for items, indices in groups.items():
         name = guest.name if len(groups) == 1 else f"{guest.name}-vcpu{write_cpu_set(indices)}"
         table = {"vcpus": len(indices)} | _placement(guest, indices, cores) | dict(items)
+        if "cpus" in table and len(groups) > 1:  # the parts share the whole guest's quota
+            table["cpus"] *= len(indices) / guest.vcpu_count
         tables.append((name.replace(",", "_") if len(groups) > 1 else name, table))
     if len(groups) > 1:
         draft.notes.filled_in.append(

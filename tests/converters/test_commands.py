@@ -20,6 +20,8 @@ def test_the_result_simulates_and_is_not_overwritten(cli, tmp_path):
     assert (done.status, done.json["formats"]) == (0, {str(source): "xl configuration"})
     tasks = cli("simulate", target, "--json").json["tasks"]
     assert tasks['a "b" [c].placeholder']["completed"] == 1000
+    assert cli("convert", source, "-o", target, "--set", "hypervisor.scheduler=null").status == 0
+    assert "made up by `hyperlag convert`" in cli("tune", target, "--set", "duration=50ms").out
     target.write_text("mine")
     assert cli("convert", source, "-o", target).status == 2
     assert target.read_text() == "mine"

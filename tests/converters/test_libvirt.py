@@ -73,3 +73,11 @@ def test_refusals_name_the_cause(converted, text, named):
 def test_two_kinds_of_host_do_not_mix(converted):
     with pytest.raises(InputError, match="one host at a time"):
         converted(a_xml=domain(""), b_cfg="name='b'")
+
+
+def test_a_part_of_a_split_guest_gets_its_part_of_the_quota(converted):
+    tuning = (
+        "<period>50000</period><quota>20000</quota>"
+        "<vcpusched vcpus='1' scheduler='fifo' priority='1'/>"
+    )
+    assert converted(a_xml=domain(tuning)).scenario.vms["plc-vcpu0"].cpus == pytest.approx(0.4)

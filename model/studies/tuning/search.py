@@ -310,6 +310,11 @@ def tune(
     system = tuner.system
     if not (wanted := needs(system)):
         raise InputError(f'{scenario.where}: no task has a deadline; give one a "period"')
+    if made_up := [name for name in system.tasks if name.endswith(".placeholder")]:
+        tuner.note(
+            f"the work of {', '.join(made_up[:10])} was made up by `hyperlag convert`; put the "
+            "real tasks in its place before you apply any of this"
+        )
     # Under these, only a core of its own gives a VM a bound, and that leaves the rest least.
     unbounded = any(system.pool_of(vm).settings.scheduler.startswith("credit") for vm in wanted)
     first = by or ("simulation" if miss_ratio is not None or unbounded else "bound")
