@@ -56,10 +56,11 @@ def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
 
 @click.command()
 @scenario_argument
+@click.argument("further", metavar="", nargs=-1)
 @click.option(
     "--vary",
     multiple=True,
-    metavar="PATH=A,B,C",
+    metavar="PATH=A,B,C...",
     help="Values of a key. An item may be a range: 1..4, 1ms..5ms:500us, 1ms..32ms:x2.",
 )
 @click.option(
@@ -91,6 +92,7 @@ def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
 @json_option
 def command(
     scenario_file: Path,
+    further: tuple[str, ...],
     vary: tuple[str, ...],
     variant: tuple[str, ...],
     variants: Path | None,
@@ -105,15 +107,20 @@ def command(
     as_json: bool,
 ) -> int:
     """Simulate or analyze every combination of some settings."""
+    from hyperlag.cli.validate import check_folder
     from hyperlag.model.studies import grid
     from hyperlag.model.studies.journal import open_journal
     from hyperlag.model.studies.sweep import sweep
 
+    if further and not vary:
+        raise click.UsageError(f'"{further[0][:100]}" follows no option; put --vary before it.')
     if not (vary or variant or variants or replications > 1):
         raise click.UsageError("Nothing varies: give --vary, --variant or --replications.")
     _check_metrics(wanted)
+    if output:
+        check_folder(_journal_file(output).parent)
     named = (grid.read_variants(variants) if variants else {}) | grid.parse_variants(variant)
-    points = grid.grid(grid.parse_axes(vary), named)
+    points = grid.grid(grid.parse_axes(vary + further), named)
     scenario, runner = open_scenario(scenario_file, settings), choose_runner(jobs, cluster)
     journal_file = output and _journal_file(output)
     with (

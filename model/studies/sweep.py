@@ -83,7 +83,16 @@ class Sweep:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(text for result in self.results for text in result.warnings))
+        """Each once, and with its point if it holds at only one of several."""
+        points: dict[str, list[Point]] = {}
+        for result in self.results:
+            for text in dict.fromkeys(result.warnings):
+                points.setdefault(text, []).append(result.point)
+        several = len(self.results) > 1
+        return [
+            f"at {own[0]}: {text}" if several and len(own) == 1 else text
+            for text, own in points.items()
+        ]
 
     def coordinates(self, result: PointResult) -> dict[str, str]:
         variant = result.point.variant

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.pages import Page
 
 from hyperlag.model.scenario.schema import load_scenario
 from hyperlag.model.studies import grid, processes
@@ -145,3 +146,25 @@ def test_no_process_outlives_the_command(rig, ending, status):
     finally:
         for process in filter(psutil.Process.is_running, [*workers, command]):
             process.kill()
+
+
+def test_several_paths_may_follow_one_vary(cli, rig):
+    points = cli("sweep", rig, "--vary", f"{BUDGET}=3ms,4ms", "seed=5,6", "--json").json["points"]
+    assert [point["set"]["seed"] for point in points] == ["5", "6", "5", "6"]
+    assert "put --vary before it" in cli("sweep", rig, "seed=5,6").err
+
+
+def test_a_warning_of_one_point_names_it(cli, rig):
+    done = cli("sweep", rig, "--vary", "hypervisor.scheduler=edf,rtds", "-j1")
+    assert "at hypervisor.scheduler=rtds: extratime is on" in done.err
+
+
+def test_a_file_in_place_of_the_folder_is_named(cli, rig):
+    done = cli("sweep", rig, "--vary", "seed=1,2", "-o", rig)
+    assert (done.status, "give -o a folder" in done.err) == (2, True)
+
+
+def test_a_heat_map_tells_a_failed_point_from_one_without_misses(cli, rig, tmp_path):
+    options = ("--vary", f"{BUDGET}=4ms,9ms", "seed=1,2", "--metric", "missed", "-j1")
+    cli("sweep", rig, *options, "-o", tmp_path / "page.html")
+    assert "failed" in Page(tmp_path / "page.html").pictures["Heat maps"]
