@@ -1,5 +1,6 @@
 """`hyperlag validate`: predicted against measured."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,13 +102,27 @@ def _ratio(option: str, text: str | None) -> float | None:
     raise InputError(f'{option} "{text}": write a percentage from 0% to 1000%, like 5%')
 
 
+def _references(against: tuple[str, ...], further: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """After one --against may come more pairs, or more runs of the same task."""
+    subject = ""
+    for index, word in enumerate(against + further):
+        if index < len(against) or ("=" in word and not os.path.exists(word)):  # noqa: PTH110
+            ((subject, reference),) = options.pairs("--against", [word]).items()
+            yield subject, reference
+        elif len(against) > 1:  # the parser does not say which of them it followed
+            raise InputError(f'--against: "{word}" names no task; write it as VM.TASK={word}')
+        else:
+            yield subject, word
+
+
 @click.command()
 @click.argument("scenario_file", metavar="[SCENARIO]", type=options.PATH, required=False)
+@click.argument("further", metavar="", nargs=-1)
 @click.option("--suite", "suites", multiple=True, metavar="NAME", help="By default, all of them.")
 @click.option(
     "--against",
     multiple=True,
-    metavar="VM.TASK=RUN[#SERIES]",
+    metavar="VM.TASK=RUN[#SERIES]...",
     help="A stored run or a measurement file to hold that task of SCENARIO against.",
 )
 @click.option("--unit", help="The unit of a measurement file that states none, like us.")
@@ -127,6 +142,7 @@ def _ratio(option: str, text: str | None) -> float | None:
 @options.json_option
 def command(
     scenario_file: Path | None,
+    further: tuple[str, ...],
     suites: tuple[str, ...],
     against: tuple[str, ...],
     unit: str | None,
@@ -150,15 +166,17 @@ def command(
     if scenario_file is None:
         if against or unit or tolerance or tail_tolerance:
             raise InputError("--against, --unit and the tolerances need a SCENARIO; name one")
-        from hyperlag.model.scenario.settings import parse_value
+        from hyperlag.model.studies.grid import read_value
         from hyperlag.validation.run import validate
 
-        written = options.pairs("--set", settings)
-        changes = {path: parse_value(text) if text else None for path, text in written.items()}
+        changes = {key: read_value(text) for key, text in options.pairs("--set", settings).items()}
         validation = validate(suites, settings=changes, target=target, folder=folder, watch=watch)
     else:
         if suites or target:
-            raise InputError("--suite and --target take no SCENARIO; give one or the other")
+            raise InputError(
+                f"{scenario_file}: --suite and --target take no SCENARIO; give one or the other, "
+                "and repeat --suite for each suite"
+            )
         if not against:
             raise InputError(
                 f"{scenario_file}: nothing to hold it against; add --against VM.TASK=RUN, "
@@ -171,8 +189,7 @@ def command(
         scenario = options.open_scenario(scenario_file, settings)
         measurements = [
             measurement
-            for assignment in against
-            for subject, reference in options.pairs("--against", [assignment]).items()
+            for subject, reference in _references(against, further)
             for measurement in open_measurements(subject, reference, unit)
         ]
         with watch(str(scenario_file)) as advance:

@@ -1,6 +1,7 @@
 """A user's own validation. The "measurements" are drawn here, from known distributions."""
 
 import csv
+import json
 import shutil
 
 import numpy as np
@@ -155,3 +156,25 @@ def test_bad_input_names_its_remedy(cli, folder, options, remedy):
     assert outcome.status == 2
     assert remedy in outcome.err
     assert not (folder / "hyperlag-report").exists()
+
+
+def test_several_runs_may_follow_one_against(cli, folder):
+    first, second = (table(folder, uniform(600, 800, seed=n), f"load={n}.csv") for n in (1, 2))
+    command = ("validate", "mine.toml", "--json", "--against", f"control.loop={first}")
+    repeated = (*command, "--against", f"control.loop={second}")
+    cases = cli(*repeated).json["cases"]
+    assert any(second in case["name"] for case in cases)
+    assert cli(*command, f"control.loop={second}").json["cases"] == cases
+    assert cli(*command, second).json["cases"] == cases
+    assert "names no task" in cli(*repeated, first).err
+
+
+def test_a_report_leaves_no_figure_of_the_one_before(cli, folder):
+    figures = folder / "out" / "figures"
+    figures.mkdir(parents=True)
+    for name in ("xen-cases.svg", "mine.svg"):
+        (figures / name).write_text("<svg/>")
+    (folder / "out" / "validation.json").write_text('{"figures": ["xen-cases.svg"]}')
+    check(cli, f"control.loop={table(folder, uniform(600, 800))}", "-o", "out")
+    listed = json.loads((folder / "out" / "validation.json").read_text())["figures"]
+    assert {path.name for path in figures.iterdir()} == {*listed, "mine.svg"}

@@ -3,6 +3,7 @@
 import json
 import platform
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -118,6 +119,15 @@ def _spreadsheet(cases: list[dict[str, object]]) -> str:
     return csv_text(_COLUMNS, rows)
 
 
+def _remove_stale_figures(folder: Path, current: list[str]) -> None:
+    """Those that the folder's earlier report lists, which would pass for part of this one."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        earlier = json.loads((folder / "validation.json").read_bytes())["figures"]
+        for path in (folder / "figures").iterdir():
+            if path.name in set(earlier) - set(current):
+                path.unlink()
+
+
 def write_report(validation: Validation, folder: Path) -> Path:
     """Write report.html, validation.json, validation.csv and figures/; return the page's path."""
     timed = [suite for suite in validation.suites if comparisons.times_of(suite)]
@@ -132,11 +142,14 @@ def write_report(validation: Validation, folder: Path) -> Path:
         made=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         versions={"Python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
     )
-    for section in pictures.values():
-        for name, drawn in section.items():
-            write_file(folder / "figures" / name, drawn.svg)
+    files = {name: drawn.svg for section in pictures.values() for name, drawn in section.items()}
+    for name, svg in files.items():
+        write_file(folder / "figures" / name, svg)
+    document["figures"] = list(files)
     if overview:
         save_figure(overview, folder / "figures" / "overview.png", dpi=100)
+        document["figures"].append("overview.png")
+    _remove_stale_figures(folder, document["figures"])
     write_file(folder / "validation.json", json.dumps(document, indent=2, allow_nan=False) + "\n")
     write_file(folder / "validation.csv", _spreadsheet(document["cases"]).encode(errors="replace"))
     write_file(folder / "report.html", page)
