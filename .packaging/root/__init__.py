@@ -19,6 +19,7 @@ _EXPORTS = {
     "model.machine.policies.base": ["Policy", "Processor", "Unit"],
     "model.machine.policies.ranked": ["RankedPolicy"],
     "model.analysis": ["Analysis", "analyze"],
+    "model.analysis.sizing": ["least_budget"],
     "model.studies.grid": ["grid"],
     "model.studies.sweep": ["sweep"],
     "model.studies.tuning.search": ["tune"],
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from hyperlag.calibration.tails.wcet import estimate_wcet as estimate_wcet
     from hyperlag.model.analysis import Analysis as Analysis
     from hyperlag.model.analysis import analyze as analyze
+    from hyperlag.model.analysis.sizing import least_budget as least_budget
     from hyperlag.model.errors import HyperlagError as HyperlagError
     from hyperlag.model.errors import InputError as InputError
     from hyperlag.model.errors import TargetError as TargetError
