@@ -20,10 +20,11 @@ from mypyc.build import mypycify
 from setuptools import setup
 sources = sorted(str(p) for p in Path("hyperlag/model/machine").rglob("[!_]*.py"))
 modules = mypycify(sources, group_name="hyperlag.model.machine._native", debug_level="0")
-for module in modules:
-    if sys.platform != "win32":
-        # Fused multiply-add would make compiled results differ from plain Python's.
-        module.extra_compile_args += ["-ffp-contract=off", "-fno-semantic-interposition"]
+if sys.platform == "linux":
+    # The first module holds all the code. Error paths make its small functions look large to
+    # GCC, which then would not inline them.
+    inlining = ["--param=max-inline-insns-auto=150", "--param=inline-unit-growth=60"]
+    modules[0].extra_compile_args = [*modules[0].extra_compile_args, *inlining]
 setup(packages=[], ext_modules=modules)
 """
 
@@ -36,7 +37,7 @@ def compile_machine(root: Path, destination: Path) -> bool:
         shutil.copytree(root / MACHINE, staged, ignore=skipped)
         for package in staged.parents[:2]:
             (package / "__init__.py").touch()
-        command = [sys.executable, "-c", SETUP, "-q", "build_ext", "--inplace"]
+        command = [sys.executable, "-c", SETUP, "-q", "build_ext", "--inplace", "--parallel=2"]
         if subprocess.run(command, cwd=folder, check=False).returncode:
             return False
         digest = runpy.run_path(str(staged / "__init__.py"))["source_digest"]()

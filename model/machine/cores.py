@@ -10,9 +10,12 @@ from hyperlag.model.machine.state import Agenda, Core, Trace, Vcpu
 
 def charge(core: Core, now: i64) -> None:
     """Book the time since the last call to whatever the core was doing."""
+    if now != core.since:
+        _book(core, now)
+
+
+def _book(core: Core, now: i64) -> None:
     elapsed = now - core.since
-    if not elapsed:
-        return
     activity = core.activity
     activity.left -= elapsed
     activity.spent += elapsed

@@ -38,17 +38,17 @@ class Timers:
         if when > NEVER:
             when = NEVER
         before = timer.when
-        if when == before:
-            return
         timer.when = when
+        if when != before and (self.size > 1 or timer.position < 0):
+            self._move(timer, before)
+
+    def _move(self, timer: Timer, before: i64) -> None:
         if timer.position < 0:
             timer.position = self.size
             self.heap.append(timer)
             self.size += 1
             self.first = self.heap[0]
-        if self.size == 1:
-            return
-        if when < before:
+        if timer.when < before:
             self._rise(timer)
         else:
             self._sink(timer)
@@ -127,11 +127,15 @@ class Flags:
     def take(self) -> i64:
         """Lower a flag and return its index. `count` must not be zero."""
         self.count -= 1
+        if self.bits & 1:  # the usual case, kept small enough for the C compiler to inline
+            self.bits -= 1
+            return 0
+        return self._take_later()
+
+    def _take_later(self) -> i64:
         bits = self.bits
         if not bits:
             assert self.higher is not None
             return _WORD + self.higher.take()
         self.bits = bits & (bits - 1)
-        if bits & 1:
-            return 0
         return bit_length(bits & -bits) - 1

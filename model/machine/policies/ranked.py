@@ -89,6 +89,8 @@ class RankedPolicy(Policy):
             if displaced is not None:
                 displaced.planned = None
                 self.waiting.add_ahead(displaced)
+            if len(self.processors) == 1:  # the best is placed, and nobody else can be
+                return
             unit = self.waiting.head
 
     def choose(self, processor: Processor, now: i64) -> Unit | None:
