@@ -69,7 +69,7 @@ def fit_summary(
     prior[-1] -= _CELLS[1:] * math.log(max(count * masses[-1], 1))
     weights = _normalised(prior)
     if stats.mean is not None:
-        scale = stats.std or max(stats.mean - times[0], 1)
+        scale = max(stats.std or stats.mean - times[0], 1)  # no clock resolves less than 1 ns
         scores = (edges - stats.mean) / scale
         stated = {1: 0.0, 2: 1.0, 3: skewness, 4: kurtosis} if stats.std else {1: 0.0}
         moments = {order: value for order, value in stated.items() if value is not None}

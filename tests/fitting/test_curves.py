@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.fitting import LEVELS, skewed
 
@@ -73,6 +73,7 @@ optional_times = st.none() | st.integers(0, 10**9)
 
 
 @settings(max_examples=15)
+@example(Stats(count=9, min=0, mean=5.0, max=10**9, std=1e-300))
 @given(
     st.builds(
         Stats,
