@@ -63,6 +63,7 @@ class Stall:
     length: Cost
     every: int
     cores: tuple[int, ...] | None = None
+    idle_only: bool = False
 
 
 class _Conditional(Protocol):
@@ -163,17 +164,17 @@ class Costs:
     @property
     def stalls(self) -> list[Stall]:
         scale = self.platform.cost_scale
-        stalls = [
-            Stall(Cost(f"stall {name}", own.length, scale, reason=_SET_HERE), own.every, own.cores)
-            for name, own in self.platform.stalls.items()
-        ]
+        stalls = []
+        for name, own in self.platform.stalls.items():
+            length = Cost(f"stall {name}", own.length, scale, reason=_SET_HERE)
+            stalls.append(Stall(length, own.every, own.cores, own.idle_only))
         for name, entry in self.profile.stalls.items() if self.platform.profile_stalls else ():
             label = f"stall {name}"
             rate = sum(weight / case.every for case, weight in self._weigh(label, entry.cases, {}))
             length = self._interpolate(label, entry.cases, {})
             length = replace(length, scale=scale, basis=entry.basis, reason=entry.reason)
             if rate > 1 / LONGEST_TIME:
-                stalls.append(Stall(length, max(1, round(1 / rate))))
+                stalls.append(Stall(length, max(1, round(1 / rate)), None, entry.idle_only))
         return [stall for stall in stalls if not stall.length.is_zero]
 
     def _interpolate(self, name: str, cases: Sequence[Case], conditions: Conditions) -> Cost:

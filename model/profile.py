@@ -107,8 +107,10 @@ class StallCase(Case):
 
 
 class Stall(Evidence):
-    """Time taken from a core at random, whatever it is doing and however high the load."""
+    """Time taken from a core at random, however high the load."""
 
+    idle_only: bool = False
+    """They begin only on an idle core, as when a host lends a halted vCPU's core to others."""
     cases: tuple[StallCase, ...] = Field(min_length=1)
 
 

@@ -60,7 +60,7 @@ def assess(measurements: Sequence[Measurement], profile: Profile) -> list[Fit]:
                 wait = costs["frame_interval"].expectation - curve.mean
                 curve = curve.shifted(max(wait, 0))
             elif measurement.quantity in paths.END_TO_END:
-                curve = _with_stalls(curve, costs)
+                curve = _with_stalls(curve, costs, measurement.state == "running")
             fits.append(Fit(measurement, curve, _figures(measurement, curve)))
     return fits
 
@@ -79,9 +79,10 @@ def _costs_in(measurement: Measurement, profile: Profile) -> tuple[str, ...]:
     return tuple(name for name in frames.get(measurement.quantity, ()) if name in profile.costs)
 
 
-def _with_stalls(curve: Curve, costs: Costs) -> Curve:
+def _with_stalls(curve: Curve, costs: Costs, running: bool) -> Curve:
     """Adds the share of wake-ups that land in a stall and wait for its end."""
-    if not (stalls := costs.stalls):
+    stalls = [stall for stall in costs.stalls if not (running and stall.idle_only)]
+    if not stalls:
         return curve
     longest = max(stall.length.maximum or 0 for stall in stalls)
     waits = np.append(0, np.geomspace(min(100, longest), longest, 400))

@@ -90,12 +90,11 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
             alike[0].append(measurement)
         else:
             groups.append([measurement])
-    felt = [_from_latencies(group) for group in groups]
-    if watched:
-        felt = [_beyond(stalls, nearest(watched, stalls.when)) for stalls in felt]
-    else:
+    pairs = [_felt(group, watched) for group in groups]
+    felt, idle = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if not watched:
         _warn_of_skipped_periods(latencies, notes)
-    for stalls in felt:
+    for stalls in felt + idle:
         if stalls.length:
             where = f" at {describe(stalls.when)}" if stalls.when else ""
             notes.find(
@@ -110,8 +109,29 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
             "the rate and lengths that give the rare long delays among the measured latencies"
             + (", beyond what the gaps explain" if watched else ""),
         ),
+        "idle_delays": _entry(
+            idle,
+            "inferred",
+            "long delays in waking a halted core, beyond the gaps that a running one has",
+            idle_only=True,
+        ),
     }
     return {name: entry for name, entry in entries.items() if entry}
+
+
+def _felt(group: Sequence[Measurement], watched: Sequence[Stalls]) -> tuple[Stalls, Stalls]:
+    """What latencies under one set of conditions add to the gaps: on any core, and on idle ones.
+
+    Only a watch under the same conditions shows that a running core is spared.
+    """
+    when = group[0].conditions
+    if not watched:
+        return _from_latencies(when, group), Stalls(when)
+    gaps = nearest(watched, when)
+    spared = gaps.when.items() <= when.items()
+    halted = [m for m in group if spared and m.state == "halted"]
+    anywhere = _beyond(_from_latencies(when, [m for m in group if m not in halted]), gaps)
+    return anywhere, _beyond(_beyond(_from_latencies(when, halted), gaps), anywhere)
 
 
 def _from_gaps(measurement: Measurement) -> Stalls:
@@ -130,12 +150,12 @@ def _from_gaps(measurement: Measurement) -> Stalls:
     )
 
 
-def _from_latencies(group: Sequence[Measurement]) -> Stalls:
+def _from_latencies(when: Conditions, group: Sequence[Measurement]) -> Stalls:
     """Grenander's estimate on bins that double: the waits' density can only fall, and each
     fall is the rate of stalls that end there."""
     from scipy.optimize import isotonic_regression
 
-    when, counts = group[0].conditions, np.array([m.count for m in group])
+    counts = np.array([m.count for m in group])
     tailed = [m.curve for m in group if m.curve.maximum > stall_limit(m.curve)]
     if not tailed:
         return Stalls(when)
@@ -188,7 +208,9 @@ def _warn_of_skipped_periods(latencies: Sequence[Measurement], notes: Notes) -> 
             )
 
 
-def _entry(found: Sequence[Stalls], basis: Basis, reason: str) -> Stall | None:
+def _entry(
+    found: Sequence[Stalls], basis: Basis, reason: str, idle_only: bool = False
+) -> Stall | None:
     real = [stalls for stalls in found if stalls.length and stalls.rate > 1 / LONGEST_TIME]
     if not real:
         return None
@@ -201,4 +223,4 @@ def _entry(found: Sequence[Stalls], basis: Basis, reason: str) -> Stall | None:
         fields = Point(stalls.when, length, stalls.seen, stalls.spread).fields()
         written = write_duration(every)
         cases.append(StallCase.model_validate(fields | {"every": written}))
-    return Stall(basis=basis, reason=reason, cases=tuple(cases))
+    return Stall(basis=basis, reason=reason, idle_only=idle_only, cases=tuple(cases))

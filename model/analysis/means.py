@@ -165,7 +165,7 @@ class Means:
                 cost = exits.kernel * self._mean("kernel_exit")
                 lost["exits"] += rate * (cost + exits.user * self._mean("user_exit"))
         for stall in self.layout.stalls:
-            cores = len(stall.cores or self.layout.pools)
+            cores = 0 if stall.idle_only else len(stall.cores or self.layout.pools)
             lost["stalls"] += cores * stall.length.expectation / stall.every
         return {cause: share for cause, share in lost.items() if share}
 

@@ -135,12 +135,15 @@ class Machine:
     def _stall(self, source: StallSource) -> None:
         """Stalls that overlap queue up, so that their total is what was calibrated."""
         agenda = self.agenda
-        stall = source.core.stall
-        touch(agenda, source.core)
-        stall.left += source.lengths.next()
-        if stall.left > self.horizon:
-            stall.left = self.horizon
+        core = source.core
+        length = source.lengths.next()
         agenda.timers.set(source.timer, agenda.now + source.gaps.next())
+        if source.idle_only and core.activity is not core.idle:
+            return
+        touch(agenda, core)
+        core.stall.left += length
+        if core.stall.left > self.horizon:
+            core.stall.left = self.horizon
 
     def _settle(self) -> None:
         agenda = self.agenda

@@ -101,8 +101,11 @@ class Core:
 
 @final
 class StallSource:
-    def __init__(self, index: i64, core: Core, gaps: Draws, lengths: Draws) -> None:
+    def __init__(
+        self, index: i64, core: Core, gaps: Draws, lengths: Draws, idle_only: bool
+    ) -> None:
         self.core: Core = core
+        self.idle_only: bool = idle_only
         self.gaps: Draws = gaps
         self.lengths: Draws = lengths
         self.timer: Timer = Timer(STALL_START, index)

@@ -31,6 +31,8 @@ class StallSource(Description):
     """The mean time between stalls on each core; they arrive as a Poisson process."""
     length: Time
     cores: Cores | None = None
+    idle_only: bool = False
+    """True spares a core that has work; the stall then delays only a wake-up."""
 
 
 class Platform(Description):

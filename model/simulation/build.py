@@ -204,4 +204,4 @@ class Build:
                 gaps = streams.rows(self.seed, source, [[gap]], least=1)
                 lengths = self._draws(source, stall.length)
                 core = self.machine.cores[number]
-                stalls.append(state.StallSource(len(stalls), core, gaps, lengths))
+                stalls.append(state.StallSource(len(stalls), core, gaps, lengths, stall.idle_only))

@@ -38,9 +38,9 @@ def prepare(
 
 def simulate(
     scenario: Scenario,
+    profile: Profile | None = None,
     *,
     engine: Engine = "native",
-    profile: Profile | None = None,
     policies: Mapping[str, Policy] | None = None,
     keep_jobs: bool = False,
     trace: tuple[int, int] | None = None,

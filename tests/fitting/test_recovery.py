@@ -7,6 +7,8 @@ from support.fitting import HALTED, path_mean, periodic, run_of, skewed, wakeups
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.runs import Run, Series
 from hyperlag.model.profile import Profile
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.simulation.run import simulate
 from hyperlag.model.uncertainty import perturbed
 
 MEANS_US = dict(zip(HALTED, (2, 6, 3, 2, 1, 2, 4), strict=True))
@@ -69,6 +71,25 @@ def test_stalls_seen_as_gaps_are_not_also_a_cost():
     assert result.stalls["gaps"].every_ns == 2e6
     assert measured.mean() > 21_300
     assert path_mean(result.profile, HALTED) == pytest.approx(20_000, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("stress", "found"), [("none", "idle_delays"), ("cpu", "long_delays")], ids=["alike", "unlike"]
+)
+def test_long_delays_that_a_spinning_thread_never_saw_spare_running_jobs(stress, found):
+    samples = wakeups(known(every="400ms", time="3ms"), 100_000, cost_us=1)
+    quiet = Series.from_samples([], quantity="gap", duration_ns=10**10)
+    runs = [
+        run_of(samples, vcpu_state="halted", interval_ns=10**6, conditions={"stress": "none"}),
+        Run(name="watch", series={"gap": quiet}, conditions={"stress": stress}),
+    ]
+    result = calibrate(runs)
+    assert set(result.stalls) == {found}
+    again = wakeups(result.profile, 100_000, cost_us=1, seed=5)
+    assert (again > 500_000).mean() == pytest.approx((samples > 500_000).mean(), rel=0.3)
+    busy = {"duration": "10s", "vms": {"guest": {"tasks": {"spin": {"busy": True}}}}}
+    (core,) = simulate(Scenario.from_document(busy), profile=result.profile).cores
+    assert (core.time_ns.get("stall", 0) > 0) == (found == "long_delays")
 
 
 def test_a_watch_without_gaps_adds_no_stall():

@@ -165,7 +165,8 @@ def scenarios(draw, scheduler, plain=False):
     if not plain:
         usual = draw(st.sampled_from(["0us", "10us", "50us"]))
         unusual = draw(st.dictionaries(st.sampled_from(OVERHEADS), costs(0, 100, 50), max_size=4))
-        stalls = st.just({"firmware": {"every": "5ms", "length": "300us"}})
+        stall = {"every": "5ms", "length": "300us"}
+        stalls = st.booleans().map(lambda idle: {"firmware": stall | {"idle_only": idle}})
         document["platform"] |= draw(optional(stalls=stalls))
         document["platform"]["costs"] = dict.fromkeys(OVERHEADS, usual) | unusual
         document["hypervisor"]["vwfi"] = draw(st.sampled_from(["trap", "trap", "native"]))
