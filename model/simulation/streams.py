@@ -62,29 +62,30 @@ def _is_fixed(cost: Cost) -> bool:
 
 def rows(seed: int, source: str, columns: Sequence[Column], least: int = 0) -> Draws:
     """One row of draws per event. Costs with one `together` label share a quantile in a row."""
-    varying = [cost for column in columns for cost in column if not _is_fixed(cost)]
     fixed = [
         sum(round(cost.scale * cost.distribution.minimum) for cost in column if _is_fixed(cost))
         for column in columns
     ]
     fixed = [min(value, _BEYOND_ANY_RUN) for value in fixed]
+    varying = [
+        (index, cost.together or cost.name, cost)
+        for index, column in enumerate(columns)
+        for cost in column
+        if not _is_fixed(cost)
+    ]
     if not varying:
         return Draws([max(value, least) for value in fixed] if any(fixed) else [least])
-    labels = {cost.together or cost.name for cost in varying}
-    streams = {label: Stream(seed, f"{source}/{label}") for label in labels}
+    streams = {label: Stream(seed, f"{source}/{label}") for _, label, _ in varying}
 
     def make(count: int) -> Integers:
         uniforms = {label: stream.uniform(count) for label, stream in streams.items()}
         quantiles: dict[tuple[str, int], Floats] = {}
-        table = np.tile(np.array(fixed, dtype=np.int64), (count, 1))
-        for index, column in enumerate(columns):
-            for cost in column:
-                if not _is_fixed(cost):
-                    label = cost.together or cost.name
-                    key = label, id(cost.distribution)  # shares of a total look it up once
-                    if key not in quantiles:
-                        quantiles[key] = cost.distribution.quantile(uniforms[label])
-                    table[:, index] += _whole(cost.scale * quantiles[key])
+        table = np.full((count, len(fixed)), fixed, dtype=np.int64)
+        for index, label, cost in varying:
+            key = label, id(cost.distribution)  # shares of a total look it up once
+            if key not in quantiles:
+                quantiles[key] = cost.distribution.quantile(uniforms[label])
+            table[:, index] += _whole(cost.scale * quantiles[key])
         return np.maximum(table, least)
 
     return _batched(make)
