@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from math import ceil
 
 from hyperlag.model.analysis.demand import (
     Demand,
@@ -70,6 +71,12 @@ class _Search:
         self.contest, self.effort = contest, effort
         sizes = [len(d.rivals) if isinstance(d, Spread) else 1 for d in contest.above]
         self.price = 4 + sum(sizes) + len(contest.peers)
+        # The supply's straight line, rounded against us.
+        self.lag, self.stretch = ceil(contest.supply.lag), 1.000001 / contest.supply.rate
+
+    def supplies(self, work: int, time: int) -> bool:
+        """The line often settles it, and costs far less than asking the supply."""
+        return work * self.stretch <= time - self.lag or self.contest.supply.time_for(work) <= time
 
     def settle(self, time: int, work: int, others: Callable[[int], int]) -> int:
         """The least time, from `time` on, by which `work` and the others' demand are supplied."""
@@ -105,7 +112,7 @@ class _Search:
             # Most jobs are done, with all that can go first, before they could be the worst.
             demand = contest.blocking + sum(caps) + above(arrival + longest or 1)
             self.effort -= self.price // 2
-            if self.effort < 0 or contest.supply.time_for(demand) > arrival + longest:
+            if self.effort < 0 or not self.supplies(demand, arrival + longest):
                 finish = self.settle(finish, contest.blocking + caps[-1], others)
                 if finish - arrival > longest:
                     worst = arrival, finish
