@@ -19,7 +19,7 @@ from hyperlag.model.scenario.system import resolve
 from hyperlag.model.simulation.run import Engine, simulate
 
 HERE = Path(__file__).parent
-REPEATS = 3
+REPEATS = 9  # a shared machine's speed drifts, so ratios are taken from alternating runs
 
 
 def timed(scenario: Scenario, engine: Engine = "native") -> tuple[int, float]:
@@ -32,6 +32,10 @@ def timed(scenario: Scenario, engine: Engine = "native") -> tuple[int, float]:
 def job_rate(scenario: Scenario, engine: Engine = "native") -> float:
     jobs, seconds = timed(scenario, engine)
     return jobs / seconds
+
+
+def spread(values: list[float], digits: int = 0) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def install_simso(python: str) -> Path:
@@ -56,9 +60,9 @@ def simso_rate(python: Path, scenario: Scenario, seconds: int) -> float:
 def against_simso(python: str) -> None:
     simso = install_simso(python)
     cases: list[tuple[str, Engine, int, int]] = [
-        ("W1", "native", 20, 20_000),
-        ("W2", "native", 4, 3000),
-        ("W1", "simpy", 20, 1500),
+        ("W1", "native", 20, 8000),
+        ("W2", "native", 4, 1200),
+        ("W1", "simpy", 20, 800),
     ]
     for name, engine, their_seconds, our_seconds in cases:
         scenario = load_scenario(HERE / f"workloads/{name}.toml", {"duration": f"{our_seconds}s"})
@@ -66,8 +70,8 @@ def against_simso(python: str) -> None:
             (job_rate(scenario, engine), simso_rate(simso, scenario, their_seconds))
             for _ in range(REPEATS)
         ]
-        ours, ratio = median(a for a, _ in pairs), median(a / b for a, b in pairs)
-        print(f"{name}, {engine} engine: {ratio:,.0f} times SimSo ({ours:,.0f} jobs a CPU-second)")
+        ours, ratio = median(a for a, _ in pairs), spread([a / b for a, b in pairs])
+        print(f"{name}, {engine} engine: {ratio} times SimSo ({ours:,.0f} jobs a CPU-second)")
 
 
 def generated(scheduler: str, cores: int, vms: int, tasks: int, **top: object) -> Scenario:
@@ -97,10 +101,8 @@ def realistic() -> None:
     settings = {"duration": "60s", "interrupts": devices, "platform.profile": "ultrazed-xen"}
     for scheduler in ("credit2", "rtds"):
         scenario = generated(scheduler, 4, 4, 10, **settings)
-        speed = median(60 / timed(scenario)[1] for _ in range(REPEATS))
-        print(
-            f"4 cores, 4 VMs, 40 tasks, 10 kHz, {scheduler}: {speed:.0f} simulated seconds a second"
-        )
+        speed = spread([60 / timed(scenario)[1] for _ in range(REPEATS)])
+        print(f"4 cores, 4 VMs, 40 tasks, 10 kHz, {scheduler}: {speed} simulated seconds a second")
 
 
 def scaling() -> None:
@@ -109,15 +111,13 @@ def scaling() -> None:
         *(("VMs", host, (4, 8, 5), (4, 80, 5)) for host in ("credit2", "rtds")),
         *(("cores", host, (4, 8, 5), (40, 80, 5)) for host in ("credit2", "rtds")),
     ]
-    for what, scheduler, small, large in growths:
-        rates = [
-            median(
-                job_rate(generated(scheduler, *size, duration=f"{8000 // size[1] // size[2]}s"))
-                for _ in range(REPEATS)
-            )
-            for size in (small, large)
-        ]
-        print(f"Ten times the {what}, {scheduler}: {rates[0] / rates[1]:.2f} times the cost a job")
+    for what, scheduler, *sizes in growths:
+        small, large = (
+            generated(scheduler, cores, vms, tasks, duration=f"{8000 // vms // tasks}s")
+            for cores, vms, tasks in sizes
+        )
+        ratio = spread([job_rate(small) / job_rate(large) for _ in range(REPEATS)], digits=1)
+        print(f"Ten times the {what}, {scheduler}: {ratio} times the cost a job")
 
 
 def memory() -> None:
