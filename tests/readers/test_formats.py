@@ -34,7 +34,7 @@ SAVED = {
     "time stamps": lambda text: between(text[:-1], "[10:15:07.250] ").encode(),
     "upper case": lambda text: text.upper().encode(),
     "lower case": lambda text: text.lower().encode(),
-    "gzip": lambda text: gzip.compress(text.encode()),
+    "gzip": lambda text: gzip.compress(text.encode(), mtime=0),
     "bzip2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode(), preset=0),
 }

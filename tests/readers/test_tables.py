@@ -56,7 +56,7 @@ def test_tables_as_people_save_them(read, text):
         ("Some words.\nAnd 2 more.\nNothing\nelse\nhere\n", {}, "no rows of numbers"),
         (b"PK\x03\x04....", {}, "save the sheet as CSV"),
         (b"PERFILE2....", {}, "perf script"),
-        (gzip.compress(b"1\n" * 9999)[:-12], {"unit": "us"}, "cut short"),
+        (gzip.compress(b"1\n" * 9999, mtime=0)[:-12], {"unit": "us"}, "cut short"),
         (b"1" * 3 * 2**20, {}, "longer than the limit"),
         ("task,t_us\n" + "".join(f"t{i},1\n" for i in range(5000)), {}, "limit of 4096 series"),
     ],
