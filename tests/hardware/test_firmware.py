@@ -1,6 +1,6 @@
 """`measure` over serial://, against the real firmware under QEMU.
 
-QEMU counts instructions, 16 ns each, so no figure here depends on this machine's load.
+QEMU counts instructions, 16 ns each, so no verdict here depends on this machine's load.
 """
 
 import struct
@@ -33,11 +33,13 @@ def measure(cli, plan, address, folder, *settings, only=()):
     return runs, {name: one for run in runs.values() for name, one in run.series.items()}
 
 
-def assert_native(series, latencies):
+def assert_native(series, latencies, counted_twice=0):
     """With nothing beneath the firmware, each figure is a few instructions."""
-    for name in ("spinning", "halted"):
-        assert series[name].stats.count == latencies
-        assert series[name].stats.p90 <= 4 * INSTRUCTION_NS
+    spinning, halted = series["spinning"].stats, series["halted"].stats
+    assert spinning.count == halted.count == latencies
+    assert spinning.p90 <= 4 * INSTRUCTION_NS
+    assert halted.min <= 4 * INSTRUCTION_NS
+    assert halted.p90 <= (4 + counted_twice) * INSTRUCTION_NS
     assert series["trap"].stats.max <= 4 * INSTRUCTION_NS
     assert series["gaps"].stats.count in (0, None)
     assert series["gaps"].duration_ns == 400_000_000
@@ -121,7 +123,9 @@ def test_the_sead3_plan_on_a_malta(cli, tmp_path):
     with emulators.malta(tmp_path, image(tmp_path, "malta")) as board:
         only = ("adpcm", "timer", "trap", "gaps")
         runs, series = measure(cli, "sead3", board.address(), tmp_path / "r", *settings, only=only)
-    assert_native(series, latencies=100)
+    # Depending on this machine's timing, QEMU adds the instructions from the last read of Count to
+    # WAIT onto some sleeps. Padding that stretch with no-ops moves the late samples by as much.
+    assert_native(series, latencies=100, counted_twice=32)
     assert series["encode"].stats.count == series["rtt"].stats.count == 4
     assert series["encode"].stats.min > series["decode"].stats.max > 2000 * 10 * INSTRUCTION_NS
     assert f"{reference_checksum(2000):08x}" in " ".join(runs["adpcm"].notes)
