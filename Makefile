@@ -4,7 +4,7 @@ BUILD_INPUTS := pyproject.toml constraints.txt .packaging/hook.py \
 	$(wildcard model/machine/*.py model/machine/policies/*.py)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-hardware lint install clean
+.PHONY: demo test test-slow test-hardware lint install clean
 
 demo: install
 	$(BIN)/hyperlag demo
@@ -13,6 +13,9 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q -n auto -m slow
 
 test-hardware: .venv/installed-dev
 	bash tests/hardware/setup.sh

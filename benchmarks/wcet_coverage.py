@@ -8,8 +8,8 @@ import sys
 import numpy as np
 from scipy import stats
 
-from hyperlag.calibration.runs import Series
 from hyperlag.calibration.tails.wcet import estimate_wcet
+from hyperlag.model.measurements.runs import Series
 
 DISTRIBUTIONS = {
     "exponential": stats.expon(10, 2),

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import PrivateAttr
 
-from hyperlag.calibration.runs import Series
-from hyperlag.model.distributions import Discrete
-from hyperlag.model.errors import InputError
-from hyperlag.model.samples import spread, with_overflows
-from hyperlag.model.statistics import PERCENTILES
+from hyperlag.model.base.distributions import Discrete
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.samples import spread, with_overflows
+from hyperlag.model.measurements.statistics import PERCENTILES
 
 
 class Empirical(Discrete):

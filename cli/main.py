@@ -8,8 +8,8 @@ from importlib import import_module
 import click
 
 from hyperlag import __version__
-from hyperlag.cli.output import fail
-from hyperlag.model.errors import InputError, TargetError, suggest
+from hyperlag.cli.terminal.output import fail
+from hyperlag.model.base.errors import InputError, TargetError, suggest
 
 COMMANDS = {
     "demo": "demo",
@@ -41,7 +41,9 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             raise InputError(f'unknown command "{cmd_name}"; {suggest(cmd_name, COMMANDS)}')
-        command: click.Command = import_module(f"hyperlag.cli.{COMMANDS[cmd_name]}").command
+        command: click.Command = import_module(
+            f"hyperlag.cli.commands.{COMMANDS[cmd_name]}"
+        ).command
         return command
 
 

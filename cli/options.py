@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 
 if TYPE_CHECKING:
     from hyperlag.model.scenario.schema import Scenario

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from hyperlag.model.costs import blend
-from hyperlag.model.distributions import Distribution, constant
-from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.profile import Case, Cost, Profile, Stall, StallCase
+from hyperlag.model.base.distributions import Distribution, constant
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.platform.costs import blend
+from hyperlag.model.platform.profile import Cost, CostCase, Profile, Stall, StallCase
 
-C = TypeVar("C", bound=Case)
+C = TypeVar("C", bound=CostCase)
 _SCORE_95 = 1.959964
 
 

@@ -10,8 +10,8 @@ import csv
 from collections.abc import Iterator
 from pathlib import Path
 
-from hyperlag.calibration.runs import Run, Series, save_run
-from hyperlag.model.statistics import Stats
+from hyperlag.model.measurements.runs import Run, Series, save_run
+from hyperlag.model.measurements.statistics import Stats
 
 RUNS = Path(__file__).resolve().parents[1] / "hardware-runs"
 JIMENEZ = "Jiménez, Muguira, Bidarte, Largacha and Lázaro, Technologies 10(3):65, 2022, Table 2"

@@ -14,9 +14,9 @@ import numpy as np
 
 from hyperlag.calibration.fitting.summaries import curve_of
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.calibration.runs import Run, Series, save_run
-from hyperlag.model.description import Conditions
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Run, Series, save_run
 
 RUNS = Path(__file__).resolve().parents[1] / "hardware-runs"
 IMX95_CREDIT = "samanjot, github.com/samanjot/analisi-preempt-rt, commit fa5bf09b"

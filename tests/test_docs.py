@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import hyperlag
-from hyperlag.model.description import Description
-from hyperlag.model.profile import COSTS
+from hyperlag.model.base.description import Description
+from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario import devices, guests, host, schema
 
 ROOT = Path(__file__).parents[1]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hyperlag.model.profile import Origin
-from hyperlag.model.results import Histogram
-from hyperlag.model.statistics import Stats
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.platform.profile import Origin
+from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation.criteria import Group
 
 Verdict = Literal["pass", "fail", "info"]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hyperlag.model.files import bundled
-from hyperlag.model.profile import Profile
-from hyperlag.model.results import Result
+from hyperlag.model.base.files import bundled
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario, load_scenario
+from hyperlag.model.simulation.results import Result
 from hyperlag.validation.criteria import Criteria
 
 

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from hyperlag.model.description import Description
-from hyperlag.model.files import bundled, read_toml
+from hyperlag.model.base.description import Description
+from hyperlag.model.base.files import bundled, read_toml
 
 Unit = Literal["ns", "ratio", "fps", "watts", "yes/no", "count"]
 

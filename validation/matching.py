@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.runs import Run, Series
 from hyperlag.calibration.tails.maxima import expected_maximum
-from hyperlag.model.profile import Profile
-from hyperlag.model.results import Histogram
-from hyperlag.model.statistics import PERCENTILES, Stats
+from hyperlag.model.measurements.runs import Run, Series
+from hyperlag.model.measurements.statistics import PERCENTILES, Stats
+from hyperlag.model.platform.profile import Profile
+from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation.samples import mean_interval, percentile_interval
 
 STATISTICS = {

@@ -9,12 +9,12 @@ import numpy as np
 
 from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.results import Analysis
-from hyperlag.model.distributions import Samples
-from hyperlag.model.errors import InputError
-from hyperlag.model.results import Histogram, Result
+from hyperlag.model.base.distributions import Samples
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.statistics import PERCENTILES
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
-from hyperlag.model.statistics import PERCENTILES
+from hyperlag.model.simulation.results import Histogram, Result
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.context import Context
 from hyperlag.validation.criteria import Criteria, Group, load_criteria
@@ -26,7 +26,7 @@ from hyperlag.validation.matching import (
     provenance,
 )
 from hyperlag.validation.samples import path_means, share_above, share_interval
-from hyperlag.validation.subjects import Measurement, Subject, find_subject
+from hyperlag.validation.subjects import Subject, SubjectMeasurement, find_subject
 from hyperlag.validation.verdicts import SuiteResult, Validation
 from hyperlag.validation.wording import duration
 
@@ -51,7 +51,7 @@ class _Pairing:
     """One measurement beside its prediction."""
 
     title: str
-    measurement: Measurement
+    measurement: SubjectMeasurement
     model: Simulated
     ideal: Simulated
     deadline: int | None
@@ -174,7 +174,7 @@ def _limits(subject: Subject, system: System, analysis: Analysis) -> tuple[int |
     return None, None
 
 
-def _source(measurement: Measurement, system: System) -> dict[str, Any]:
+def _source(measurement: SubjectMeasurement, system: System) -> dict[str, Any]:
     """A task's cost that is drawn from the judged samples makes them in-sample too."""
     source = provenance(measurement.run, measurement.series, system.costs.profile)
     for task in system.tasks.values():
@@ -185,7 +185,9 @@ def _source(measurement: Measurement, system: System) -> dict[str, Any]:
     return source
 
 
-def _criteria(measurements: Sequence[Measurement], relative: dict[str, float | None]) -> Criteria:
+def _criteria(
+    measurements: Sequence[SubjectMeasurement], relative: dict[str, float | None]
+) -> Criteria:
     criteria = load_criteria("own")
     groups = {
         key: group
@@ -212,7 +214,9 @@ def _notes(system: System, result: Result, cases: Sequence[Case]) -> Iterator[st
     yield from (f"Warning: {warning}" for warning in result.warnings)
 
 
-def _titles(measurements: Sequence[Measurement], subjects: Sequence[Subject]) -> Iterator[str]:
+def _titles(
+    measurements: Sequence[SubjectMeasurement], subjects: Sequence[Subject]
+) -> Iterator[str]:
     seen: Counter[str] = Counter()
     for measurement, subject in zip(measurements, subjects, strict=True):
         title = f"{measurement.subject} {subject.kind}"
@@ -223,7 +227,7 @@ def _titles(measurements: Sequence[Measurement], subjects: Sequence[Subject]) ->
 
 def validate_scenario(
     scenario: Scenario,
-    measurements: Sequence[Measurement],
+    measurements: Sequence[SubjectMeasurement],
     tolerance: float | None = None,
     tail_tolerance: float | None = None,
     progress: Callable[[float], None] = lambda fraction: None,

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.validation.context import Context
 from hyperlag.validation.criteria import load_criteria
 from hyperlag.validation.suites import SUITES

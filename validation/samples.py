@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hyperlag.model.results import Histogram, InterruptResult
+from hyperlag.model.simulation.results import Histogram, InterruptResult
 
 _TAILS = np.array([0.025, 0.975])
 

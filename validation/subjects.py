@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.calibration.runs import Run, Series
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.results import Result
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation.results import Result
 from hyperlag.validation.matching import Simulated, simulated_samples
 
 Kind = Literal["response", "wake-up latency", "frame time", "interrupt latency", "chain latency"]
@@ -25,7 +25,7 @@ _COMPARABLE = (
 
 
 @dataclass(frozen=True)
-class Measurement:
+class SubjectMeasurement:
     subject: str
     """A task as "VM.TASK", or the name of an interrupt, a camera or a chain."""
     source: str
@@ -33,7 +33,9 @@ class Measurement:
     series: Series
 
 
-def open_measurements(subject: str, reference: str, unit: str | None = None) -> list[Measurement]:
+def open_measurements(
+    subject: str, reference: str, unit: str | None = None
+) -> list[SubjectMeasurement]:
     """Read "FILE" or "FILE#SERIES". Of several series: the subject's own, or else each in turn."""
     path, chosen = Path(reference), None
     if not reference:
@@ -55,7 +57,9 @@ def open_measurements(subject: str, reference: str, unit: str | None = None) -> 
         raise InputError(f"{path}: more than {MOST_SERIES} series; pick one with {path}#{names[0]}")
     plain = len(run.series) == 1 and not chosen
     return [
-        Measurement(subject, path.name if plain else f"{path.name}#{name}", run, run.series[name])
+        SubjectMeasurement(
+            subject, path.name if plain else f"{path.name}#{name}", run, run.series[name]
+        )
         for name in names
     ]
 
@@ -95,7 +99,7 @@ class Subject:
         return round(sum(cost.expectation for cost in system.tasks[self.name].work))
 
 
-def find_subject(measurement: Measurement, system: System) -> Subject:
+def find_subject(measurement: SubjectMeasurement, system: System) -> Subject:
     name, quantity = measurement.subject, measurement.series.quantity
     scenario = system.scenario
     where = f'{scenario.where}: --against "{name}"'

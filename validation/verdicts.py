@@ -12,7 +12,7 @@ from hyperlag.validation.wording import percent, quantity, tolerance
 
 
 @dataclass(frozen=True)
-class Tally:
+class Score:
     """Some cases, summed up."""
 
     cases: tuple[Case, ...]
@@ -74,7 +74,7 @@ class AimResult:
     met: bool
 
 
-def judge_aim(aim: Aim, tally: Tally) -> AimResult:
+def judge_aim(aim: Aim, tally: Score) -> AimResult:
     if aim.mean_error is not None:
         error = tally.mean_error
         met = error is not None and error <= aim.mean_error
@@ -100,15 +100,15 @@ class SuiteResult:
     seeds: tuple[int, ...]
 
     @cached_property
-    def tally(self) -> Tally:
-        return Tally(self.findings.cases)
+    def tally(self) -> Score:
+        return Score(self.findings.cases)
 
     @cached_property
-    def groups(self) -> dict[Group, Tally]:
+    def groups(self) -> dict[Group, Score]:
         members: dict[Group, list[Case]] = {group: [] for group in self.criteria.groups.values()}
         for case in self.findings.cases:
             members.setdefault(case.group, []).append(case)
-        return {group: Tally(tuple(cases)) for group, cases in members.items() if cases}
+        return {group: Score(tuple(cases)) for group, cases in members.items() if cases}
 
     def cases_of(self, *keys: str) -> tuple[Case, ...]:
         groups = [self.criteria.groups[key] for key in keys]
@@ -120,7 +120,7 @@ class SuiteResult:
         if not aims and self.tally.judged:
             every = Aim(title="Every case within its tolerance", groups=tuple(self.criteria.groups))
             return (judge_aim(every, self.tally),)
-        return tuple(judge_aim(aim, Tally(self.cases_of(*aim.groups))) for aim in aims)
+        return tuple(judge_aim(aim, Score(self.cases_of(*aim.groups))) for aim in aims)
 
     @property
     def verdict(self) -> Verdict:
@@ -205,7 +205,7 @@ def _suite_json(suite: SuiteResult) -> dict[str, Any]:
     }
 
 
-def _tally_json(tally: Tally) -> dict[str, Any]:
+def _tally_json(tally: Score) -> dict[str, Any]:
     held, intervals, width = tally.coverage or (0, 0, None)
     return {
         "cases": len(tally.cases),

@@ -1,6 +1,6 @@
 """Figures as a reader sees them, on a page or a terminal."""
 
-from hyperlag.model.units import format_duration
+from hyperlag.model.base.units import format_duration
 from hyperlag.validation.criteria import Group, Unit
 
 

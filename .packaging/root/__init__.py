@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "model.errors": ["HyperlagError", "InputError", "TargetError"],
+    "model.base.errors": ["HyperlagError", "InputError", "TargetError"],
     "model.scenario.schema": ["Scenario", "load_scenario", "parse_scenario"],
-    "model.profile": ["Profile", "load_profile"],
-    "model.results": ["Result"],
+    "model.platform.profile": ["Profile", "load_profile"],
+    "model.simulation.results": ["Result"],
     "model.simulation.run": ["simulate"],
     "model.simulation.environment": ["Simulation"],
     "model.machine.policies.base": ["Policy", "Processor", "Unit"],
@@ -23,7 +23,7 @@ _EXPORTS = {
     "model.studies.grid": ["grid"],
     "model.studies.sweep": ["sweep"],
     "model.studies.tuning.search": ["tune"],
-    "calibration.runs": ["Run", "Series", "save_run"],
+    "model.measurements.runs": ["Run", "Series", "save_run"],
     "calibration.readers": ["read_measurements"],
     "calibration.fitting.calibrate": ["calibrate"],
     "calibration.fitting.setup": ["Setup"],
@@ -38,27 +38,27 @@ if TYPE_CHECKING:
     from hyperlag.calibration.fitting.setup import Setup as Setup
     from hyperlag.calibration.fitting.writing import save_profile as save_profile
     from hyperlag.calibration.readers import read_measurements as read_measurements
-    from hyperlag.calibration.runs import Run as Run
-    from hyperlag.calibration.runs import Series as Series
-    from hyperlag.calibration.runs import save_run as save_run
     from hyperlag.calibration.tails.wcet import estimate_wcet as estimate_wcet
     from hyperlag.model.analysis import Analysis as Analysis
     from hyperlag.model.analysis import analyze as analyze
     from hyperlag.model.analysis.sizing import least_budget as least_budget
-    from hyperlag.model.errors import HyperlagError as HyperlagError
-    from hyperlag.model.errors import InputError as InputError
-    from hyperlag.model.errors import TargetError as TargetError
+    from hyperlag.model.base.errors import HyperlagError as HyperlagError
+    from hyperlag.model.base.errors import InputError as InputError
+    from hyperlag.model.base.errors import TargetError as TargetError
     from hyperlag.model.machine.policies.base import Policy as Policy
     from hyperlag.model.machine.policies.base import Processor as Processor
     from hyperlag.model.machine.policies.base import Unit as Unit
     from hyperlag.model.machine.policies.ranked import RankedPolicy as RankedPolicy
-    from hyperlag.model.profile import Profile as Profile
-    from hyperlag.model.profile import load_profile as load_profile
-    from hyperlag.model.results import Result as Result
+    from hyperlag.model.measurements.runs import Run as Run
+    from hyperlag.model.measurements.runs import Series as Series
+    from hyperlag.model.measurements.runs import save_run as save_run
+    from hyperlag.model.platform.profile import Profile as Profile
+    from hyperlag.model.platform.profile import load_profile as load_profile
     from hyperlag.model.scenario.schema import Scenario as Scenario
     from hyperlag.model.scenario.schema import load_scenario as load_scenario
     from hyperlag.model.scenario.schema import parse_scenario as parse_scenario
     from hyperlag.model.simulation.environment import Simulation as Simulation
+    from hyperlag.model.simulation.results import Result as Result
     from hyperlag.model.simulation.run import simulate as simulate
     from hyperlag.model.studies.grid import grid as grid
     from hyperlag.model.studies.sweep import sweep as sweep

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.evidence import Measurement
-from hyperlag.model.profile import Profile
+from hyperlag.model.platform.profile import Profile
 
 _ENOUGH_FOR_A_TAIL = 10_000
 _FOR_COSTS = {

@@ -6,10 +6,10 @@ from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.cases import Fitted
 from hyperlag.calibration.fitting.curve import rounded_time
 from hyperlag.calibration.fitting.evidence import Measurement
-from hyperlag.model.errors import InputError
-from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.profile import Cost, GuestKind, Vwfi
-from hyperlag.model.units import parse_duration, write_duration
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.base.units import parse_duration, write_duration
+from hyperlag.model.platform.profile import Cost, GuestKind, Vwfi
 
 _TYPICAL = "not measured; the order of magnitude on a core of 1 to 2 GHz"
 _AT_HANDLER = "not measured; nil for a bare-metal guest that does its work in the handler"

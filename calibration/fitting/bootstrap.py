@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 DRAWS = 400
 Spread = tuple[float, float]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from hyperlag.calibration.fitting.calibrate import Calibration, calibrate
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.calibration.runs import Run, load_run
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.files import bundled, read_toml
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import bundled, read_toml
+from hyperlag.model.measurements.runs import Run, load_run
 
 _BOARDS = ("imx95", "minnowboard", "sead3", "ultrazed", "zcu104")
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.advice import advise
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
-from hyperlag.calibration.fitting.cases import Fitted, Point, in_order
+from hyperlag.calibration.fitting.cases import CalibrationPoint, Fitted, in_order
 from hyperlag.calibration.fitting.conditions import conditions_of, folded
 from hyperlag.calibration.fitting.curve import Curve
 from hyperlag.calibration.fitting.evidence import Measurement, gather
@@ -31,10 +31,10 @@ from hyperlag.calibration.fitting.single_costs import (
 )
 from hyperlag.calibration.fitting.stalls import fit_stalls
 from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fit_slowdown
-from hyperlag.calibration.runs import Run
-from hyperlag.model.description import Conditions
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import COSTS, Cost, Profile, Vwfi
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.measurements.runs import Run
+from hyperlag.model.platform.profile import COSTS, Cost, Profile, Vwfi
 
 _ENOUGH_FOR_MODES = 100
 _PARTITIONING = ("jailhouse", "bao")
@@ -129,7 +129,7 @@ def _fit_costs(
 ) -> Fitted:
     points = single_points(measurements, setup, notes)
     stand_in = _task_switch_stand_in(measurements, setup).all_cases[0].time.expectation
-    task_switch = points.get("task_switch") or [Point({}, Curve.flat(stand_in))]
+    task_switch = points.get("task_switch") or [CalibrationPoint({}, Curve.flat(stand_in))]
     path = fit_path(measurements, native, task_switch, setup, vwfi, notes)
     single = fit_single_costs(points, measurements, setup, notes)
     frames = fit_frames(measurements, native, notes)
@@ -176,7 +176,7 @@ def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Co
     """Those of the first latency, or failing that of the first series; numbers at their lowest."""
     usable = [m for m in measurements if not paths.is_direct(m)]
     latencies = [m for m in usable if m.quantity in paths.END_TO_END]
-    points = in_order([Point(m.conditions, Curve.flat(0)) for m in latencies or usable])
+    points = in_order([CalibrationPoint(m.conditions, Curve.flat(0)) for m in latencies or usable])
     first = points[0].when if points else {}
     unused = ("pixels", "benchmark", "quantum_ms")
     return {name: v for name, v in first.items() if name not in unused} | folded(setup.conditions)

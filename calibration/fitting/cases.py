@@ -13,9 +13,9 @@ from hyperlag.calibration.fitting.curve import Curve, rounded_time, weighted_sum
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.trends import CURVED, LINEAR, Trend, choose_trend
-from hyperlag.model.description import Conditions
-from hyperlag.model.profile import Case, Cost
-from hyperlag.model.units import write_duration
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.profile import Cost, CostCase
 
 SIZES = ("pixels", "bytes")
 """Costs grow in proportion to these. Other numbers are loads, under which they grow convexly."""
@@ -23,15 +23,15 @@ _ROUNDING = (0.999, 1.001)
 
 
 @dataclass(frozen=True)
-class Point:
+class CalibrationPoint:
     when: Conditions
     curve: Curve
     samples: int | None = None
     """None for a point that was filled in, or whose source does not say."""
     spread: Spread = NO_SPREAD
 
-    def case(self) -> Case:
-        return Case.model_validate(self.fields())
+    def case(self) -> CostCase:
+        return CostCase.model_validate(self.fields())
 
     def fields(self) -> dict[str, object]:
         fields: dict[str, object] = {"when": self.when} if self.when else {}
@@ -44,10 +44,10 @@ class Point:
         return fields | {"time": self.curve.distribution()}
 
 
-def measured_point(measurement: Measurement, limit: float = np.inf) -> Point:
+def measured_point(measurement: Measurement, limit: float = np.inf) -> CalibrationPoint:
     """Of the samples up to `limit`."""
     curve, spread = measurement.curve.up_to(limit), measurement.spread(limit)
-    return Point(measurement.conditions, curve, measurement.samples, spread)
+    return CalibrationPoint(measurement.conditions, curve, measurement.samples, spread)
 
 
 @dataclass
@@ -110,7 +110,9 @@ def in_order(points: Sequence[C]) -> list[C]:
     )
 
 
-def filled_in(points: Sequence[Point], what: str, notes: Notes) -> list[Point]:
+def filled_in(
+    points: Sequence[CalibrationPoint], what: str, notes: Notes
+) -> list[CalibrationPoint]:
     """Measured points stay as they are. A profile is read by straight lines, so a bend between
     them needs points of its own."""
     points = list(points)
@@ -138,7 +140,9 @@ def _steps(low: float, high: float) -> list[float]:
     return [float(f"{low + (high - low) * step / 4:.12g}") for step in (1, 2, 3)]
 
 
-def _between(low: Point, high: Point, name: str, value: float, trend: Trend) -> Point:
+def _between(
+    low: CalibrationPoint, high: CalibrationPoint, name: str, value: float, trend: Trend
+) -> CalibrationPoint:
     """The neighbours' shapes blended, at the trend's mean."""
     start, end = float(low.when[name]), float(high.when[name])
     share = (value - start) / (end - start)

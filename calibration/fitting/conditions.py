@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from hyperlag.calibration.runs import Run, Series
-from hyperlag.model.description import Conditions, parse_condition
+from hyperlag.model.base.description import Conditions, parse_condition
+from hyperlag.model.measurements.runs import Run, Series
 
 
 def describe(conditions: Conditions) -> str:

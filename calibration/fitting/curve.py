@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hyperlag.model.distributions import Distribution, Floats, constant, quantiles
-from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.base.distributions import Distribution, Floats, constant, quantiles
+from hyperlag.model.base.limits import LONGEST_TIME
 
 DIGITS = 4
 """Significant digits of all that is written, so that a refit is the same on any machine."""

@@ -10,10 +10,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from hyperlag.calibration.fitting.cases import Point
+from hyperlag.calibration.fitting.cases import CalibrationPoint
 from hyperlag.calibration.fitting.curve import Curve, common_grid
 from hyperlag.calibration.fitting.paths import WEIGHTS, weight
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 Block = tuple[str, ...]
 
@@ -33,7 +33,7 @@ class Sum:
 
     name: str
     costs: Block
-    points: Sequence[Point]
+    points: Sequence[CalibrationPoint]
     binding: bool
     """An end-to-end latency, which the blocks must add up to. Other sums are only aimed at."""
     evidence: Directness = Directness.MEASURED

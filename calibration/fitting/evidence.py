@@ -13,11 +13,11 @@ from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.selection import usable_series
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT, curve_of, has_times, is_summary
-from hyperlag.calibration.runs import Quantity, Run, Series
-from hyperlag.model.description import Conditions
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import Source
-from hyperlag.model.units import format_duration
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.measurements.runs import Quantity, Run, Series
+from hyperlag.model.platform.profile import Source
 
 _IDENTITY = ("board", "cpu", "kernel", "hypervisor")
 _DISAGREEMENT = 1.2

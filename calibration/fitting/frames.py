@@ -8,7 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperlag.calibration.fitting.bootstrap import error_spread, widest
-from hyperlag.calibration.fitting.cases import Point, lines_along, measured_point, nearest
+from hyperlag.calibration.fitting.cases import (
+    CalibrationPoint,
+    lines_along,
+    measured_point,
+    nearest,
+)
 from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, weighted_sum
 from hyperlag.calibration.fitting.evidence import Measurement
@@ -22,9 +27,9 @@ from hyperlag.calibration.fitting.trends import (
     choose_trend,
     robust_line,
 )
-from hyperlag.model.distributions import Floats
-from hyperlag.model.profile import Cost
-from hyperlag.model.units import format_duration
+from hyperlag.model.base.distributions import Floats
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.platform.profile import Cost
 
 _PACED = 1.03
 """A loop this close to the camera's nominal interval is waiting for the camera."""
@@ -45,11 +50,13 @@ def fit_frames(
     if paced:
         interval = Curve.flat(float(np.mean([m.curve.mean for m in paced])))
         reason = "the mean frame time of the runs that waited for the camera"
-        costs["frame_interval"] = cost_of([Point({}, interval)], "measured", reason)
+        costs["frame_interval"] = cost_of([CalibrationPoint({}, interval)], "measured", reason)
         notes.find(f"the floor of {format_duration(interval.mean)} is waiting for the camera")
     elif nominal:
         reason = "the camera's nominal rate; no run kept up with it"
-        costs["frame_interval"] = cost_of([Point({}, Curve.flat(nominal))], "inferred", reason)
+        costs["frame_interval"] = cost_of(
+            [CalibrationPoint({}, Curve.flat(nominal))], "inferred", reason
+        )
     waiting = [m.conditions for m in paced if m in loops]
     if processing := series("frame_processing"):
         drawing = [measured_point(m) for m in series("frame_drawing")]
@@ -62,7 +69,9 @@ def fit_frames(
             costs["frame_capture"] = cost_of(points, "measured", "less any wait for the camera")
     elif loops:
         points = [
-            Point(m.conditions, m.curve, m.samples) if m.is_summary else measured_point(m)
+            CalibrationPoint(m.conditions, m.curve, m.samples)
+            if m.is_summary
+            else measured_point(m)
             for m in loops
         ]
         paced_points = [point for point in points if point.when in waiting]
@@ -81,25 +90,25 @@ def _nominal_interval(loops: Sequence[Measurement]) -> float | None:
     return None
 
 
-def _with_drawing(point: Point, drawing: Sequence[Point]) -> Point:
+def _with_drawing(point: CalibrationPoint, drawing: Sequence[CalibrationPoint]) -> CalibrationPoint:
     if not drawing:
         return point
     both = weighted_sum([point.curve, nearest(drawing, point.when).curve], [1, 1])
     return replace(point, curve=both)
 
 
-def _without_waiting(point: Point, paced: bool) -> Point:
+def _without_waiting(point: CalibrationPoint, paced: bool) -> CalibrationPoint:
     # Its quickest capture found a frame ready.
     return replace(point, curve=Curve.flat(point.curve.minimum)) if paced else point
 
 
 def _by_resolution(
-    points: Sequence[Point],
+    points: Sequence[CalibrationPoint],
     measurements: Sequence[Measurement],
-    paced: Sequence[Point],
+    paced: Sequence[CalibrationPoint],
     what: str,
     notes: Notes,
-) -> list[Point]:
+) -> list[CalibrationPoint]:
     summarised = all(measurement.is_summary for measurement in measurements)
     result = [point for point in points if isinstance(point.when.get("pixels", ""), str)]
     for rest, line in lines_along("pixels", points):
@@ -109,8 +118,12 @@ def _by_resolution(
 
 
 def _along_pixels(
-    line: Sequence[Point], paced: Sequence[Point], summarised: bool, label: str, notes: Notes
-) -> list[Point]:
+    line: Sequence[CalibrationPoint],
+    paced: Sequence[CalibrationPoint],
+    summarised: bool,
+    label: str,
+    notes: Notes,
+) -> list[CalibrationPoint]:
     # The median resists a few stalled frames, but a summary has only its mean.
     centres = np.array([p.curve.mean if summarised else p.curve.median for p in line])
     pixels = np.array([point.when["pixels"] for point in line], dtype=float)
@@ -140,7 +153,7 @@ def _along_pixels(
         curve = maxima.curve(centre) if maxima else point.curve.scaled(centre / max(own, 1))
         samples = point.samples if point.when == when else None
         spread = widest(error_spread(trend.errors_near(knot)), point.spread)
-        points.append(Point(when, curve, samples, spread))
+        points.append(CalibrationPoint(when, curve, samples, spread))
     return points
 
 
@@ -153,7 +166,7 @@ def _on_floor(pixels: Floats, centres: Floats) -> NDArray[np.bool]:
     return np.cumprod(lowest & (centres > 1.1 * line)).astype(bool)
 
 
-def _split(points: Sequence[Point]) -> dict[str, Cost]:
+def _split(points: Sequence[CalibrationPoint]) -> dict[str, Cost]:
     """Capture is taken as the part that does not grow with the picture. It is a constant, so the
     two add up to the measured distribution however they are drawn."""
     fixed = 0.0
@@ -173,13 +186,15 @@ def _split(points: Sequence[Point]) -> dict[str, Cost]:
     ]
     return {
         "frame_capture": cost_of(
-            [Point({}, capture)], "inferred", "the part of the frame time that pixels do not add to"
+            [CalibrationPoint({}, capture)],
+            "inferred",
+            "the part of the frame time that pixels do not add to",
         ),
         "frame_processing": cost_of(rest, "inferred", "the frame time, less frame_capture"),
     }
 
 
-def _spread_of_part(point: Point, part: float) -> tuple[float, float]:
+def _spread_of_part(point: CalibrationPoint, part: float) -> tuple[float, float]:
     """The whole's interval keeps its width when a constant is taken off."""
     low, high = (1 + (end - 1) * point.curve.mean / max(part, 1) for end in point.spread)
     return max(low, 0.01), high

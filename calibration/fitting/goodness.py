@@ -10,15 +10,15 @@ from hyperlag.calibration.fitting.curve import Curve
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.single_costs import cost_measured_by, costs_under
 from hyperlag.calibration.fitting.stalls import Stalls
-from hyperlag.model.costs import Costs
-from hyperlag.model.profile import Profile
+from hyperlag.model.platform.costs import Costs
+from hyperlag.model.platform.profile import Profile
 
 _GRID = np.concatenate([np.linspace(0, 0.99, 991), 1 - np.geomspace(1e-2, 1e-9, 281)[1:], [1]])
 _FIGURES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
 
 @dataclass(frozen=True)
-class Figure:
+class FittedStatistic:
     measured_ns: float
     fitted_ns: float
 
@@ -33,7 +33,7 @@ class Fit:
 
     measurement: Measurement
     fitted: Curve
-    figures: dict[str, Figure]
+    figures: dict[str, FittedStatistic]
 
     def to_json(self) -> dict[str, object]:
         measurement = self.measurement
@@ -99,16 +99,18 @@ def _with_stalls(curve: Curve, costs: Costs, running: bool) -> Curve:
     return Curve.through(shares, np.repeat(times, 2))
 
 
-def _figures(measurement: Measurement, fitted: Curve) -> dict[str, Figure]:
+def _figures(measurement: Measurement, fitted: Curve) -> dict[str, FittedStatistic]:
     measured, stats = measurement.curve, [part.series.stats for part in measurement.parts]
     figures = {}
     if all(one.mean is not None for one in stats):
-        figures["mean"] = Figure(measured.mean, fitted.mean)
+        figures["mean"] = FittedStatistic(measured.mean, fitted.mean)
     for name, share in _FIGURES.items():
         if not measurement.is_summary or all(getattr(one, name) is not None for one in stats):
-            figures[name] = Figure(float(measured.quantile(share)), float(fitted.quantile(share)))
+            figures[name] = FittedStatistic(
+                float(measured.quantile(share)), float(fitted.quantile(share))
+            )
     if all(one.max is not None for one in stats):
         # At equal counts: the median of the largest of as many draws.
         largest = float(fitted.quantile(0.5 ** (1 / measurement.count)))
-        figures["max"] = Figure(measured.maximum, largest)
+        figures["max"] = FittedStatistic(measured.maximum, largest)
     return figures

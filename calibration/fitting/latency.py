@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.cases import (
+    CalibrationPoint,
     Fitted,
-    Point,
     filled_in,
     in_order,
     measured_point,
@@ -26,8 +26,8 @@ from hyperlag.calibration.fitting.modes import smoothed
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import Stalls, per_event, stall_limit, watched_stalls
-from hyperlag.model.description import Conditions
-from hyperlag.model.profile import Cost, Vwfi
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.platform.profile import Cost, Vwfi
 
 LABEL = "interrupt"
 _MISFIT = 0.15
@@ -38,7 +38,7 @@ _MOST_OF = 0.9
 def fit_path(
     measurements: Sequence[Measurement],
     native: Sequence[Measurement],
-    task_switch: Sequence[Point],
+    task_switch: Sequence[CalibrationPoint],
     setup: Setup,
     vwfi: Vwfi,
     notes: Notes,
@@ -51,7 +51,7 @@ def fit_path(
     if setup.kind == "vm":
         sums += _from_traps(measurements, sums) + _from_native(native, sums, notes)
     blocks = blocks_of(sums)
-    cases: dict[Block, list[Point]] = {block: [] for block in blocks}
+    cases: dict[Block, list[CalibrationPoint]] = {block: [] for block in blocks}
     for when in _all_conditions(sums):
         points = {one: nearest(one.points, when) for one in sums}
         curves = split({one: point.curve for one, point in points.items()}, blocks)
@@ -66,7 +66,7 @@ def fit_path(
 
 
 def _warn_of_misfits(
-    points: Mapping[Sum, Point], blocks: Mapping[Block, Curve], notes: Notes
+    points: Mapping[Sum, CalibrationPoint], blocks: Mapping[Block, Curve], notes: Notes
 ) -> None:
     """An end-to-end latency that lies within another gives way to it, but not silently."""
     widest = widest_binding(list(points))
@@ -85,7 +85,7 @@ def _warn_of_misfits(
 
 def _measured_sums(
     measurements: Sequence[Measurement],
-    task_switch: Sequence[Point],
+    task_switch: Sequence[CalibrationPoint],
     setup: Setup,
     vwfi: Vwfi,
     notes: Notes,
@@ -123,11 +123,11 @@ def other_costs(measurement: Measurement) -> list[str]:
 
 def _own_part(
     measurement: Measurement,
-    task_switch: Sequence[Point],
+    task_switch: Sequence[CalibrationPoint],
     watched: Sequence[Stalls],
     setup: Setup,
     notes: Notes,
-) -> Point:
+) -> CalibrationPoint:
     """A latency less what the simulation adds by itself: stalls, and a switch of tasks."""
     point = measured_point(measurement, stall_limit(measurement.curve))
     curve = smoothed(point.curve) if setup.smooth else point.curve
@@ -214,7 +214,10 @@ def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> lis
     totals = [one for one in sums if one.binding]
     if not traps or not totals:
         return []
-    cheapest = [Point(trap.conditions, Curve.flat(trap.curve.median), trap.count) for trap in traps]
+    cheapest = [
+        CalibrationPoint(trap.conditions, Curve.flat(trap.curve.median), trap.count)
+        for trap in traps
+    ]
     points = []
     for when in _all_conditions(sums):
         trap = nearest(cheapest, when)
@@ -260,7 +263,9 @@ def _witness(block: Block, sums: Sequence[Sum]) -> Sum:
     return min(holders, key=lambda one: (len(one.costs), not one.running))
 
 
-def _enter(fitted: Fitted, block: Block, points: list[Point], sums: Sequence[Sum]) -> None:
+def _enter(
+    fitted: Fitted, block: Block, points: list[CalibrationPoint], sums: Sequence[Sum]
+) -> None:
     witness = _witness(block, sums)
     intact = witness.costs == block and all(
         abs(point.curve.mean - nearest(witness.points, point.when).curve.mean)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hyperlag.calibration.fitting.cases import Point
+from hyperlag.calibration.fitting.cases import CalibrationPoint
 from hyperlag.calibration.fitting.curve import Curve
 from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT
 
@@ -44,11 +44,11 @@ class Maxima:
         return curve.scaled(mean / curve.mean)
 
 
-def _count(point: Point) -> int:
+def _count(point: CalibrationPoint) -> int:
     return point.samples or UNSTATED_COUNT
 
 
-def fit_maxima(points: Sequence[Point]) -> Maxima | None:
+def fit_maxima(points: Sequence[CalibrationPoint]) -> Maxima | None:
     """None if too few runs state a maximum."""
     from scipy.stats import theilslopes
 

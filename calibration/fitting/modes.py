@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hyperlag.calibration.fitting.curve import Curve, mixture
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 _POINTS = 400
 _MOST_MODES = 4

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hyperlag.calibration.fitting.cases import nearest
 from hyperlag.calibration.fitting.single_costs import costs_under
-from hyperlag.model.profile import Basis, Profile
+from hyperlag.model.platform.profile import Basis, Profile
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Which costs lie between a measurement's start and its stop, as the machine charges them."""
 
 from hyperlag.calibration.fitting.evidence import Measurement
-from hyperlag.model.profile import GuestKind, Vwfi
+from hyperlag.model.platform.profile import GuestKind, Vwfi
 
 WEIGHTS = {
     "idle_exit": 5,

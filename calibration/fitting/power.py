@@ -9,9 +9,9 @@ from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import rounded
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.notes import Notes
-from hyperlag.model.description import Conditions
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import Power
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.platform.profile import Power
 
 _LEAST_FOR_A_SLOPE = 3
 

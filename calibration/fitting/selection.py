@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from hyperlag.calibration.fitting.conditions import conditions_of, describe
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.summaries import has_times
-from hyperlag.calibration.runs import Run, Series
-from hyperlag.model.errors import InputError
-from hyperlag.model.statistics import Stats
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Run, Series
+from hyperlag.model.measurements.statistics import Stats
 
 _PLACE = re.compile(r"(?:cpu|core|thread|\bt)[ _#-]?[0-9]+", re.IGNORECASE)
 

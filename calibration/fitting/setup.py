@@ -2,9 +2,9 @@
 
 from pydantic import field_validator
 
-from hyperlag.model.description import Conditions, Description
-from hyperlag.model.errors import suggest
-from hyperlag.model.profile import COSTS, Cost, Delivery, GuestKind, Vwfi
+from hyperlag.model.base.description import Conditions, Description
+from hyperlag.model.base.errors import suggest
+from hyperlag.model.platform.profile import COSTS, Cost, Delivery, GuestKind, Vwfi
 
 
 class Setup(Description):

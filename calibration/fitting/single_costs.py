@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hyperlag.calibration.fitting import paths
-from hyperlag.calibration.fitting.cases import Fitted, Point, filled_in, measured_point
+from hyperlag.calibration.fitting.cases import CalibrationPoint, Fitted, filled_in, measured_point
 from hyperlag.calibration.fitting.curve import Curve
 from hyperlag.calibration.fitting.evidence import Measurement, merged
 from hyperlag.calibration.fitting.latency import other_costs
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import stall_limit
-from hyperlag.model.costs import Costs
-from hyperlag.model.description import Conditions
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import COSTS, Basis, Cost, Profile
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.platform.costs import Costs
+from hyperlag.model.platform.profile import COSTS, Basis, Cost, Profile
 from hyperlag.model.scenario.host import Platform
 
 _BY_QUANTITY = {
@@ -42,7 +42,7 @@ def cost_measured_by(measurement: Measurement) -> str | None:
 
 def single_points(
     measurements: Sequence[Measurement], setup: Setup, notes: Notes
-) -> dict[str, list[Point]]:
+) -> dict[str, list[CalibrationPoint]]:
     groups: dict[str, list[Measurement]] = {}
     for measurement in measurements:
         if name := cost_measured_by(measurement):
@@ -51,17 +51,19 @@ def single_points(
     return {name: _points(name, group, setup, notes) for name, group in groups.items()}
 
 
-def _points(name: str, group: Sequence[Measurement], setup: Setup, notes: Notes) -> list[Point]:
+def _points(
+    name: str, group: Sequence[Measurement], setup: Setup, notes: Notes
+) -> list[CalibrationPoint]:
     own = [measured_point(m, stall_limit(m.curve)) for m in merged(group, setup, notes)]
     return filled_in(own, name, notes)
 
 
-def cost_of(points: Sequence[Point], basis: Basis, reason: str) -> Cost:
+def cost_of(points: Sequence[CalibrationPoint], basis: Basis, reason: str) -> Cost:
     return Cost(basis=basis, reason=reason, cases=tuple(point.case() for point in points))
 
 
 def fit_single_costs(
-    points: Mapping[str, Sequence[Point]],
+    points: Mapping[str, Sequence[CalibrationPoint]],
     measurements: Sequence[Measurement],
     setup: Setup,
     notes: Notes,
@@ -97,7 +99,7 @@ def costs_under(profile: Profile, conditions: Conditions) -> Costs:
 
 def fit_differences(measurements: Sequence[Measurement], profile: Profile) -> dict[str, Cost]:
     """A stretch that holds one cost beyond the interrupt path, such as a switch of vCPUs."""
-    found: dict[str, dict[str, Point]] = {}
+    found: dict[str, dict[str, CalibrationPoint]] = {}
     for measurement in measurements:
         if measurement.quantity != "stages" or len(measurement.subject) < 2:
             continue
@@ -105,7 +107,9 @@ def fit_differences(measurements: Sequence[Measurement], profile: Profile) -> di
             costs = costs_under(profile, measurement.conditions)
             known = sum(costs[n].expectation for n in measurement.subject if n not in extra)
             mean = measurement.curve.up_to(stall_limit(measurement.curve)).mean
-            point = Point(measurement.conditions, Curve.flat(mean - known), measurement.count)
+            point = CalibrationPoint(
+                measurement.conditions, Curve.flat(mean - known), measurement.count
+            )
             found.setdefault(extra[0], {}).setdefault(str(point.when), point)
     reason = "the mean of a stretch that holds it, less the other costs in that stretch"
     return {name: cost_of(list(own.values()), "inferred", reason) for name, own in found.items()}

@@ -11,18 +11,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread
-from hyperlag.calibration.fitting.cases import Point, distance, in_order, nearest
+from hyperlag.calibration.fitting.cases import CalibrationPoint, distance, in_order, nearest
 from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded_time
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.paths import END_TO_END
-from hyperlag.model.description import Conditions
-from hyperlag.model.distributions import Floats
-from hyperlag.model.errors import InputError
-from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.profile import Basis, Stall, StallCase
-from hyperlag.model.units import format_duration, write_duration
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.distributions import Floats
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.base.units import format_duration, write_duration
+from hyperlag.model.platform.profile import Basis, Stall, StallCase
 
 SHORTEST = 500_000
 
@@ -220,7 +220,7 @@ def _entry(
         length = nearest(real, stalls.when).length
         assert length is not None
         every = max(rounded_time(1 / stalls.rate), 1) if stalls in real else LONGEST_TIME
-        fields = Point(stalls.when, length, stalls.seen, stalls.spread).fields()
+        fields = CalibrationPoint(stalls.when, length, stalls.seen, stalls.spread).fields()
         written = write_duration(every)
         cases.append(StallCase.model_validate(fields | {"every": written}))
     return Stall(basis=basis, reason=reason, idle_only=idle_only, cases=tuple(cases))

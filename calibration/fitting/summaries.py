@@ -7,10 +7,10 @@ import numpy as np
 
 from hyperlag.calibration.empirical import empirical
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.runs import Series
-from hyperlag.model.distributions import Floats
-from hyperlag.model.errors import InputError
-from hyperlag.model.statistics import PERCENTILES, Stats
+from hyperlag.model.base.distributions import Floats
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 
 _DENSE = 12
 """With more quantiles than this, straight lines between them need no further model."""

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 Function = Callable[[Floats], Floats]
 Learner = Callable[[Floats, Floats], Function]

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
-from hyperlag.calibration.fitting.cases import Point, distance, in_order
+from hyperlag.calibration.fitting.cases import CalibrationPoint, distance, in_order
 from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.single_costs import cost_of
-from hyperlag.model.description import Conditions
-from hyperlag.model.profile import Cost, FactorCase, Slowdown
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.platform.profile import Cost, FactorCase, Slowdown
 
 _QUANTUM = "quantum_ms"
 
@@ -70,4 +70,8 @@ def fit_quantum_cost(compared: Sequence[Ratios]) -> dict[str, Cost]:
     if not losses:
         return {}
     reason = "the throughput lost against native, times the quantum; it includes refilling caches"
-    return {"vcpu_switch": cost_of([Point({}, Curve.flat(fmean(losses)))], "inferred", reason)}
+    return {
+        "vcpu_switch": cost_of(
+            [CalibrationPoint({}, Curve.flat(fmean(losses)))], "inferred", reason
+        )
+    }

@@ -4,8 +4,8 @@ import re
 import textwrap
 from pathlib import Path
 
-from hyperlag.model.files import write_file
-from hyperlag.model.profile import Profile
+from hyperlag.model.base.files import write_file
+from hyperlag.model.platform.profile import Profile
 
 _HEAD = "# Written by `hyperlag calibrate`. Each entry's basis is measured, inferred or assumed.\n"
 _LIST = re.compile(r'^(\w+) = \[\n((?:    (?:[0-9.e+-]+|"[0-9.]+[a-z]+"),\n)+)\]$', re.MULTILINE)

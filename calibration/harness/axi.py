@@ -6,11 +6,11 @@ from pydantic import Field
 
 from hyperlag.calibration.harness.firmware_probes import Interval
 from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
-from hyperlag.calibration.harness.probe import Reading, Trial
+from hyperlag.calibration.harness.probe import ProbeReading, Repetition
 from hyperlag.calibration.harness.serial_target import SerialTarget
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
-from hyperlag.calibration.runs import Series
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.errors import TargetError
+from hyperlag.model.measurements.runs import Series
 
 _LIST_DEVICES = 'for d in /sys/class/uio/uio*; do echo "${d##*/} $(cat "$d/name")"; done'
 _CLOCK_TOLERANCE = 0.02
@@ -46,7 +46,7 @@ class AxiLatency(CProbe):
         if self.interval * self.clock_hz < 10 * 10**9:
             raise ValueError("the interval is under ten of the bench's clocks; lengthen it")
 
-    def prepare(self, trial: Trial) -> None:
+    def prepare(self, trial: Repetition) -> None:
         self._devices(trial.shell)
         super().prepare(trial)
 
@@ -62,7 +62,7 @@ class AxiLatency(CProbe):
                 )
         return [paths.get(name, name) for name in (self.capture, self.pulses)]
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         clocks = self.interval * self.clock_hz // 10**9
         arguments: list[int | str] = [*self._devices(trial.shell)]
         arguments += [clocks, self.interval, self.samples]
@@ -85,7 +85,7 @@ class AxiLatency(CProbe):
             vcpu_state="halted" if self.halted else "running",
             interval_ns=self.interval,
         )
-        return Reading(
+        return ProbeReading(
             {"latency": series},
             provenance={"guest": "bare-metal", "clock": f"AXI timer at {self.clock_hz} Hz"},
             skipped={"the answer was to an earlier interrupt": int(output["unpaired"][0])},

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from hyperlag.calibration.harness.power import Power
-from hyperlag.calibration.harness.probe import Probe, Reading, Trial
+from hyperlag.calibration.harness.power import PowerReading
+from hyperlag.calibration.harness.probe import Probe, ProbeReading, Repetition
 from hyperlag.calibration.harness.programs import SOURCES
 from hyperlag.calibration.harness.shell import READY, Unsupported
-from hyperlag.calibration.runs import Series
+from hyperlag.model.measurements.runs import Series
 
 THESIS_RESOLUTIONS = (
     *("160x120", "176x144", "320x176", "320x240", "352x288", "432x240", "544x288", "640x360"),
@@ -44,7 +44,7 @@ def _tidy_resolution(text: str) -> str:
     return f"{int(match[1])}x{int(match[2])}"
 
 
-class Camera(Probe):
+class CameraProbe(Probe):
     """It runs for its `frames`, whatever the plan's duration."""
 
     meters_itself = True
@@ -77,7 +77,7 @@ class Camera(Probe):
         turn = megapixels * _SLOWEST_SECONDS_PER_MEGAPIXEL + 0.2 * len(self.resolutions)
         return (self.frames + self.discard) * turn + 120
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         kind, path = self._locate(trial)
         resolutions = list(dict.fromkeys(self.resolutions))
         # A camera has one resolution at a time, and a meter is too slow to follow their turns.
@@ -98,7 +98,7 @@ class Camera(Probe):
         if not all(found):
             notes.append(f"a red object was found in {sum(found)} of {len(found)} frames")
         lacking = [name for name in resolutions if f"{name}/time" not in series]
-        return Reading(
+        return ProbeReading(
             series,
             conditions={"source": kind},
             provenance=provenance,
@@ -106,7 +106,7 @@ class Camera(Probe):
             skipped={f"the camera lacks {name}": self.frames for name in lacking},
         )
 
-    def _locate(self, trial: Trial) -> tuple[str, str]:
+    def _locate(self, trial: Repetition) -> tuple[str, str]:
         """The kind of source, and its path on the target."""
         attached = ["test", "-c", _FIRST_CAMERA]
         if self.source == "auto" and not trial.shell.run(attached, check=False).status:
@@ -121,8 +121,8 @@ class Camera(Probe):
         )
 
     def _track(
-        self, trial: Trial, kind: str, path: str, resolutions: list[str]
-    ) -> tuple[dict[str, Any], Power]:
+        self, trial: Repetition, kind: str, path: str, resolutions: list[str]
+    ) -> tuple[dict[str, Any], PowerReading]:
         shell, seconds = trial.shell, self.longest_seconds(0, 0)
         python = self.python or ("python3" if shell.prefix else sys.executable)
         if not shell.has(python):
@@ -142,7 +142,7 @@ class Camera(Probe):
         with shell.start(command, seconds) as process:
             process.await_output(READY, seconds)
             meter = trial.meter and trial.meter.measuring(shell, trial.folder, seconds)
-            with meter or nullcontext(Power()) as power:
+            with meter or nullcontext(PowerReading()) as power:
                 result = shell.judge(command, process.wait())
         return json.loads(result.text.splitlines()[-1]), power
 

@@ -4,38 +4,38 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hyperlag.calibration.harness.axi import AxiLatency
-from hyperlag.calibration.harness.camera import Camera
+from hyperlag.calibration.harness.camera import CameraProbe
 from hyperlag.calibration.harness.firmware_probes import (
     FirmwareAdpcm,
     FirmwareGaps,
     FirmwareLatency,
     FirmwareTrap,
 )
-from hyperlag.calibration.harness.kvm import KvmStages, KvmTrace
-from hyperlag.calibration.harness.latency import Exit, Gaps, Switch, Timer
+from hyperlag.calibration.harness.kvm import KvmStagesProbe, KvmTrace
+from hyperlag.calibration.harness.latency import Exit, Gaps, Switch, TimerProbe
 from hyperlag.calibration.harness.network import Ping
 from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.serial_target import open_serial
 from hyperlag.calibration.harness.split import TimerSplit
 from hyperlag.calibration.harness.targets import open_local, open_ssh
 from hyperlag.calibration.harness.taskset import TaskSet
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 
 PROBES: dict[str, type[Probe]] = {
-    "timer": Timer,
+    "timer": TimerProbe,
     "split": TimerSplit,
     "exit": Exit,
     "switch": Switch,
     "gaps": Gaps,
     "ping": Ping,
     "taskset": TaskSet,
-    "camera": Camera,
+    "camera": CameraProbe,
     "firmware-latency": FirmwareLatency,
     "firmware-trap": FirmwareTrap,
     "firmware-gaps": FirmwareGaps,
     "firmware-adpcm": FirmwareAdpcm,
     "axi-latency": AxiLatency,
-    "kvm-stages": KvmStages,
+    "kvm-stages": KvmStagesProbe,
     "kvm-trace": KvmTrace,
 }
 

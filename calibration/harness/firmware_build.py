@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.files import bundled
-from hyperlag.model.units import parse_duration
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import bundled
+from hyperlag.model.base.units import parse_duration
 
 SOURCES = bundled("calibration", "firmware")
 UARTS = ("cadence", "pl011", "ns16550")

@@ -11,15 +11,15 @@ from pydantic import AfterValidator, Field
 
 from hyperlag.calibration.harness.firmware_gaps import find_ticks
 from hyperlag.calibration.harness.network import Ping
-from hyperlag.calibration.harness.probe import Probe, Reading, Trial
-from hyperlag.calibration.harness.serial_link import CAPACITY, Result
+from hyperlag.calibration.harness.probe import Probe, ProbeReading, Repetition
+from hyperlag.calibration.harness.serial_link import CAPACITY, ExperimentRecord
 from hyperlag.calibration.harness.serial_target import SerialTarget
 from hyperlag.calibration.harness.shell import Unsupported
-from hyperlag.calibration.runs import Series
-from hyperlag.model.description import Period, PositiveDuration
-from hyperlag.model.errors import TargetError
-from hyperlag.model.profile import STAGES
-from hyperlag.model.units import write_duration
+from hyperlag.model.base.description import Period, PositiveDuration
+from hyperlag.model.base.errors import TargetError
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.platform.profile import STAGES
 
 _LEAST_SHARE = 0.8
 _WARMUP_READS = 100
@@ -47,7 +47,7 @@ class Session:
 
     def run(
         self, *commands: str, seconds: float, meanwhile: Callable[[], None] | None = None
-    ) -> Result:
+    ) -> ExperimentRecord:
         """Run commands that should take `seconds`; all but the last are a warm-up."""
         started = time.monotonic()
         # A guest may get a small share of its core, and an emulator may run far behind.
@@ -60,7 +60,7 @@ class Session:
             )
         return result
 
-    def nanoseconds(self, result: Result, columns: int = 1) -> NDArray[np.float64]:
+    def nanoseconds(self, result: ExperimentRecord, columns: int = 1) -> NDArray[np.float64]:
         """One row for each column of the result."""
         ticks = np.array(result.values, dtype=np.float64).reshape(-1, columns).T
         return ticks * (1e9 / self.target.hz)
@@ -71,7 +71,7 @@ class FirmwareProbe(Probe):
         sending = 2 * CAPACITY * _BYTES_PER_VALUE / _SLOWEST_BYTES_PER_SECOND
         return 20 * super().longest_seconds(duration_ns, warmup_ns) + sending
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         target = trial.target
         if not isinstance(target, SerialTarget):
             raise Unsupported("it needs the firmware; use --target serial:///dev/DEVICE")
@@ -81,7 +81,7 @@ class FirmwareProbe(Probe):
         if resent := target.link.damaged - damaged:
             session.notes.append(f"{resent} damaged lines were sent again")
         clock = f"the processor's counter at {target.hz} Hz"
-        return Reading(
+        return ProbeReading(
             series,
             provenance={"guest": "bare-metal", "clock": clock},
             notes=tuple(dict.fromkeys(session.notes)),
@@ -89,7 +89,7 @@ class FirmwareProbe(Probe):
         )
 
     @abstractmethod
-    def take(self, session: Session, trial: Trial) -> dict[str, Series]: ...
+    def take(self, session: Session, trial: Repetition) -> dict[str, Series]: ...
 
 
 def _portions(total: int, most: int) -> Iterator[int]:
@@ -101,7 +101,7 @@ class FirmwareTrap(FirmwareProbe):
 
     samples: int = Field(default=2000, ge=1, le=CAPACITY // 2)
 
-    def take(self, session: Session, trial: Trial) -> dict[str, Series]:
+    def take(self, session: Session, trial: Repetition) -> dict[str, Series]:
         result = session.run(f"trap {_WARMUP_READS}", f"trap {self.samples}", seconds=1)
         empty, trapped = session.nanoseconds(result, 2)
         # The mean, not the median: it resolves a clock read that is shorter than a tick.
@@ -125,7 +125,7 @@ class FirmwareLatency(FirmwareProbe):
     neighbour: bool = False
     """Declares that another guest spins on this core, so that a wake-up includes a switch."""
 
-    def take(self, session: Session, trial: Trial) -> dict[str, Series]:
+    def take(self, session: Session, trial: Repetition) -> dict[str, Series]:
         common = {
             "clock_start": "the timer's expiry",
             "clock_stop": "the handler's first instruction",
@@ -149,7 +149,7 @@ class FirmwareLatency(FirmwareProbe):
             )
         }
 
-    def _sample(self, session: Session, trial: Trial, command: str) -> NDArray[np.float64]:
+    def _sample(self, session: Session, trial: Repetition, command: str) -> NDArray[np.float64]:
         total = max(trial.duration_ns // self.interval // (1 if self.neighbour else 2), 1)
         warmup = min(trial.warmup_ns // self.interval // 2 + 1, CAPACITY)
         parts = []
@@ -171,7 +171,7 @@ class FirmwareGaps(FirmwareProbe):
 
     threshold: PositiveDuration = 500
 
-    def take(self, session: Session, trial: Trial) -> dict[str, Series]:
+    def take(self, session: Session, trial: Repetition) -> dict[str, Series]:
         times = (trial.warmup_ns, trial.duration_ns)
         commands = (f"gaps {nanoseconds} {self.threshold}" for nanoseconds in times)
         result = session.run(*commands, seconds=sum(times) / 1e9)
@@ -224,7 +224,7 @@ class FirmwareAdpcm(FirmwareProbe):
         """About 100 instructions a sample, on a 25 MHz core."""
         return (self.cycles + 1) * self.block * 100 / 25e6
 
-    def take(self, session: Session, trial: Trial) -> dict[str, Series]:
+    def take(self, session: Session, trial: Repetition) -> dict[str, Series]:
         first = session.run(f"adpcm 1 {self.block}", seconds=1)
         series: dict[str, Series] = {}
         result = session.run(
@@ -251,7 +251,7 @@ class FirmwareAdpcm(FirmwareProbe):
             for name, times in columns
         }
 
-    def _round_trips(self, session: Session, trial: Trial) -> dict[str, Series]:
+    def _round_trips(self, session: Session, trial: Repetition) -> dict[str, Series]:
         if self.ping is None:
             return {}
         try:

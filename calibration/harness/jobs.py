@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import IDEAL
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.platform.profile import IDEAL
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.workload import ResolvedTask
 
 MOST_TASKS = 64
 MOST_JOBS = 5_000_000
@@ -23,8 +23,8 @@ Class = Literal["fair", "fifo", "rr", "deadline"]
 
 
 @dataclass(frozen=True)
-class Thread:
-    task: Task
+class ProbeThread:
+    task: ResolvedTask
     scheduling_class: Class
     priority: int
     """Real-time, or the nice value in the fair class."""
@@ -38,7 +38,7 @@ class Thread:
     """The budget is to be enforced at once, not at the next tick."""
 
 
-def threads_of(scenario: Scenario) -> list[Thread]:
+def threads_of(scenario: Scenario) -> list[ProbeThread]:
     """Raises InputError for whatever Linux cannot run as the scenario states it."""
     system = resolve(scenario, IDEAL)
     for key, problem in _obstacles(system):
@@ -54,7 +54,7 @@ def _class_of(system: System, name: str) -> Class:
     return vm.scheduling_class if scheduler == "linux" else "fifo"
 
 
-def _thread(system: System, task: Task, priority: int) -> Thread:
+def _thread(system: System, task: ResolvedTask, priority: int) -> ProbeThread:
     vm, settings = system.vms[task.vm], system.pool_of(task.vm).settings
     scheduling_class = _class_of(system, task.vm)
     if task.release == "busy" and scheduling_class != "deadline":
@@ -65,7 +65,7 @@ def _thread(system: System, task: Task, priority: int) -> Thread:
     quota = None
     if vm.cpus and _class_of(system, task.vm) == "fair":
         quota = (round(vm.cpus * vm.quota_period), vm.quota_period)
-    return Thread(
+    return ProbeThread(
         task=task,
         scheduling_class=scheduling_class,
         priority=vm.nice if scheduling_class == "fair" else priority,
@@ -117,8 +117,8 @@ def _vm_obstacles(system: System, name: str) -> Iterator[tuple[str, str]]:
                 yield key, f'runs "{busy.name}" below every periodic task; lower its priority'
 
 
-def _outranks(system: System, busy: Task, other: Task) -> bool:
-    def rank(task: Task) -> tuple[int, int]:
+def _outranks(system: System, busy: ResolvedTask, other: ResolvedTask) -> bool:
+    def rank(task: ResolvedTask) -> tuple[int, int]:
         return system.vms[task.vm].priority or 0, task.priority
 
     cores = [{core for v in system.vcpus[t.vm] for core in v.cores} for t in (busy, other)]
@@ -126,11 +126,13 @@ def _outranks(system: System, busy: Task, other: Task) -> bool:
     return real_time and bool(cores[0] & cores[1]) and rank(busy) >= rank(other)
 
 
-def job_count(threads: list[Thread], length_ns: int) -> int:
+def job_count(threads: list[ProbeThread], length_ns: int) -> int:
     return sum(length_ns // thread.task.period + 1 for thread in threads if thread.task.period)
 
 
-def draw_jobs(task: Task, length_ns: int, seed: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def draw_jobs(
+    task: ResolvedTask, length_ns: int, seed: str
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """When each job is due, and its work. A task's draws do not depend on the other tasks."""
     given = task.given
     if task.period is None or given.cost is None:

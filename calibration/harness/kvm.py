@@ -19,13 +19,13 @@ from hyperlag.calibration.harness.kvm_timeline import (
     without_tracing,
 )
 from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
-from hyperlag.calibration.harness.probe import Probe, Reading, Trial
+from hyperlag.calibration.harness.probe import Probe, ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Unsupported, script
 from hyperlag.calibration.harness.split import WAKEUP_EVENTS
 from hyperlag.calibration.harness.tracing import tracing
 from hyperlag.calibration.readers.kvm_stages import INJECTIONS
 from hyperlag.calibration.readers.trace_events import Event
-from hyperlag.calibration.runs import Series
+from hyperlag.model.measurements.runs import Series
 
 State = Literal["halted", "running"]
 
@@ -46,7 +46,7 @@ _WRITTEN = re.compile(r"entries-written: ([0-9]+)/([0-9]+)")
 _PROVENANCE = {"hypervisor": "kvm"}
 
 
-def _is_x86(trial: Trial) -> bool:
+def _is_x86(trial: Repetition) -> bool:
     return trial.survey.provenance.get("architecture") == "x86_64"
 
 
@@ -80,7 +80,7 @@ class _Stamps:
         return list(zip(instants[::2], instants[1::2], strict=True))
 
 
-class KvmStages(CProbe):
+class KvmStagesProbe(CProbe):
     """Runs the guest twice: untraced for the totals, and traced for their split."""
 
     program = "kvm_guest"
@@ -94,16 +94,16 @@ class KvmStages(CProbe):
         if not 40 <= duration_ns // self.interval <= MOST_SAMPLES:
             raise ValueError(f"the duration must hold 40 to {MOST_SAMPLES} intervals; change one")
 
-    def prepare(self, trial: Trial) -> None:
+    def prepare(self, trial: Repetition) -> None:
         if not _is_x86(trial):
             raise Unsupported('the minimal guest is for x86-64; use the probe "kvm-trace" here')
         super().prepare(trial)
 
-    def _run(self, trial: Trial, duration_ns: int, warmup_ns: int) -> _Stamps:
+    def _run(self, trial: Repetition, duration_ns: int, warmup_ns: int) -> _Stamps:
         brief = replace(trial, duration_ns=duration_ns, warmup_ns=warmup_ns)
         return _Stamps(self.execute(brief, self.interval, self.exits))
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         traced_ns = min(trial.duration_ns // 2, _MOST_TRACED * self.interval)
         seconds = self.longest_seconds(trial.duration_ns, trial.warmup_ns)
         cores = None if trial.core is None else [trial.core]
@@ -123,7 +123,7 @@ class KvmStages(CProbe):
             series |= stages
             notes.append(note)
         provenance = _PROVENANCE | {"guest": "bare-metal", "clock": "the time-stamp counter"}
-        return Reading(series, provenance=provenance, notes=tuple(notes))
+        return ProbeReading(series, provenance=provenance, notes=tuple(notes))
 
     def _totals(self, plain: _Stamps) -> dict[str, Series]:
         series = {
@@ -149,7 +149,7 @@ class KvmStages(CProbe):
         return series
 
 
-def _starts_early(trial: Trial) -> bool:
+def _starts_early(trial: Repetition) -> bool:
     """Whether KVM advances a guest's timer, as it does by default."""
     setting = trial.shell.run(script(f"cat {_ADVANCE}"), check=False).text.strip()
     return setting not in ("", "0", "N")
@@ -201,7 +201,7 @@ class KvmTrace(Probe):
     process: int | None = Field(default=None, ge=1)
     """The process ID of one VM; left out, all of them."""
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         threads = self._threads(trial)
         seconds = self.longest_seconds(trial.duration_ns, 0)
         clock = "x86-tsc" if _is_x86(trial) else "mono"
@@ -221,9 +221,9 @@ class KvmTrace(Probe):
         skipped = dict(run.skipped)
         if counts := _WRITTEN.search(text):
             skipped["events overwritten in the full buffer"] = int(counts[2]) - int(counts[1])
-        return Reading(run.series, provenance=_PROVENANCE, notes=run.notes, skipped=skipped)
+        return ProbeReading(run.series, provenance=_PROVENANCE, notes=run.notes, skipped=skipped)
 
-    def _threads(self, trial: Trial) -> set[int]:
+    def _threads(self, trial: Repetition) -> set[int]:
         if self.process is None:
             return set()
         listing = trial.shell.run(script('ls "/proc/$1/task"', self.process), check=False)

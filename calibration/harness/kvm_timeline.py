@@ -17,11 +17,11 @@ from typing import Self
 import numpy as np
 
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.calibration.readers.kvm_stages import Interrupt
+from hyperlag.calibration.readers.kvm_stages import TracedInterrupt
 from hyperlag.calibration.readers.trace_events import LOST, Event, EventReader
 from hyperlag.calibration.readers.traces import read_interrupts
-from hyperlag.calibration.runs import Run
-from hyperlag.model.tables.source import open_source
+from hyperlag.model.measurements.runs import Run
+from hyperlag.model.measurements.tables.source import open_source
 
 _UPTIME_NS = 10**18
 """Timers on the wall clock report a `now` above this."""
@@ -108,7 +108,7 @@ class Delivery:
 
     due: int
     handled: int
-    host: Interrupt
+    host: TracedInterrupt
     start: int
     """Before `due` if KVM starts early, to hide its own latency."""
     indices: Sequence[int]

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from hyperlag.calibration.harness.preflight import NO_HYPERVISOR
-from hyperlag.calibration.harness.probe import CoreState, Probe, Reading, Trial
+from hyperlag.calibration.harness.probe import CoreState, Probe, ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Unsupported
-from hyperlag.calibration.runs import Series
-from hyperlag.model.description import Period
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.description import Period
+from hyperlag.model.base.errors import TargetError
+from hyperlag.model.measurements.runs import Series
 
 MOST_SAMPLES = 5_000_000
 _SHORTEST_INTERVAL_NS = 20_000
@@ -36,10 +36,10 @@ class CProbe(Probe):
     program: ClassVar[str]
     sources: ClassVar[tuple[str, ...]] = ()
 
-    def prepare(self, trial: Trial) -> None:
+    def prepare(self, trial: Repetition) -> None:
         trial.programs.install(trial.shell, self.program, self.sources)
 
-    def execute(self, trial: Trial, *arguments: int | str) -> Output:
+    def execute(self, trial: Repetition, *arguments: int | str) -> Output:
         command: list[str | int] = [
             trial.programs.install(trial.shell, self.program, self.sources),
             *trial.scheduling,
@@ -51,7 +51,7 @@ class CProbe(Probe):
         return parse_output(trial.shell.probe(command, seconds).text)
 
 
-class Timer(CProbe):
+class TimerProbe(CProbe):
     """What cyclictest measures."""
 
     program = "wakeup"
@@ -68,15 +68,15 @@ class Timer(CProbe):
                 "shorten the duration and raise the repeats"
             )
 
-    def wake(self, trial: Trial) -> Output:
+    def wake(self, trial: Repetition) -> Output:
         if self.busy and trial.core is None:
             raise Unsupported("busy = true needs a pinned probe; use a tuning with a core")
         return self.execute(trial, self.interval, int(self.busy))
 
-    def state(self, trial: Trial) -> CoreState:
+    def state(self, trial: Repetition) -> CoreState:
         return "running" if self.busy else trial.core_state
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         output = self.wake(trial)
         series = Series.from_samples(
             output["samples"],
@@ -91,14 +91,14 @@ class Timer(CProbe):
             "warm-up": int(output["warmup"][0]),
             "expired while an earlier wake-up was late": int(output["overrun"][0]),
         }
-        return Reading({"wakeup": series}, skipped=skipped)
+        return ProbeReading({"wakeup": series}, skipped=skipped)
 
 
 class Bursts(CProbe):
     samples: int = Field(default=10_000, ge=1, le=MOST_SAMPLES)
     """Spread over the duration."""
 
-    def timed(self, trial: Trial) -> NDArray[np.int64]:
+    def timed(self, trial: Repetition) -> NDArray[np.int64]:
         """The samples, less the cost of reading the clock."""
         output = self.execute(trial, self.samples)
         return np.maximum(output["samples"] - int(output["clock"][0]), 0)
@@ -107,7 +107,7 @@ class Bursts(CProbe):
 class Exit(Bursts):
     program = "trap"
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         if trial.survey.provenance.get("hypervisor") == NO_HYPERVISOR:
             raise Unsupported("there is no hypervisor to exit to; run this probe inside a guest")
         series = Series.from_samples(
@@ -117,13 +117,13 @@ class Exit(Bursts):
             clock_stop="after CPUID",
             vcpu_state="running",
         )
-        return Reading({"cpuid": series})
+        return ProbeReading({"cpuid": series})
 
 
 class Switch(Bursts):
     program = "switch"
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         series = Series.from_samples(
             self.timed(trial) / 2,
             quantity="task_switch",
@@ -131,13 +131,13 @@ class Switch(Bursts):
             clock_stop="it has the other thread's answer; halved",
             vcpu_state="running",
         )
-        return Reading({"switch": series})
+        return ProbeReading({"switch": series})
 
 
 class Gaps(CProbe):
     program = "gaps"
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         most = min(MOST_SAMPLES, trial.duration_ns // 10_000 + 1000)
         output = self.execute(trial, most)
         series = Series.from_samples(
@@ -148,4 +148,6 @@ class Gaps(CProbe):
             vcpu_state="running",
             duration_ns=int(output["watched"][0]),
         )
-        return Reading({"gaps": series}, provenance={"shortest_gap": f"{output['threshold'][0]}ns"})
+        return ProbeReading(
+            {"gaps": series}, provenance={"shortest_gap": f"{output['threshold'][0]}ns"}
+        )

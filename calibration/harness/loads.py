@@ -9,13 +9,13 @@ from pydantic import Field
 
 from hyperlag.calibration.harness.probe import CoreState, count_or
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
-from hyperlag.model.description import Description
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.description import Description
+from hyperlag.model.base.errors import TargetError
 
 Workers = Annotated[int | Literal["each"], count_or("each", 1024)]
 
 
-class Load(Description):
+class BackgroundLoad(Description):
     """Numbers of stress-ng workers; "each" is one for each core that the load may use."""
 
     cpu: Workers = 0
@@ -45,15 +45,17 @@ class Load(Description):
 
 
 LOADS = {
-    "none": Load(),
-    "cpu": Load(cpu="each"),
-    "memory": Load(memory="each"),
-    "both": Load(cpu="each", memory="each"),
-    "io": Load(io=1),
+    "none": BackgroundLoad(),
+    "cpu": BackgroundLoad(cpu="each"),
+    "memory": BackgroundLoad(memory="each"),
+    "both": BackgroundLoad(cpu="each", memory="each"),
+    "io": BackgroundLoad(io=1),
 }
 
 
-def load_cores(load: Load, cores: Sequence[int], probe: int | None, shielded: bool) -> list[int]:
+def load_cores(
+    load: BackgroundLoad, cores: Sequence[int], probe: int | None, shielded: bool
+) -> list[int]:
     if load.cores != "all" and probe is None:
         raise Unsupported(f'cores = "{load.cores}" needs a pinned probe; use a tuning with a core')
     if load.cores == "same" and not shielded:
@@ -64,7 +66,7 @@ def load_cores(load: Load, cores: Sequence[int], probe: int | None, shielded: bo
     return chosen
 
 
-def core_state(load: Load, cores: Sequence[int], probe: int | None) -> CoreState:
+def core_state(load: BackgroundLoad, cores: Sequence[int], probe: int | None) -> CoreState:
     """Whether a load on `cores` keeps the probe's core out of idle."""
     if load.is_idle or (probe is not None and probe not in cores):
         return "halted"
@@ -73,7 +75,9 @@ def core_state(load: Load, cores: Sequence[int], probe: int | None) -> CoreState
 
 
 @contextmanager
-def running(shell: Shell, load: Load, cores: Sequence[int], seconds: float) -> Iterator[None]:
+def running(
+    shell: Shell, load: BackgroundLoad, cores: Sequence[int], seconds: float
+) -> Iterator[None]:
     """Keep the load up for the block. A run whose load ended early is not a run under load."""
     if not shell.has("stress-ng"):
         raise Unsupported("the load needs stress-ng; install it on the target")

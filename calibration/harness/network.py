@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from hyperlag.calibration.harness.probe import Probe, Reading, Trial
+from hyperlag.calibration.harness.probe import Probe, ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Completed, Shell, Unsupported
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.calibration.runs import Run
-from hyperlag.model.description import Period
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.description import Period
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Run
 
 _SHORTEST_INTERVAL_NS = 2_000_000
 
@@ -36,7 +36,7 @@ class Ping(Probe):
         if not _SHORTEST_INTERVAL_NS <= self.interval <= duration_ns:
             raise ValueError("the interval must lie between 2ms and the duration; change it")
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         if self.sender == "here" and "address" not in self.model_fields_set:
             raise Unsupported(
                 "the target's network address is not known; give it with "
@@ -56,13 +56,13 @@ class Ping(Probe):
         timing = {"interval_ns": self.interval, "duration_ns": trial.duration_ns}
         loopback = self.address.startswith("127.") or self.address in ("::1", "localhost")
         notes = ("ping was on loopback, so no network device took part",) if loopback else ()
-        return Reading(
+        return ProbeReading(
             {"rtt": run.series["rtt"].model_copy(update=timing)},
             notes=(*notes, *run.notes),
             skipped=run.skipped,
         )
 
-    def _ping(self, trial: Trial, length_ns: int) -> Completed:
+    def _ping(self, trial: Repetition, length_ns: int) -> Completed:
         shell = Shell() if self.sender == "here" else trial.shell
         if not shell.has("ping"):
             raise Unsupported("it needs ping; install iputils-ping where it is sent from")

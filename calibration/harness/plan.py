@@ -16,21 +16,21 @@ from pydantic import (
 )
 
 from hyperlag.calibration.harness.catalog import PROBES
-from hyperlag.calibration.harness.loads import LOADS, Load
+from hyperlag.calibration.harness.loads import LOADS, BackgroundLoad
 from hyperlag.calibration.harness.power import Meter
-from hyperlag.calibration.harness.probe import Length, Probe, Tuning, Warmup
-from hyperlag.model.description import Conditions, Description, check_version
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.files import bundled, read_toml
+from hyperlag.calibration.harness.probe import Length, Probe, ProbeSettings, Warmup
+from hyperlag.model.base.description import Conditions, Description, check_version
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import bundled, read_toml
 from hyperlag.model.scenario.settings import apply_setting
 
 VERSION = 1
 MOST_RUNS = 100_000
 TUNINGS = {
-    "none": Tuning(),
-    "pinned": Tuning(core="last"),
-    "fifo": Tuning(priority=80, core="last"),
-    "shielded": Tuning(priority=80, core="last", shield=True),
+    "none": ProbeSettings(),
+    "pinned": ProbeSettings(core="last"),
+    "fifo": ProbeSettings(priority=80, core="last"),
+    "shielded": ProbeSettings(priority=80, core="last", shield=True),
 }
 
 
@@ -64,9 +64,9 @@ class Plan(Description):
     warmup: Warmup = 10**9
     conditions: Conditions = {}
     """Recorded in every run."""
-    loads: dict[Name, Load] = {}
+    loads: dict[Name, BackgroundLoad] = {}
     """In addition to none, cpu, memory, both and io."""
-    tunings: dict[Name, Tuning] = {}
+    tunings: dict[Name, ProbeSettings] = {}
     """In addition to none, pinned, fifo and shielded."""
     power: Meter | None = None
     measurements: dict[Name, Annotated[Probe, PlainValidator(_read_probe)]] = Field(min_length=1)
@@ -104,11 +104,11 @@ class Plan(Description):
         return self._folder
 
     @property
-    def all_loads(self) -> dict[str, Load]:
+    def all_loads(self) -> dict[str, BackgroundLoad]:
         return LOADS | self.loads
 
     @property
-    def all_tunings(self) -> dict[str, Tuning]:
+    def all_tunings(self) -> dict[str, ProbeSettings]:
         return TUNINGS | self.tunings
 
 

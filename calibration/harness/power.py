@@ -12,8 +12,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from hyperlag.calibration.harness.shell import Shell, script
-from hyperlag.model.description import Description, PositiveDuration
-from hyperlag.model.files import detect_encoding
+from hyperlag.model.base.description import Description, PositiveDuration
+from hyperlag.model.base.files import detect_encoding
 
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(?:e[-+]?[0-9]{1,2})?")
 _FIELD = re.compile(rf"({_NUMBER.pattern})\s*(mw|w)?")
@@ -34,7 +34,7 @@ _ASK = 'interval=$1; shift; while "$@"; do echo; sleep "$interval"; done'
 
 
 @dataclass
-class Power:
+class PowerReading:
     """Filled in when the metered block ends."""
 
     watts: float | None = None
@@ -76,7 +76,7 @@ class Meter(Description):
 
     def measuring(
         self, shell: Shell | None, folder: Path, seconds: float
-    ) -> AbstractContextManager[Power]:
+    ) -> AbstractContextManager[PowerReading]:
         """A meter that fails leaves a note and no figure; the times are still worth having."""
         if self.source == "log":
             return self._follow_log(folder / str(self.path))
@@ -100,8 +100,8 @@ class Meter(Description):
         return fmean(readings) if readings else None
 
     @contextmanager
-    def _follow_log(self, path: Path) -> Iterator[Power]:
-        power = Power()
+    def _follow_log(self, path: Path) -> Iterator[PowerReading]:
+        power = PowerReading()
         start = path.stat().st_size if path.is_file() else 0
         yield power
         if path.is_file():
@@ -114,8 +114,8 @@ class Meter(Description):
         power.explain("a meter's log", "the log gained no line with a reading")
 
     @contextmanager
-    def _ask(self, folder: Path, seconds: float) -> Iterator[Power]:
-        power = Power()
+    def _ask(self, folder: Path, seconds: float) -> Iterator[PowerReading]:
+        power = PowerReading()
         loop = script(f'cd "$1" && shift && {{ {_ASK}; }}', str(folder), self._pace, *self.command)
         with Shell().start(loop, seconds) as process:
             yield power
@@ -125,8 +125,8 @@ class Meter(Description):
         power.explain("a meter's command", problem)
 
     @contextmanager
-    def _sample(self, shell: Shell | None, seconds: float) -> Iterator[Power]:
-        power = Power()
+    def _sample(self, shell: Shell | None, seconds: float) -> Iterator[PowerReading]:
+        power = PowerReading()
         found = self._find(shell) if shell else None
         if shell is None or found is None:
             yield power

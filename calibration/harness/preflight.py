@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hyperlag.calibration.harness.probe import Finding, Survey
 from hyperlag.calibration.harness.shell import Shell, script
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.errors import TargetError
 
 _SURVEY = Path(__file__).with_name("survey.sh").read_text()
 _CPUS = "/sys/devices/system/cpu"

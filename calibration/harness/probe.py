@@ -11,9 +11,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from hyperlag.calibration.harness.power import Meter
 from hyperlag.calibration.harness.programs import Programs
 from hyperlag.calibration.harness.shell import Shell, Unsupported
-from hyperlag.calibration.runs import Series
-from hyperlag.model import limits
-from hyperlag.model.description import Conditions, Description, Duration, PositiveDuration
+from hyperlag.model.base import limits
+from hyperlag.model.base.description import Conditions, Description, Duration, PositiveDuration
+from hyperlag.model.measurements.runs import Series
 from hyperlag.model.scenario.guests import References
 
 LONGEST_TRIAL_NS = 24 * 3600 * 10**9
@@ -80,7 +80,7 @@ class Target(Protocol):
     def close(self) -> None: ...
 
 
-class Tuning(Description):
+class ProbeSettings(Description):
     """How a probe's thread is scheduled, and which system settings hold while it runs."""
 
     priority: int | None = Field(default=None, ge=1, le=98)
@@ -104,7 +104,7 @@ class Tuning(Description):
 
 
 @dataclass(frozen=True)
-class Trial:
+class Repetition:
     """One repeat of one configuration. Its load is running and its settings are in force."""
 
     target: Target
@@ -135,7 +135,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProbeReading:
     """What one trial yields. The harness adds the plan's conditions and the survey."""
 
     series: dict[str, Series]
@@ -170,7 +170,7 @@ class Probe(Description):
         """All that shapes a run. A plan resumes only over runs for which this is unchanged."""
         return self.model_dump_json(exclude={"loads", "tunings", "repeats"})
 
-    def prepare(self, trial: Trial) -> None:
+    def prepare(self, trial: Repetition) -> None:
         """Build and copy what it needs, before the load starts."""
 
     def longest_seconds(self, duration_ns: int, warmup_ns: int) -> float:
@@ -178,5 +178,5 @@ class Probe(Description):
         return 2 * (duration_ns + warmup_ns) / 1e9 + 120
 
     @abstractmethod
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         """Raise Unsupported to be skipped, TargetError to stop the plan."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
-from hyperlag.model.files import bundled
+from hyperlag.model.base.files import bundled
 
 SOURCES = bundled("calibration", "probes")
 _FLAGS = ("-O2", "-std=gnu11", "-pthread")

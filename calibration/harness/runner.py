@@ -12,13 +12,13 @@ from pathlib import Path
 from hyperlag import __version__
 from hyperlag.calibration.harness import loads, settings
 from hyperlag.calibration.harness.plan import Plan
-from hyperlag.calibration.harness.probe import Finding, Reading, Survey, Target, Trial
+from hyperlag.calibration.harness.probe import Finding, ProbeReading, Repetition, Survey, Target
 from hyperlag.calibration.harness.programs import Programs
 from hyperlag.calibration.harness.shell import PriorityRefused, Unsupported
-from hyperlag.calibration.runs import Run, load_run, save_run
-from hyperlag.model.description import Conditions
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.units import write_duration
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.measurements.runs import Run, load_run, save_run
 
 _MARGIN_SECONDS = 60
 _MACHINE = ("board", "cpu", "architecture", "cores", "kernel", "hypervisor", "container")
@@ -162,13 +162,13 @@ class Runner:
             save_run(run, self.path(step))
             self.outcome.runs[step] = run
 
-    def _trial(self, step: Step) -> Trial:
+    def _trial(self, step: Step) -> Repetition:
         plan, cores = self.plan, self.survey.cores
         probe, tuning = plan.measurements[step.measurement], plan.all_tunings[step.tuning]
         core = max(cores, default=None) if tuning.core == "last" else tuning.core
         if core is not None and cores and core not in cores:
             raise Unsupported(f"the target has no core {core}; choose from {list(cores)}")
-        return Trial(
+        return Repetition(
             target=self.target,
             survey=self.survey,
             programs=self.programs,
@@ -182,7 +182,7 @@ class Runner:
             meter=plan.power,
         )
 
-    def _measure(self, step: Step) -> tuple[Trial, Reading]:
+    def _measure(self, step: Step) -> tuple[Repetition, ProbeReading]:
         plan, trial = self.plan, self._trial(step)
         probe = plan.measurements[step.measurement]
         load, tuning = plan.all_loads[step.load], plan.all_tunings[step.tuning]
@@ -207,7 +207,7 @@ class Runner:
         provenance, notes = reading.provenance | power.provenance, reading.notes + power.notes
         return trial, replace(reading, series=series, provenance=provenance, notes=notes)
 
-    def _record(self, step: Step, trial: Trial, reading: Reading) -> Run:
+    def _record(self, step: Step, trial: Repetition, reading: ProbeReading) -> Run:
         probe = self.plan.measurements[step.measurement]
         load, tuning = self.plan.all_loads[step.load], self.plan.all_tunings[step.tuning]
         conditions: Conditions = {"stress": step.load, "tuning": step.tuning}

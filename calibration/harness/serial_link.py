@@ -10,7 +10,7 @@ from itertools import pairwise
 from time import monotonic
 from typing import Protocol
 
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.errors import TargetError
 
 VERSION = 1
 CAPACITY = 65536
@@ -52,7 +52,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Result:
+class ExperimentRecord:
     """One experiment, in ticks of the firmware's counter."""
 
     values: tuple[int, ...]
@@ -101,17 +101,19 @@ class Collector:
         edges = [-1, *sorted(self._values), int(self._summary["count"])]
         return [(a + 1, b - a - 1) for a, b in pairwise(edges) if b - a > 1]
 
-    def result(self) -> Result:
+    def result(self) -> ExperimentRecord:
         if self._summary is None or self.holes():
             raise TargetError(
                 f"{self._where}: records keep arriving damaged; check the cable and the baud "
                 "rate, and that no other program uses the port"
             )
         values = tuple(value for _, value in sorted(self._values.items()))
-        return Result(values, *(int(self._summary[key]) for key in ("dropped", "check", "elapsed")))
+        return ExperimentRecord(
+            values, *(int(self._summary[key]) for key in ("dropped", "check", "elapsed"))
+        )
 
 
-class Link:
+class SerialLink:
     """Talks to the firmware. Nothing is sent while it measures, since that would interrupt it."""
 
     def __init__(self, port: Port, where: str, patience: float) -> None:
@@ -214,7 +216,7 @@ class Link:
 
     def run(
         self, script: str, seconds: float, meanwhile: Callable[[], None] | None = None
-    ) -> Result:
+    ) -> ExperimentRecord:
         """Run commands that take up to `seconds`, and fetch the values of the last."""
         collector = Collector(self.where)
         collector.add(self._exchange(script, seconds, meanwhile))

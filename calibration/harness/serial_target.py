@@ -12,18 +12,18 @@ from pydantic import Field
 
 from hyperlag.calibration.harness.firmware_build import BOARDS
 from hyperlag.calibration.harness.probe import Finding, Survey, Target
-from hyperlag.calibration.harness.serial_link import Link
+from hyperlag.calibration.harness.serial_link import SerialLink
 from hyperlag.calibration.harness.shell import Shell
 from hyperlag.calibration.harness.targets import open_local, open_ssh
-from hyperlag.model.description import Description, PositiveDuration
-from hyperlag.model.errors import InputError, TargetError
+from hyperlag.model.base.description import Description, PositiveDuration
+from hyperlag.model.base.errors import InputError, TargetError
 
 _NEXT_CONSOLE = b"\x01\x01\x01"
 _CONSOLE = re.compile(rb"Serial input to (\w+)")
 _MOST_CONSOLES = 64
 
 
-class Options(Description):
+class SerialOptions(Description):
     """What may follow the device's name, as in ?baud=9600&domain=1."""
 
     baud: int = Field(default=115200, ge=50, le=2**25)
@@ -37,7 +37,7 @@ class Options(Description):
 
 @dataclass(frozen=True)
 class SerialTarget:
-    link: Link
+    link: SerialLink
     identity: dict[str, str]
     """The firmware's greeting."""
     hypervisor: str
@@ -110,7 +110,7 @@ def open_serial(address: str, ssh_config: Path | None = None) -> SerialTarget:
                 f"{where}: cannot be opened ({error}); check the device's name, that you may use "
                 "it (the dialout group), and that no terminal program has it"
             ) from None
-        link = Link(connection.enter_context(port), where, patience)
+        link = SerialLink(connection.enter_context(port), where, patience)
         if options.domain:
             connection.enter_context(_xen_console(link, f"DOM{options.domain}"))
         identity = link.hello()
@@ -123,17 +123,17 @@ def open_serial(address: str, ssh_config: Path | None = None) -> SerialTarget:
         return SerialTarget(link, identity, hypervisor, linux, connection.pop_all())
 
 
-def _parse(address: str) -> tuple[str, Options]:
+def _parse(address: str) -> tuple[str, SerialOptions]:
     device, _, query = address.partition("://")[2].partition("?")
     if not device:
         raise InputError(f'--target "{address}": names no device; write serial:///dev/ttyUSB0')
     if device.startswith("dev/"):  # two slashes where there should be three
         device = f"/{device}"
     given = dict(parse_qsl(query, keep_blank_values=True))
-    return device, Options.from_document(given, f"--target serial://{device}")
+    return device, SerialOptions.from_document(given, f"--target serial://{device}")
 
 
-def _next_console(link: Link) -> str:
+def _next_console(link: SerialLink) -> str:
     link.write(_NEXT_CONSOLE)
     deadline = time.monotonic() + link.patience
     while (line := link.read_line(deadline)) is not None:
@@ -146,7 +146,7 @@ def _next_console(link: Link) -> str:
 
 
 @contextmanager
-def _xen_console(link: Link, wanted: str) -> Iterator[None]:
+def _xen_console(link: SerialLink, wanted: str) -> Iterator[None]:
     """Give a domain the console's input, and hand it back afterwards.
 
     No text is sent before that: Xen itself takes letters as debugging keys."""

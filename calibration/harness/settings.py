@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from hyperlag.calibration.harness.preflight import Facts, parse_cores
-from hyperlag.calibration.harness.probe import Trial, Tuning
+from hyperlag.calibration.harness.probe import ProbeSettings, Repetition
 from hyperlag.calibration.harness.shell import READY, Shell, Unsupported, explained, script
 
 _GOVERNORS = "/sys/devices/system/cpu/cpufreq/policy*/scaling_governor"
@@ -27,7 +27,7 @@ _LIMIT_IDLE = f"""
 
 
 @contextmanager
-def applied(tuning: Tuning, trial: Trial, seconds: float) -> Iterator[None]:
+def applied(tuning: ProbeSettings, trial: Repetition, seconds: float) -> Iterator[None]:
     with ExitStack() as stack:
         if tuning.governor is not None:
             with explained("set the governor", "run as root, with a governor that it offers"):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.errors import TargetError
 
 _SUPERVISOR = Path(__file__).with_name("supervise.sh").read_text()
 _START = b"hyperlag-output-starts\n"  # a login script may print before us

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from hyperlag.calibration.harness.latency import Timer
+from hyperlag.calibration.harness.latency import TimerProbe
 from hyperlag.calibration.harness.network import read_output
-from hyperlag.calibration.harness.probe import Reading, Trial
+from hyperlag.calibration.harness.probe import ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Unsupported
 from hyperlag.calibration.harness.tracing import tracing
-from hyperlag.calibration.runs import Series
+from hyperlag.model.measurements.runs import Series
 
 _MOST_WAKEUPS = 20_000  # what the trace buffer holds with room to spare
 _LEAST_SHARE = 0.1  # fewer wake-ups in the other state are strays, too few to calibrate from
@@ -25,7 +25,7 @@ _NOTE = "traced parts have steps of 1 us, and tracing lengthens them: see the tr
 _OURS_ONLY = {"sched/sched_wakeup": 'comm == "hyperlag-wakeup"'}
 
 
-class TimerSplit(Timer):
+class TimerSplit(TimerProbe):
     def check(self, duration_ns: int) -> None:
         super().check(duration_ns)
         if duration_ns // self.interval > _MOST_WAKEUPS:
@@ -34,7 +34,7 @@ class TimerSplit(Timer):
                 "shorten the duration and raise the repeats"
             )
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         if trial.warmup_ns:
             self.wake(replace(trial, duration_ns=0))
         seconds = self.longest_seconds(trial.duration_ns, 0)
@@ -61,4 +61,4 @@ class TimerSplit(Timer):
             clock_stop="the thread's return, with tracing on",
             interval_ns=self.interval,
         )
-        return Reading(parts | {"traced total": total}, notes=(_NOTE,), skipped=run.skipped)
+        return ProbeReading(parts | {"traced total": total}, notes=(_NOTE,), skipped=run.skipped)

@@ -10,7 +10,7 @@ from pathlib import Path
 from hyperlag.calibration.harness.preflight import survey_linux
 from hyperlag.calibration.harness.probe import Survey
 from hyperlag.calibration.harness.shell import FOREVER_SECONDS, Shell, script
-from hyperlag.model.errors import InputError, TargetError
+from hyperlag.model.base.errors import InputError, TargetError
 
 _ADDRESS = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<ipv6>[\w:.%]+)\])"

@@ -10,13 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
-from hyperlag.calibration.harness.jobs import MOST_JOBS, Thread, draw_jobs, job_count, threads_of
+from hyperlag.calibration.harness.jobs import (
+    MOST_JOBS,
+    ProbeThread,
+    draw_jobs,
+    job_count,
+    threads_of,
+)
 from hyperlag.calibration.harness.latency import CProbe, parse_output
-from hyperlag.calibration.harness.probe import Reading, Trial
+from hyperlag.calibration.harness.probe import ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Shell, Unsupported, explained, script
-from hyperlag.calibration.runs import Series
-from hyperlag.model.errors import InputError
-from hyperlag.model.files import bundled
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.files import bundled
+from hyperlag.model.measurements.runs import Series
 from hyperlag.model.scenario.schema import Scenario, load_scenario
 
 _CLASSES = {"fair": 0, "fifo": 1, "rr": 2, "deadline": 6}
@@ -47,7 +53,7 @@ class TaskSet(CProbe):
     scenario: str
     """A file, relative to the plan, or a bundled scenario."""
     _scenario: Scenario = PrivateAttr()
-    _threads: list[Thread] = PrivateAttr()
+    _threads: list[ProbeThread] = PrivateAttr()
 
     @model_validator(mode="after")
     def _load(self, info: ValidationInfo) -> Self:
@@ -76,7 +82,7 @@ class TaskSet(CProbe):
     def identity(self) -> str:
         return super().identity() + self._scenario.to_toml()
 
-    def measure(self, trial: Trial) -> Reading:
+    def measure(self, trial: Repetition) -> ProbeReading:
         length = trial.warmup_ns + trial.duration_ns
         seed = f"{self._scenario.seed}/{trial.repeat}"
         jobs = [draw_jobs(thread.task, length, seed) for thread in self._threads]
@@ -97,7 +103,7 @@ class TaskSet(CProbe):
             output = parse_output(trial.shell.probe([program, path], seconds).text)
         return self._reading(trial, jobs, [output[str(index)] for index in range(len(jobs))])
 
-    def _place(self, trial: Trial) -> list[list[int]]:
+    def _place(self, trial: Repetition) -> list[list[int]]:
         """The scenario's cores are the target's last ones, or count down from a tuning's core."""
         available = sorted(trial.survey.cores, key=lambda core: (core != trial.core, -core))
         used = sorted({core for thread in self._threads for core in thread.cores})
@@ -113,7 +119,7 @@ class TaskSet(CProbe):
             for thread in self._threads
         ]
 
-    def _refuse_starvation(self, trial: Trial, jobs: list[Jobs], length: int) -> None:
+    def _refuse_starvation(self, trial: Repetition, jobs: list[Jobs], length: int) -> None:
         real_time = [
             (thread, float(work.sum()) / length)
             for thread, (_, work) in zip(self._threads, jobs, strict=True)
@@ -128,8 +134,8 @@ class TaskSet(CProbe):
             )
 
     def _reading(
-        self, trial: Trial, jobs: list[Jobs], responses: list[NDArray[np.int64]]
-    ) -> Reading:
+        self, trial: Repetition, jobs: list[Jobs], responses: list[NDArray[np.int64]]
+    ) -> ProbeReading:
         series: dict[str, Series] = {}
         skipped = {"warm-up": 0}
         notes = []
@@ -153,7 +159,7 @@ class TaskSet(CProbe):
                 notes.append(f"{task.name} missed {missed} of {len(kept)} in repeat {trial.repeat}")
         if any(thread.scheduling_class == "deadline" for thread in self._threads):
             notes.append("deadline threads cannot be pinned, so they used any core")
-        return Reading(series, notes=tuple(notes), skipped=skipped)
+        return ProbeReading(series, notes=tuple(notes), skipped=skipped)
 
 
 def missed_jobs(series: Series, skipped: dict[str, int], task: str, limit: int) -> tuple[int, int]:
@@ -163,7 +169,7 @@ def missed_jobs(series: Series, skipped: dict[str, int], task: str, limit: int) 
     return late + lost, sum(series.counts) + lost
 
 
-def _describe(thread: Thread, jobs: Jobs, cores: list[int], group: str) -> list[str]:
+def _describe(thread: ProbeThread, jobs: Jobs, cores: list[int], group: str) -> list[str]:
     """The task's part of the file that probes/taskset.c reads."""
     head = [
         _CLASSES[thread.scheduling_class],

@@ -37,7 +37,7 @@ def cpu_mask(cores: Sequence[int]) -> str:
 
 
 @dataclass(frozen=True)
-class Trace:
+class TraceInstance:
     shell: Shell
     instance: str
     missing: tuple[str, ...]
@@ -58,7 +58,7 @@ def tracing(
     clock: str = "mono",
     buffer_kib: int = 16384,
     filters: Mapping[str, str] | None = None,
-) -> Iterator[Trace]:
+) -> Iterator[TraceInstance]:
     """Trace `events`, like "sched/sched_switch", for the block. The buffer is per core."""
     instance = f"hyperlag-{secrets.token_hex(6)}"
     create = _in_tracefs(_CREATE, instance, buffer_kib, cpu_mask(cores) if cores else "", clock)
@@ -68,4 +68,4 @@ def tracing(
         for event, condition in (filters or {}).items():
             shell.run(_in_tracefs('echo "$3" >"$1/events/$2/filter"', instance, event, condition))
         missing = shell.run(_in_tracefs(_ENABLE, instance, *events)).text.split()
-        yield Trace(shell, instance, tuple(missing))
+        yield TraceInstance(shell, instance, tuple(missing))

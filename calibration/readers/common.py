@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
-from hyperlag.calibration.runs import Series
-from hyperlag.model.statistics import Stats
-from hyperlag.model.tables.cells import Decimal
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tally
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.cells import Decimal
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tally
 
 INTEGER = r"[0-9]{1,18}"
 NUMBER = rf"{INTEGER}(?:[.,][0-9]{{1,12}})?"
@@ -53,14 +53,14 @@ def by_run(runs: Sequence[Mapping[str, Series]]) -> dict[str, Series]:
     }
 
 
-def stated_unit(source: Source, options: Options, unit: float) -> float:
+def stated_unit(source: TextSource, options: Options, unit: float) -> float:
     """The file's own unit, which wins over the one given."""
     if options.unit and options.unit != unit:
         source.note("the file states its own unit, so the unit given was not used")
     return unit
 
 
-def make_series(source: Source, stats: Stats, **details: object) -> Series:
+def make_series(source: TextSource, stats: Stats, **details: object) -> Series:
     try:
         return Series.model_validate({"stats": stats, **details})
     except ValidationError as error:
@@ -68,7 +68,7 @@ def make_series(source: Source, stats: Stats, **details: object) -> Series:
 
 
 def tallied(
-    source: Source, tally: Tally, stats: Stats | None = None, /, **details: object
+    source: TextSource, tally: Tally, stats: Stats | None = None, /, **details: object
 ) -> Series:
     values, counts = tally.histogram
     stats = stats or tally.stats()
@@ -82,7 +82,7 @@ def tallied(
 
 
 def summarised(
-    source: Source, count: int | None, figures: Sequence[float], **details: object
+    source: TextSource, count: int | None, figures: Sequence[float], **details: object
 ) -> Series:
     """`figures` are the minimum, the mean and the maximum."""
     least, mean, most = figures
@@ -103,7 +103,7 @@ class Overflows:
     mean_range: tuple[float, float] | None = None
 
 
-def binned(source: Source, tally: Tally, over: Overflows, **details: object) -> Series:
+def binned(source: TextSource, tally: Tally, over: Overflows, **details: object) -> Series:
     """A histogram whose overflows stay in the count, the mean and the maximum."""
     if not over.count:
         return tallied(source, tally, **details)

@@ -17,9 +17,9 @@ from hyperlag.calibration.readers.common import (
     summarised,
     tallied,
 )
-from hyperlag.calibration.runs import Series
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tallies, check_series_count
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tallies, check_series_count
 
 SIGNATURE = (
     r'^[ \t"]{0,40}# ?(?:min|max) latencies:'
@@ -110,8 +110,8 @@ class _Run:
     unit: float | None = None
 
 
-class _Reader:
-    def __init__(self, source: Source, options: Options) -> None:
+class _CyclictestReader:
+    def __init__(self, source: TextSource, options: Options) -> None:
         self.source, self.options = source, options
         self.runs = [_Run(Command())]
         self.tallies = Tallies(source)
@@ -314,8 +314,8 @@ class _Reader:
         return {str(thread): found[thread] for thread in sorted(found)}
 
 
-def read(source: Source, options: Options) -> Reading:
-    reader = _Reader(source, options)
+def read(source: TextSource, options: Options) -> Reading:
+    reader = _CyclictestReader(source, options)
     for block in source.console_blocks():
         reader.read_block(block)
     series = by_run([reader.finish(run, index) for index, run in enumerate(reader.runs, 1)])

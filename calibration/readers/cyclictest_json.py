@@ -16,9 +16,9 @@ from hyperlag.calibration.readers.common import (
     summarised,
 )
 from hyperlag.calibration.readers.cyclictest import Command, meaning
-from hyperlag.calibration.runs import Series
-from hyperlag.model.tables.source import Source, strip_console
-from hyperlag.model.tables.tally import COUNT, Tallies, Tally
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.tables.source import TextSource, strip_console
+from hyperlag.model.measurements.tables.tally import COUNT, Tallies, Tally
 
 SIGNATURE = r'"(?:resolution_in_ns|rt_test_version:?|num_threads)"\s*:'
 
@@ -54,7 +54,7 @@ class _Document(_Part):
     thread: dict[str, _Thread] = Field(min_length=1)
 
 
-def _documents(source: Source) -> list[_Document]:
+def _documents(source: TextSource) -> list[_Document]:
     text, messages = strip_console(source.whole())
     source.skip("kernel messages", messages)
     documents, place = [], 0
@@ -73,7 +73,7 @@ def _documents(source: Source) -> list[_Document]:
 
 
 def _series(
-    source: Source, thread: _Thread, tally: Tally, unit: float, command: Command, place: int
+    source: TextSource, thread: _Thread, tally: Tally, unit: float, command: Command, place: int
 ) -> Series:
     details = meaning(command.interval(place), unit)
     least, mean, most = (figure * unit for figure in (thread.min, thread.avg, thread.max))
@@ -91,7 +91,7 @@ def _series(
     return binned(source, tally, over, **details)
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     documents, tallies, series = _documents(source), Tallies(source), {}
     if not documents:
         raise source.error("damaged JSON; copy the file again")

@@ -11,10 +11,10 @@ from hyperlag.calibration.readers.common import (
     stated_unit,
     tallied,
 )
-from hyperlag.model.statistics import Stats
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tally
-from hyperlag.model.units import format_duration
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tally
 
 JAILHOUSE_SIGNATURE = r"timer fired, jitter:"
 TBM_SIGNATURE = r"latency \(ns\): max="
@@ -28,7 +28,7 @@ _MEANING = {
 }
 
 
-def read_jailhouse(source: Source, options: Options) -> Reading:
+def read_jailhouse(source: TextSource, options: Options) -> Reading:
     unit, tally, reported = stated_unit(source, options, 1), Tally(source, "jitter"), 0
     for line in source.lines(console=False):
         matches = _JITTER.findall(line.casefold())
@@ -44,7 +44,7 @@ def read_jailhouse(source: Source, options: Options) -> Reading:
     return Reading({"jitter": tallied(source, tally, **_MEANING)})
 
 
-def read_tbm(source: Source, options: Options) -> Reading:
+def read_tbm(source: TextSource, options: Options) -> Reading:
     stated_unit(source, options, 1)
     last = None
     for line in source.lines(console=False):

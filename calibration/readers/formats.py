@@ -19,16 +19,21 @@ from hyperlag.calibration.readers import (
     traces,
 )
 from hyperlag.calibration.readers.common import Options, Reading
-from hyperlag.calibration.runs import Quantity, Run, VcpuState, read_run
-from hyperlag.model.description import ConditionValue
-from hyperlag.model.profile import Origin
-from hyperlag.model.samples import RUN_FORMAT, pick
-from hyperlag.model.tables.cells import Decimal, parse_unit
-from hyperlag.model.tables.rows import open_table
-from hyperlag.model.tables.source import Progress, Source, open_source, strip_console
-from hyperlag.model.tables.tally import check_series_count
+from hyperlag.model.base.description import ConditionValue
+from hyperlag.model.measurements.runs import Quantity, Run, VcpuState, read_run
+from hyperlag.model.measurements.samples import RUN_FORMAT, pick
+from hyperlag.model.measurements.tables.cells import Decimal, parse_unit
+from hyperlag.model.measurements.tables.rows import open_table
+from hyperlag.model.measurements.tables.source import (
+    Progress,
+    TextSource,
+    open_source,
+    strip_console,
+)
+from hyperlag.model.measurements.tables.tally import check_series_count
+from hyperlag.model.platform.profile import Origin
 
-Reader = Callable[[Source, Options], Reading]
+Reader = Callable[[TextSource, Options], Reading]
 
 # The first whose signature is found in the file's head reads it; a table is the last resort.
 FORMATS: dict[str, tuple[str, Reader]] = {
@@ -84,7 +89,7 @@ def read_measurements(
     return run.model_copy(update={**declared, "conditions": merged, "series": series})
 
 
-def _read(source: Source, options: Options) -> Run:
+def _read(source: TextSource, options: Options) -> Run:
     head = source.head
     if head.lstrip().startswith("{") and (f'"{RUN_FORMAT}"' in head or '"series"' in head):
         run = read_run(source)
@@ -116,7 +121,7 @@ def _read(source: Source, options: Options) -> Run:
     )
 
 
-def _recognise(source: Source, options: Options) -> tuple[str, Reading]:
+def _recognise(source: TextSource, options: Options) -> tuple[str, Reading]:
     # The start is tried alone first, so that a large table does not pay for every signature.
     for size in (2**15, 2**19):
         start = source.head[:size]

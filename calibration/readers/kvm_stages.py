@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from hyperlag.calibration.readers.trace_events import Event
 from hyperlag.calibration.readers.trace_host import Handler, Wakeup, forget_oldest
 from hyperlag.calibration.readers.trace_spans import Spans
-from hyperlag.calibration.runs import Series, VcpuState
-from hyperlag.model.tables.source import Source
+from hyperlag.model.measurements.runs import Series, VcpuState
+from hyperlag.model.measurements.tables.source import TextSource
 
 INJECTIONS = frozenset(
     ("kvm_inj_virq", "kvm_apic_accept_irq", "kvm_timer_update_irq", "vgic_update_irq_pending")
@@ -26,7 +26,7 @@ _VCPU = re.compile(r"vcpu ([0-9]{1,5})\b")
 _START, _END = "the host handler's start", "the host handler's end"
 
 
-def exit_meaning(source: Source, reason: str) -> dict[str, object]:
+def exit_meaning(source: TextSource, reason: str) -> dict[str, object]:
     meaning: dict[str, object] = {"clock_start": "kvm_exit", "clock_stop": "kvm_entry"}
     if reason.casefold() in _HALTS:
         source.note(f"{reason} includes the time that the guest was idle, which is not overhead")
@@ -60,7 +60,7 @@ class _Absence:
 
 
 @dataclass(frozen=True)
-class Interrupt:
+class TracedInterrupt:
     """One interrupt's way back into a guest, on the trace's clock. None where no event shows it."""
 
     thread: int
@@ -75,7 +75,7 @@ class Interrupt:
 
 
 class KvmStages:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TextSource) -> None:
         self._exits, self._delivered, self._others = Spans(source), Spans(source), Spans(source)
         self._vcpus: dict[int, _Absence] = {}
         self._last_number = -1
@@ -121,7 +121,7 @@ class KvmStages:
             absence.switched_in = event.time
             absence.wakeup = wakeup or absence.wakeup
 
-    def on_entry(self, event: Event) -> Interrupt | None:
+    def on_entry(self, event: Event) -> TracedInterrupt | None:
         forget_oldest(self._vcpus)
         key = self._key(event)
         absence, self._vcpus[key] = self._vcpus.get(key), _Absence()
@@ -138,7 +138,7 @@ class KvmStages:
         else:
             return None
         handler = absence.wakeup.handler if halted and absence.wakeup else absence.handler
-        return Interrupt(
+        return TracedInterrupt(
             thread=key,
             state="halted" if halted else "running",
             delivered=absence.delivered,

@@ -12,10 +12,10 @@ from hyperlag.calibration.readers.common import (
     number,
     stated_unit,
 )
-from hyperlag.calibration.runs import Quantity, Series
-from hyperlag.model.statistics import Stats
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import check_series_count
+from hyperlag.model.measurements.runs import Quantity, Series
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import check_series_count
 
 SIGNATURE = (
     r"\bname[ \t]+total ns[ \t]+avg ns|^ {0,8}(?:cpuid|vmcall|(?:inl|outl|mov)_(?:from|to)_\w+"
@@ -31,7 +31,7 @@ _QUANTITIES: dict[str, Quantity] = {
 }
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     # The banner of micro-bench says microseconds, but its columns are right.
     if re.search(r"total ns[ \t]+avg ns", source.head, re.IGNORECASE):
         row, unit = _MICRO_BENCH, stated_unit(source, options, 1)

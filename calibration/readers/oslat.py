@@ -13,8 +13,8 @@ from hyperlag.calibration.readers.common import (
     number,
     stated_unit,
 )
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tallies
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tallies
 
 SIGNATURE = r"^[ \t]*[0-9]{3,9} \([un]s\):[ \t]+[0-9]"
 
@@ -25,7 +25,7 @@ _ROW = re.compile(
 _KEYS = {"core_i": "core", "maxlat": "maximum", "runtime": "duration"}
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     bins: dict[float, list[float]] = {}
     told: dict[str, list[float]] = {}
     for line in source.lines():

@@ -14,10 +14,10 @@ from hyperlag.calibration.readers.common import (
     stated_unit,
 )
 from hyperlag.calibration.readers.kvm_stages import exit_meaning
-from hyperlag.calibration.runs import Series
-from hyperlag.model.statistics import Stats
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import check_series_count
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import check_series_count
 
 SIGNATURE = r"\bsamples[ \t]+samples?%"
 
@@ -28,7 +28,7 @@ _TIME = re.compile(rf"({NUMBER})\s?(us)?")
 _COLUMN = re.compile(r"\b(min|max|avg|mean) time")
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     runs: list[dict[str, Series]] = []
     columns: list[str] = []
     unit = 1.0

@@ -14,9 +14,9 @@ from hyperlag.calibration.readers.common import (
     stated_unit,
     tallied,
 )
-from hyperlag.model.statistics import Stats
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tallies, check_series_count
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tallies, check_series_count
 
 SIGNATURE = r"performance counter stats for|# table of individual measurements"
 
@@ -30,7 +30,7 @@ _COUNTER = re.compile(r"\s+(?:[0-9#]|<not )")
 _MEANING = {"quantity": "work", "clock_start": "the command's start", "clock_stop": "its end"}
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     unit, tallies = stated_unit(source, options, 10**9), Tallies(source)
     # A command that is timed again with -r is another series; single runs are pooled.
     name, label, runs, repeats = "elapsed", "", 1, Counter(elapsed=0)

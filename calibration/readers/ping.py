@@ -14,8 +14,8 @@ from hyperlag.calibration.readers.common import (
     summarised,
     tallied,
 )
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tally
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tally
 
 SIGNATURE = (
     r"bytes from .{1,200}seq=|icmp_seq=|packets transmitted"
@@ -28,7 +28,7 @@ _TOTALS = re.compile(rf"\b({INTEGER}) packets transmitted, ({INTEGER}) (?:packet
 _SUMMARY = re.compile(rf"min/avg/max\S{{0,10}} = ({NUMBER})/({NUMBER})/({NUMBER})\S{{0,30}} ms")
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     unit = stated_unit(source, options, 10**6)
     tally, received, summaries = Tally(source, "rtt"), None, []
     for written in source.lines(console=False):

@@ -1,16 +1,16 @@
 """rt-app's log: a table in microseconds, with one row for each turn of a task."""
 
 from hyperlag.calibration.readers.common import Options, Reading, stated_unit, tallied
-from hyperlag.model.tables.columns import tally_columns
-from hyperlag.model.tables.rows import open_table
-from hyperlag.model.tables.source import Source
+from hyperlag.model.measurements.tables.columns import tally_columns
+from hyperlag.model.measurements.tables.rows import open_table
+from hyperlag.model.measurements.tables.source import TextSource
 
 SIGNATURE = r"^[# ]*idx[ \t]+perf[ \t]+run[ \t]+period"
 
 _COLUMNS = {"run": "work", "period": "unknown", "slack": "unknown", "wu_lat": "timer_wakeup"}
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     table = open_table(source, "point")
     if table is None:
         return Reading({})

@@ -18,10 +18,10 @@ from hyperlag.calibration.readers.common import (
     stated_unit,
     summarised,
 )
-from hyperlag.calibration.runs import Series
-from hyperlag.model.tables.cells import UNIT_REMEDY
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tallies, check_series_count
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.tables.cells import UNIT_REMEDY
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tallies, check_series_count
 
 HISTOGRAM_SIGNATURE = r"rtla timerlat histogram|\birq-[0-9]{3}[ \t]+thr-[0-9]{3}"
 TOP_SIGNATURE = r"(?:irq|thread) timer latency \([nu]s\)"
@@ -60,7 +60,9 @@ class _Histogram:
     footer: dict[str, list[float]] = field(default_factory=dict)
 
 
-def _finish(source: Source, histogram: _Histogram, tallies: Tallies, run: int) -> dict[str, Series]:
+def _finish(
+    source: TextSource, histogram: _Histogram, tallies: Tallies, run: int
+) -> dict[str, Series]:
     unit, labels, series = histogram.unit, list(histogram.rows), {}
     width = math.gcd(*labels) if len(labels) > 3 else 1
     if "over" not in histogram.footer:
@@ -81,7 +83,7 @@ def _finish(source: Source, histogram: _Histogram, tallies: Tallies, run: int) -
     return series
 
 
-def read_histogram(source: Source, options: Options) -> Reading:
+def read_histogram(source: TextSource, options: Options) -> Reading:
     histograms: list[_Histogram] = []
     unit, over_all_cpus = options.unit, False
     for written in source.lines():
@@ -114,12 +116,12 @@ def read_histogram(source: Source, options: Options) -> Reading:
     return Reading(by_run([_finish(source, h, tallies, i) for i, h in enumerate(histograms)]))
 
 
-def _is_cut(source: Source, line: str, cells: int) -> bool:
+def _is_cut(source: TextSource, line: str, cells: int) -> bool:
     """Cells are printed 10 wide."""
     return line == source.unfinished and "   " in line and len(line.rstrip()) < 5 + 10 * cells
 
 
-def read_top(source: Source, options: Options) -> Reading:
+def read_top(source: TextSource, options: Options) -> Reading:
     runs: list[dict[str, Series]] = [{}]
     titles: list[tuple[str, str]] = []
     width = 0

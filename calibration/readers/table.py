@@ -5,20 +5,20 @@ import re
 from collections.abc import Sequence
 
 from hyperlag.calibration.readers.common import Options, Reading, make_series, tallied
-from hyperlag.calibration.runs import Quantity, Series
-from hyperlag.model.description import Conditions, parse_condition
-from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.statistics import PERCENTILES, Stats
-from hyperlag.model.tables.cells import header_unit, is_time, words
-from hyperlag.model.tables.columns import (
+from hyperlag.model.base.description import Conditions, parse_condition
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.measurements.runs import Quantity, Series
+from hyperlag.model.measurements.statistics import PERCENTILES, Stats
+from hyperlag.model.measurements.tables.cells import header_unit, is_time, words
+from hyperlag.model.measurements.tables.columns import (
     bare_words,
     column_unit,
     find_column,
     read_times,
     tally_columns,
 )
-from hyperlag.model.tables.rows import Chunk, Table
-from hyperlag.model.tables.tally import check_series_count
+from hyperlag.model.measurements.tables.rows import Chunk, TableRows
+from hyperlag.model.measurements.tables.tally import check_series_count
 
 _TIMES = {
     "min": "min minimum best",
@@ -65,7 +65,7 @@ def _statistic(name: str) -> tuple[str, str] | None:
     return None
 
 
-def _statistics(table: Table, options: Options) -> dict[str, dict[str, str]]:
+def _statistics(table: TableRows, options: Options) -> dict[str, dict[str, str]]:
     """For a table of summaries: its columns by subject and statistic. Otherwise empty."""
     layout, subjects = table.layout, dict[str, dict[str, str]]()
     others = []
@@ -83,7 +83,7 @@ def _statistics(table: Table, options: Options) -> dict[str, dict[str, str]]:
     return timed if several or (len(layout.header) > 1 and not others) else {}
 
 
-def _summary(table: Table, figures: dict[str, float], **details: object) -> Series:
+def _summary(table: TableRows, figures: dict[str, float], **details: object) -> Series:
     figures = {key: figure for key, figure in figures.items() if not math.isnan(figure)}
     if any(abs(figure) > LONGEST_TIME for figure in figures.values()):
         raise table.source.error("holds a time of more than a year; check the unit")
@@ -115,7 +115,7 @@ def _row_names(rows: Sequence[Conditions]) -> list[str]:
 
 
 def _read_figures(
-    table: Table, chunk: Chunk, names: dict[str, str], options: Options
+    table: TableRows, chunk: Chunk, names: dict[str, str], options: Options
 ) -> list[dict[str, float]]:
     """Each row's figures, with times in nanoseconds."""
     plain = {_PLAIN[key]: name for name in chunk.header if (key := " ".join(words(name))) in _PLAIN}
@@ -129,7 +129,9 @@ def _read_figures(
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _read_summaries(table: Table, subjects: dict[str, dict[str, str]], options: Options) -> Reading:
+def _read_summaries(
+    table: TableRows, subjects: dict[str, dict[str, str]], options: Options
+) -> Reading:
     header, source = table.layout.header, table.source
     used = {name for columns in subjects.values() for name in columns.values()}
     labels = {key: name for name in header if name not in used and (key := " ".join(words(name)))}
@@ -158,7 +160,7 @@ def _read_summaries(table: Table, subjects: dict[str, dict[str, str]], options: 
     return Reading(series, "summary-table")
 
 
-def _read_upright(table: Table, options: Options) -> Reading | None:
+def _read_upright(table: TableRows, options: Options) -> Reading | None:
     """Summaries that stand in columns, with the statistics' names down the left."""
     header, rows = table.layout.header, table.layout.rows
     found = [_statistic(row[0]) or (_PLAIN.get(row[0].casefold()), "") for row in rows]
@@ -176,7 +178,7 @@ def _read_upright(table: Table, options: Options) -> Reading | None:
     return Reading(series, "summary-table")
 
 
-def read(table: Table, options: Options) -> Reading:
+def read(table: TableRows, options: Options) -> Reading:
     if upright := _read_upright(table, options):
         return upright
     if subjects := _statistics(table, options):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hyperlag.calibration.readers.common import OTHER_LINES
-from hyperlag.model.tables.source import Source
+from hyperlag.model.measurements.tables.source import TextSource
 
 EVENT = (
     r"(?<![\w.:])([0-9]{1,18})(?:[.,]([0-9]{3,9}))?:\s{1,40}"
@@ -54,7 +54,7 @@ class Event(NamedTuple):
 
 
 class EventReader:
-    def __init__(self, source: Source, tick: float | None) -> None:
+    def __init__(self, source: TextSource, tick: float | None) -> None:
         self._source, self._tick = source, tick
         self.resolution = 1.0
 

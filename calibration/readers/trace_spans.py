@@ -1,13 +1,13 @@
 """Collects the spans of time that a trace shows, each kind with what it means."""
 
 from hyperlag.calibration.readers.common import tallied
-from hyperlag.calibration.runs import Series, VcpuState
-from hyperlag.model.tables.source import Source
-from hyperlag.model.tables.tally import Tallies
+from hyperlag.model.measurements.runs import Series, VcpuState
+from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.tables.tally import Tallies
 
 
 class Spans:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TextSource) -> None:
         self.source = source
         self._tallies = Tallies(source)
         self.meanings: dict[str, dict[str, object]] = {}

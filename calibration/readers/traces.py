@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hyperlag.calibration.readers.common import NUMBER, Options, Reading, make_series, number
-from hyperlag.calibration.readers.kvm_stages import INJECTIONS, Interrupt, KvmStages
+from hyperlag.calibration.readers.kvm_stages import INJECTIONS, KvmStages, TracedInterrupt
 from hyperlag.calibration.readers.trace_events import LOST, Event, EventReader
 from hyperlag.calibration.readers.trace_host import ENTRIES, EXITS, Host, Wakeup, forget_oldest
 from hyperlag.calibration.readers.trace_spans import Spans
-from hyperlag.calibration.runs import Series, VcpuState
-from hyperlag.model.statistics import Stats
-from hyperlag.model.tables.source import Source, open_source
-from hyperlag.model.tables.tally import check_series_count
+from hyperlag.model.measurements.runs import Series, VcpuState
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.source import TextSource, open_source
+from hyperlag.model.measurements.tables.tally import check_series_count
 
 SIGNATURE = (
     r"^# tracer: |[0-9] \[[0-9]{3,5}\] .{0,24}[0-9]{3}: |"
@@ -27,7 +27,7 @@ _EXPIRY, _START, _END = "the timer's expiry", "the handler's start", "the handle
 
 
 class _Follower:
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: TextSource, options: Options) -> None:
         self.source, self.threads = source, options.threads
         self.reader, self.events = EventReader(source, options.unit), Counter[str]()
         self.first, self.last = math.inf, -math.inf
@@ -35,7 +35,7 @@ class _Follower:
         self.wakeups, self.others = Spans(source), Spans(source)
         self.idle_since: dict[int, int] = {}
 
-    def interrupts(self) -> Iterator[Interrupt]:
+    def interrupts(self) -> Iterator[TracedInterrupt]:
         """Follow the whole trace."""
         for event in self.reader:
             if event.name == LOST:  # nothing is timed across a gap
@@ -143,7 +143,7 @@ def _select(follower: _Follower) -> dict[str, Series]:
     return series or {"spans": make_series(source, Stats())}
 
 
-def read(source: Source, options: Options) -> Reading:
+def read(source: TextSource, options: Options) -> Reading:
     follower = _Follower(source, options)
     deque(follower.interrupts(), maxlen=0)
     if not follower.events:
@@ -152,7 +152,7 @@ def read(source: Source, options: Options) -> Reading:
     return Reading(_select(follower), events=dict(follower.events), span_ns=span)
 
 
-def read_interrupts(path: Path, threads: Collection[int] = ()) -> Iterator[Interrupt]:
+def read_interrupts(path: Path, threads: Collection[int] = ()) -> Iterator[TracedInterrupt]:
     """Each interrupt of a KVM trace, to be joined with the guest's own time stamps."""
     with open_source(path) as source:
         yield from _Follower(source, Options(threads=threads)).interrupts()

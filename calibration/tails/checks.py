@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 SIGNIFICANCE = 0.001
 LAGS = 20

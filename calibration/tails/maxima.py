@@ -4,10 +4,10 @@ import numpy as np
 from scipy.special import betaln
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.runs import Series
 from hyperlag.calibration.tails.pareto import Tail
-from hyperlag.model.distributions import Discrete, Distribution, Floats
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.distributions import Discrete, Distribution, Floats
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Series
 
 MOST_SAMPLES = 10**15
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 _MISFIT = 0.002
 _STEEPEST = 1e6

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import stats
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.runs import Series
 from hyperlag.calibration.tails.checks import Check, check_samples
 from hyperlag.calibration.tails.pareto import Tail
-from hyperlag.model.distributions import Floats
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.distributions import Floats
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Series
 
 FEWEST_SAMPLES = 100
 FEWEST_EXCESSES, MOST_EXCESSES = 50, 20_000

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 BINS = 2048
 _NEGLIGIBLE = 1e-30

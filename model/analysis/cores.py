@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from hyperlag.model.analysis import interrupts
+from hyperlag.model.analysis.assumptions import masses
 from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt, need
-from hyperlag.model.analysis.premise import masses
-from hyperlag.model.analysis.sources import Source
+from hyperlag.model.analysis.sources import InterruptSource
 from hyperlag.model.analysis.stalls import Lengths, StallDemand
 from hyperlag.model.analysis.supply import DEDICATED, Leftover
 from hyperlag.model.analysis.workload import Workload
-from hyperlag.model.scenario.placement import Pool, Vcpu
+from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
 
 Cores = frozenset[int]
 _EXIT = ("vm_exit", "after_exit")
@@ -29,14 +29,14 @@ class HostWork:
     def _stages(self, names: Iterable[str]) -> dict[str, int]:
         return {name: self.workload.price(name) for name in names}
 
-    def path(self, source: Source) -> dict[str, int]:
+    def path(self, source: InterruptSource) -> dict[str, int]:
         """The dearest way through the host, on the core where it lands."""
         paths = self.workload.premise.paths
         if source.name not in paths:
             paths[source.name] = self._find_path(source)
         return paths[source.name]
 
-    def _find_path(self, source: Source) -> dict[str, int]:
+    def _find_path(self, source: InterruptSource) -> dict[str, int]:
         layout = self.layout
         service = interrupts.service(source, self.workload)
         if layout.is_threaded(source):
@@ -54,7 +54,7 @@ class HostWork:
             paths.append(self._stages(["direct_delivery"]))
         return max(paths, key=lambda stages: sum(stages.values()))
 
-    def kick(self, source: Source, cores: Cores) -> int:
+    def kick(self, source: InterruptSource, cores: Cores) -> int:
         """What it costs the core of its vCPU, where that is not the one that it landed on."""
         if not self.layout.may_kick(source):
             return 0
@@ -107,7 +107,7 @@ class HostWork:
                 return 0
         return extra
 
-    def _timers(self, pool: Pool, cores: Cores) -> Iterator[Arrivals]:
+    def _timers(self, pool: ResolvedPool, cores: Cores) -> Iterator[Arrivals]:
         """When the pool's scheduler may take a timer interrupt on these cores."""
         settings, count = pool.settings, len(cores)
         vcpus = self.layout.vcpus_on(cores)
@@ -133,7 +133,7 @@ class HostWork:
         shared = len(layout.vcpus_on(cores)) > 1
         return price("vcpu_switch") * shared + price(*_ENTRY) * layout.runs_vms(cores)
 
-    def wakeups(self, vcpu: Vcpu) -> list[Arrivals]:
+    def wakeups(self, vcpu: ResolvedVcpu) -> list[Arrivals]:
         if self.workload.wakes_once(vcpu.vm):
             return [ONCE]
         if vcpu.vm in self.workload.threads:

@@ -169,7 +169,7 @@ def spread(amounts: Sequence[int], lanes: int) -> int:
 
 
 @dataclass(frozen=True)
-class Spread:
+class GlobalInterference:
     """Rivals that hold us up only while they fill all of several cores or vCPUs.
 
     Each rival is a group of demands that run one at a time.

@@ -21,7 +21,7 @@ _INFLATED_VALUES = 48
 
 
 @dataclass(frozen=True)
-class Stream:
+class JobStream:
     """Jobs with independent costs."""
 
     arrivals: Arrivals
@@ -39,8 +39,8 @@ class Stream:
 class Race:
     """One job against its rivals, for `limit` after it arrives."""
 
-    own: Stream
-    rivals: Sequence[Stream]
+    own: JobStream
+    rivals: Sequence[JobStream]
     supply: Supply
     blocking: int
     limit: int
@@ -140,7 +140,7 @@ class _Remainder:
     """Chernoff's bound, summed as a geometric series over all windows older than some age."""
 
     def __init__(
-        self, race: Race, streams: Sequence[Stream], reaches: Sequence[int], time: int
+        self, race: Race, streams: Sequence[JobStream], reaches: Sequence[int], time: int
     ) -> None:
         longest = max(float(stream.cost.values[-1]) for stream in streams)
         tilts = np.geomspace(1e-4, 1e4, 96) / max(longest, 1)

@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import cached_property
 
 from hyperlag.model.analysis import interrupts
+from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions
 from hyperlag.model.analysis.demand import NoBound, attempt, need
 from hyperlag.model.analysis.hosts import guarantee
-from hyperlag.model.analysis.layout import Layout
-from hyperlag.model.analysis.premise import ESTIMATE_QUANTILE, Premise
 from hyperlag.model.analysis.response import Bound
 from hyperlag.model.analysis.results import ChainBound, InterruptBound, TaskBound, VmSupply
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.analysis.supply import Leftover
-from hyperlag.model.costs import Cost
-from hyperlag.model.profile import COSTS
-from hyperlag.model.scenario.placement import Vcpu
+from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.profile import COSTS
+from hyperlag.model.scenario.placement import ResolvedVcpu
 
 
 def _total(bound: Bound | NoBound) -> int | None:
@@ -47,8 +47,8 @@ def _latency(solution: Solution, line: str) -> Bound:
     return Bound({"linear": bound.total}) if closed_form else bound
 
 
-class Findings:
-    def __init__(self, layout: Layout, premise: Premise, estimates: bool) -> None:
+class AnalysisBuilder:
+    def __init__(self, layout: Topology, premise: Assumptions, estimates: bool) -> None:
         self.estimates = estimates
         self.layout, self.system, self.premise = layout, layout.system, premise
         self.calm = solve(layout, replace(premise, stall_risk=None))
@@ -106,7 +106,7 @@ class Findings:
         )
 
     @staticmethod
-    def _supply(solution: Solution, vcpu: Vcpu) -> VmSupply:
+    def _supply(solution: Solution, vcpu: ResolvedVcpu) -> VmSupply:
         given = guarantee(solution.guests.sharing, vcpu)
         left = Leftover(given.supply, given.rivals)
         blackout = left.time_for(1) - 1
@@ -129,7 +129,7 @@ class Findings:
         return 0.0 if isinstance(supply, NoBound) else supply.guaranteed_share or 0.0
 
     @cached_property
-    def costs(self) -> list[Cost]:
+    def costs(self) -> list[ResolvedCost]:
         """The profile's costs that some bound rests on."""
         used = {cost.name: cost for cost in self.stalled.guests.workload.premise.consulted}
         names = [name for name in used if name in COSTS or name.startswith("stall ")]

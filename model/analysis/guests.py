@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from hyperlag.model.analysis import interrupts
+from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import merged
 from hyperlag.model.analysis.demand import (
     ONCE,
@@ -15,7 +16,6 @@ from hyperlag.model.analysis.demand import (
     need,
 )
 from hyperlag.model.analysis.hosts import guarantee
-from hyperlag.model.analysis.premise import Stage
 from hyperlag.model.analysis.response import (
     Bound,
     Contest,
@@ -25,18 +25,18 @@ from hyperlag.model.analysis.response import (
     response_bound,
 )
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.sources import Source, cores_of
+from hyperlag.model.analysis.sources import InterruptSource, cores_of
 from hyperlag.model.analysis.supply import DEDICATED, Supply
-from hyperlag.model.scenario.placement import Vcpu
+from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.threads import thread_name
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.workload import ResolvedTask
 
 T = TypeVar("T")
 _NO_DEADLINE = 2**70
 
 
 @dataclass(frozen=True)
-class Platform:
+class VirtualProcessor:
     """A vCPU as its guest sees it."""
 
     guarantee: Guarantee
@@ -65,18 +65,18 @@ class Guests:
             self._known[kind, key] = attempt(compute)
         return need(self._known[kind, key])  # type: ignore[return-value]
 
-    def platform(self, vcpu: Vcpu) -> Platform:
-        def find() -> Platform:
+    def platform(self, vcpu: ResolvedVcpu) -> VirtualProcessor:
+        def find() -> VirtualProcessor:
             given = guarantee(self.sharing, vcpu)
             alone = len(vcpu.cores) == self.system.vms[vcpu.vm].vcpus == 1
             whole_path = not (alone and given.supply is DEDICATED)
             late = self.host.busy(frozenset(vcpu.cores)) if whole_path else 0
             host = (*given.rivals, *self.sharing.host_demands(vcpu, late))
-            return Platform(given, host, whole_path)
+            return VirtualProcessor(given, host, whole_path)
 
         return self.once("platform", vcpu, find)
 
-    def before_tasks(self, vcpu: Vcpu) -> tuple[Demand, ...]:
+    def before_tasks(self, vcpu: ResolvedVcpu) -> tuple[Demand, ...]:
         def find() -> tuple[Demand, ...]:
             platform = self.platform(vcpu)
             stage: Stage | None = "delay" if platform.whole_path else None
@@ -95,11 +95,11 @@ class Guests:
 
         return self.once("crowding", vm, count)
 
-    def queued(self, source: Source) -> int:
+    def queued(self, source: InterruptSource) -> int:
         """From falling due to the end of its first stay in the host."""
         return interrupts.wire(source, self.workload) + self.host.busy(source.lands)
 
-    def delay(self, source: Source) -> int:
+    def delay(self, source: InterruptSource) -> int:
         """From falling due to reaching its vCPU."""
         if not (source.line and self.layout.is_threaded(source)):
             return self.queued(source)
@@ -110,12 +110,12 @@ class Guests:
         tasks = self.workload.by_vm[vm]
         return self.workload.longest_section(tasks, lambda s: s.kind == "interrupts_off")
 
-    def handled(self, source: Source) -> Bound:
+    def handled(self, source: InterruptSource) -> Bound:
         """From falling due to the end of its handler and wake-up, which count as own work."""
         bounds = (self._handled_on(source, vcpu) for vcpu in source.targets)
         return self.once("handled", source.name, lambda: max(bounds, key=lambda b: b.total))
 
-    def _handled_on(self, source: Source, vcpu: Vcpu) -> Bound:
+    def _handled_on(self, source: InterruptSource, vcpu: ResolvedVcpu) -> Bound:
         platform = self.platform(vcpu)
         late = self.sharing.lateness(source, platform.whole_path)
         cost = interrupts.handling(source, self.workload)
@@ -133,11 +133,11 @@ class Guests:
             bound = backlog_bound(1, 1, platform.supply, above).plus({"own_work": -1})
         return bound.plus({"delivery": late})
 
-    def lead(self, task: Task, other: Task) -> int:
+    def lead(self, task: ResolvedTask, other: ResolvedTask) -> int:
         """Under EDF: how much later than a job of `task` one of `other` can fall due, and win."""
         return (task.deadline or _NO_DEADLINE) - (other.deadline or _NO_DEADLINE)
 
-    def split(self, task: Task) -> tuple[list[Task], list[Task]]:
+    def split(self, task: ResolvedTask) -> tuple[list[ResolvedTask], list[ResolvedTask]]:
         """The other tasks whose jobs can go first, and those that can only block."""
         others = [other for other in self.workload.by_vm[task.vm] if other is not task]
         if self.system.vms[task.vm].scheduler == "edf":
@@ -145,7 +145,7 @@ class Guests:
         rivals = [other for other in others if other.priority >= task.priority]
         return rivals, [other for other in others if other.priority < task.priority]
 
-    def lateness(self, task: Task) -> int:
+    def lateness(self, task: ResolvedTask) -> int:
         """From a job falling due to where the window of its one vCPU takes over."""
 
         def find() -> int:
@@ -154,7 +154,7 @@ class Guests:
 
         return self.once("lateness", task.name, find)
 
-    def blocking(self, task: Task, absent: Container[str] = ()) -> int:
+    def blocking(self, task: ResolvedTask, absent: Container[str] = ()) -> int:
         """The longest section of a less urgent job that a job of `task` can find under way."""
         tasks = self.workload.by_vm[task.vm]
         holders = [other for other in tasks if other.given.sections and other.name not in absent]
@@ -168,12 +168,12 @@ class Guests:
         lower = [other for other in holders if other.priority < task.priority]
         return self.workload.longest_section(lower, lambda s: s.lock is None or s.lock in locks)
 
-    def _load(self, task: Task) -> Load:
+    def _load(self, task: ResolvedTask) -> Load:
         return self.once(
             "load", task.name, lambda: self.workload.rival_load(task, self.lateness(task))
         )
 
-    def contest(self, task: Task, vcpu: Vcpu, in_order: bool = False) -> Contest:
+    def contest(self, task: ResolvedTask, vcpu: ResolvedVcpu, in_order: bool = False) -> Contest:
         """`in_order` relies on equal priorities being served as they arrive."""
         own = replace(self._load(task), cost=self.workload.cost(task))
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
@@ -186,12 +186,12 @@ class Guests:
         supply = self.platform(vcpu).supply
         return Contest(own, supply, (*above,), (*peers,), self.blocking(task))
 
-    def released(self, task: Task) -> int:
+    def released(self, task: ResolvedTask) -> int:
         """From falling due to the guest's scheduler hearing of it."""
         sources = self.layout.releasing(task.name)
         return max((self.feedback("handled", source.name) for source in sources), default=0)
 
-    def on_one(self, task: Task, vcpu: Vcpu) -> Bound:
+    def on_one(self, task: ResolvedTask, vcpu: ResolvedVcpu) -> Bound:
         late = self.lateness(task)
         found = [attempt(lambda: response_bound(self.contest(task, vcpu), self.effort))]
         rivals = self.split(task)[0]
@@ -202,13 +202,13 @@ class Guests:
             found.append(attempt(self._with_backlog, task, vcpu, pending))
         return least_of(found).plus({"delivery": late})
 
-    def _in_order(self, task: Task, vcpu: Vcpu, late: int) -> Bound:
+    def _in_order(self, task: ResolvedTask, vcpu: ResolvedVcpu, late: int) -> Bound:
         bound = response_bound(self.contest(task, vcpu, in_order=True), self.effort)
         if late + bound.total > self.workload.arrivals(task).distance(1):
             raise NoBound("a job that waits for the one before it loses its place among equals")
         return bound
 
-    def _with_backlog(self, task: Task, vcpu: Vcpu, pending: int) -> Bound:
+    def _with_backlog(self, task: ResolvedTask, vcpu: ResolvedVcpu, pending: int) -> Bound:
         """Holds in overload too, as only so many of its jobs can ever be waiting."""
         absent = self.workload.never_beside(task)
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]

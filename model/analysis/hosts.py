@@ -8,7 +8,7 @@ from hyperlag.model.analysis.demand import NoBound, attempt, need
 from hyperlag.model.analysis.means import CREDIT2_ROUND, FAIR_SLICE
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
 from hyperlag.model.analysis.supply import DEDICATED, Periodic
-from hyperlag.model.scenario.placement import Vcpu
+from hyperlag.model.scenario.placement import ResolvedVcpu
 
 MOST_VCPUS = 256
 """That can meet on a core. The work is quadratic in them."""
@@ -25,12 +25,12 @@ _RULES = {
 }
 
 
-def has_budget(sharing: Sharing, vcpu: Vcpu) -> bool:
+def has_budget(sharing: Sharing, vcpu: ResolvedVcpu) -> bool:
     real_time = sharing.layout.rule(vcpu) == "hellfire" and sharing.system.vms[vcpu.vm].budget
     return bool(real_time) or sharing.layout.is_server(vcpu)
 
 
-def guarantee(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def guarantee(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     rule, premise = sharing.layout.rule(vcpu), sharing.workload.premise
     if len(sharing.layout.vcpus_on(vcpu.cores)) > MOST_VCPUS:
         raise NoBound(f"more than {MOST_VCPUS} vCPUs share its cores")
@@ -49,7 +49,7 @@ def guarantee(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     return need(found)
 
 
-def _fair_share(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def _fair_share(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     """One turn in each round, as if every neighbour were busy. Nothing enforces this."""
     layout, vms = sharing.layout, sharing.system.vms
     vm, settings, rule = vms[vcpu.vm], layout.pool_of(vcpu).settings, layout.rule(vcpu)

@@ -1,11 +1,11 @@
 """When each source's interrupts fall due at worst, and what one costs."""
 
 from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, divide_up
-from hyperlag.model.analysis.sources import Source
+from hyperlag.model.analysis.sources import InterruptSource
 from hyperlag.model.analysis.workload import Workload, line_arrivals
 
 
-def due_times(source: Source, workload: Workload) -> Arrivals:
+def due_times(source: InterruptSource, workload: Workload) -> Arrivals:
     task = source.task
     if source.line:
         return line_arrivals(source.line, workload.premise)
@@ -23,17 +23,17 @@ def due_times(source: Source, workload: Workload) -> Arrivals:
     return Arrivals(jobs.period, jobs.jitter + (jobs.burst - 1) * jobs.gap, jobs.burst * moves)
 
 
-def wire(source: Source, workload: Workload) -> int:
+def wire(source: InterruptSource, workload: Workload) -> int:
     return workload.price("wire") if source.kind == "device" else 0
 
 
-def handling(source: Source, workload: Workload) -> int:
+def handling(source: InterruptSource, workload: Workload) -> int:
     """Its handler, and the guest's wake-up if it releases a job."""
     wakeup = workload.price("guest_wakeup") if source.releases else 0
     return workload.premise.worst(source.handler, source.name) + wakeup
 
 
-def service(source: Source, workload: Workload) -> dict[str, int]:
+def service(source: InterruptSource, workload: Workload) -> dict[str, int]:
     """The host's work for it that every path shares."""
     if source.kind == "message" and source.task:
         size = workload.system.tasks[str(source.task.releaser)].given.message_bytes
@@ -46,6 +46,8 @@ def service(source: Source, workload: Workload) -> dict[str, int]:
     return stages
 
 
-def load(cause: str, source: Source, workload: Workload, cost: int, delay: int = 0) -> list[Load]:
+def load(
+    cause: str, source: InterruptSource, workload: Workload, cost: int, delay: int = 0
+) -> list[Load]:
     """A free interrupt is no load, even where its arrivals have no worst case."""
     return [Load(cause, due_times(source, workload).delayed(delay), cost)] if cost else []

@@ -7,10 +7,10 @@ from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound
 from hyperlag.model.analysis.servers import describe
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
 from hyperlag.model.analysis.supply import DEDICATED, Leftover, Periodic
-from hyperlag.model.scenario.placement import Vcpu
+from hyperlag.model.scenario.placement import ResolvedVcpu
 
 
-def real_time(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def real_time(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     others = sharing.preemptors(vcpu)
     rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
     model = "what more urgent threads leave of a core" if rivals else "a whole core"
@@ -24,17 +24,17 @@ def real_time(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     return Guarantee(model, DEDICATED, rivals)
 
 
-def _hold(sharing: Sharing, vcpu: Vcpu) -> int:
+def _hold(sharing: Sharing, vcpu: ResolvedVcpu) -> int:
     return max(map(sharing.hold, sharing.layout.neighbours(vcpu)), default=0)
 
 
-def _holders_handlers(sharing: Sharing, vcpu: Vcpu) -> list[Load]:
+def _holders_handlers(sharing: Sharing, vcpu: ResolvedVcpu) -> list[Load]:
     """A section that keeps the core lasts longer by the handlers that interrupt it."""
     holders = [other for other in sharing.layout.neighbours(vcpu) if sharing.hold(other)]
     return [load for other in holders for load in sharing.handlers(other, "delay", "blocking")]
 
 
-def _throttling(sharing: Sharing, vcpu: Vcpu, hold: int) -> Load | None:
+def _throttling(sharing: Sharing, vcpu: ResolvedVcpu, hold: int) -> Load | None:
     """RT throttling (6.1) or the fair server (6.12), if real-time threads can set it off."""
     layout = sharing.layout
     settings = layout.pool_of(vcpu).settings
@@ -50,7 +50,7 @@ def _throttling(sharing: Sharing, vcpu: Vcpu, hold: int) -> Load | None:
     return Load("throttling", Arrivals(settings.rt_period, tick), cost)
 
 
-def _real_time_use(sharing: Sharing, vcpu: Vcpu, window: int) -> int:
+def _real_time_use(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
     layout, cores = sharing.layout, frozenset(vcpu.cores)
     poll = layout.pool_of(vcpu).settings.halt_poll
     demands: list[Demand] = [*sharing.host.loads(cores), *sharing.host.stalls(cores)]
@@ -68,7 +68,7 @@ def _real_time_use(sharing: Sharing, vcpu: Vcpu, window: int) -> int:
     return sum(demand.within(window) for demand in demands)
 
 
-def deadline(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def deadline(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     """A constant-bandwidth server under EDF. Each may overrun by a tick, which it then repays."""
     vms = sharing.system.vms
     budget, period = sharing.reservation(vcpu)

@@ -6,19 +6,19 @@ Which path an interrupt takes is weighed by how much of the time its core and it
 from collections import defaultdict
 from collections.abc import Iterator
 
-from hyperlag.model.analysis.layout import Layout
 from hyperlag.model.analysis.results import CameraMeans
-from hyperlag.model.analysis.sources import Source
+from hyperlag.model.analysis.sources import InterruptSource
+from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.scenario.devices import Interrupt
-from hyperlag.model.scenario.placement import Pool, Vcpu
-from hyperlag.model.scenario.system import Line
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
+from hyperlag.model.scenario.system import ResolvedInterrupt
+from hyperlag.model.scenario.workload import ResolvedTask
 
 CREDIT2_ROUND = 10_000_000
 FAIR_SLICE = 3_000_000
 
 
-def _line_rate(line: Line) -> float:
+def _line_rate(line: ResolvedInterrupt) -> float:
     burst = line.given.burst if isinstance(line.given, Interrupt) else 1
     return burst / line.period if line.period else 0.0
 
@@ -26,7 +26,7 @@ def _line_rate(line: Line) -> float:
 class Means:
     """Rates are per nanosecond, so a rate times a cost is a share of a core."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Topology) -> None:
         self.layout, self.system = layout, layout.system
         self.work = {n: sum(c.expectation for c in t.work) for n, t in self.system.tasks.items()}
         self.rates = self._task_rates()
@@ -60,21 +60,21 @@ class Means:
         busy = self.system.tasks[task].release == "busy"
         return 1.0 if busy else min(1.0, self.rates[task] * self.work[task])
 
-    def _awake(self, vcpu: Vcpu, but: Task | None = None) -> float:
+    def _awake(self, vcpu: ResolvedVcpu, but: ResolvedTask | None = None) -> float:
         """The share of time for which it has work, apart from one task's."""
         if self.system.never_blocks(vcpu.vm):
             return 1.0
         load = self.loads[vcpu.vm] - (self._load(but.name) if but else 0)
         return min(1.0, max(0.0, load) / self.system.vms[vcpu.vm].vcpus)
 
-    def _wanted(self, vcpu: Vcpu) -> float:
+    def _wanted(self, vcpu: ResolvedVcpu) -> float:
         vm, share = self.system.vms[vcpu.vm], self._awake(vcpu)
         unlimited = self.layout.rule(vcpu) == "rtds" and vm.extratime
         if self.layout.is_server(vcpu) and vm.budget and vm.period and not unlimited:
             return min(share, vm.budget / vm.period)
         return share
 
-    def _in_guest(self, source: Source) -> float:
+    def _in_guest(self, source: InterruptSource) -> float:
         """The chance that the interrupt meets a guest. Its own task is mostly done by then."""
         if source.lands not in self._busy_cores:
             guests = self.layout.vcpus_on(source.lands)
@@ -88,7 +88,7 @@ class Means:
             share -= self._awake(source.targets[0]) - self._awake(source.targets[0], source.task)
         return min(1.0, max(0.0, share) / len(source.lands))
 
-    def _rate(self, source: Source) -> float:
+    def _rate(self, source: InterruptSource) -> float:
         if source.line:
             return _line_rate(source.line)
         if source.task is None:
@@ -96,7 +96,7 @@ class Means:
         # A timer fires on the vCPU where its job then runs, so IPIs are left out.
         return self.rates[source.task.name] * (source.kind in ("timer", "message"))
 
-    def _interrupt(self, source: Source) -> Iterator[tuple[str, float]]:
+    def _interrupt(self, source: InterruptSource) -> Iterator[tuple[str, float]]:
         """The mean cost of one, by cause."""
         mean, in_guest = self._mean, self._in_guest(source)
         service = mean("host_isr")
@@ -123,7 +123,7 @@ class Means:
         if self.layout.neighbours(vcpu) and self.layout.rule(vcpu) not in ("arinc653", "hellfire"):
             yield "vcpu_switches", (1 - awake) * 2 * in_guest * mean("vcpu_switch")
 
-    def _scheduler(self, pool: Pool) -> tuple[float, float]:
+    def _scheduler(self, pool: ResolvedPool) -> tuple[float, float]:
         """The rates of its timer's interrupts, and of the switches that they bring."""
         settings, vms = pool.settings, self.system.vms
         busy = min(len(pool.cores), sum(map(self._wanted, pool.vcpus)))

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from hyperlag.model.analysis import failure
+from hyperlag.model.analysis.assumptions import least, masses
 from hyperlag.model.analysis.convolution import Masses, add_up
 from hyperlag.model.analysis.demand import Arrivals, NoBound, attempt
-from hyperlag.model.analysis.failure import Race, Stream
+from hyperlag.model.analysis.failure import JobStream, Race
 from hyperlag.model.analysis.guests import Guests
-from hyperlag.model.analysis.premise import least, masses
 from hyperlag.model.analysis.response import Bound
 from hyperlag.model.analysis.results import MissProbability
 from hyperlag.model.analysis.solver import Solution
 from hyperlag.model.analysis.supply import DEDICATED, Leftover
-from hyperlag.model.costs import Cost
-from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.scenario.workload import ResolvedTask
 
 CUT_OFF = 1e-18
 """An unbounded cost is taken never to exceed the value that it exceeds this rarely."""
@@ -24,7 +24,7 @@ MOST_RIVALS = 64
 _SLOTS_PER_DEADLINE = 4
 
 
-def _masses(cost: Cost) -> Masses:
+def _masses(cost: ResolvedCost) -> Masses:
     top = cost.maximum
     if top is None:
         times = np.geomspace(max(least(cost), cost.expectation), LONGEST_TIME, 2000)
@@ -33,7 +33,7 @@ def _masses(cost: Cost) -> Masses:
     return Masses.of(*masses(cost, top)) if top else Masses.fixed(0)
 
 
-def _job(guests: Guests, task: Task, switches: int) -> Masses:
+def _job(guests: Guests, task: ResolvedTask, switches: int) -> Masses:
     workload = guests.workload
     if task.release == "busy":
         workload.cost(task)  # raises, with the reason
@@ -44,7 +44,7 @@ def _job(guests: Guests, task: Task, switches: int) -> Masses:
     return add_up([*parts, Masses.fixed(overhead)])
 
 
-def _lifetime(solution: Solution, task: Task) -> int | None:
+def _lifetime(solution: Solution, task: ResolvedTask) -> int | None:
     response = solution.responses[task.name]
     limits = [response.total] if isinstance(response, Bound) else []
     if task.given.overrun == "abort" and task.deadline:
@@ -52,16 +52,16 @@ def _lifetime(solution: Solution, task: Task) -> int | None:
     return min(limits, default=None)
 
 
-def _race(solution: Solution, task: Task, limit: int) -> Race:
+def _race(solution: Solution, task: ResolvedTask, limit: int) -> Race:
     guests = solution.guests
     vcpu = guests.system.vcpus[task.vm][0]
     rivals = sorted(guests.split(task)[0], key=lambda rival: -rival.priority)
     if len(rivals) > MOST_RIVALS:
         raise NoBound(f"it has more than {MOST_RIVALS} rivals")
 
-    def stream(each: Task, switches: int, lead: int | None = None) -> Stream:
+    def stream(each: ResolvedTask, switches: int, lead: int | None = None) -> JobStream:
         arrivals = guests.workload.arrivals(each).delayed(guests.lateness(each))
-        return Stream(arrivals, _job(guests, each, switches), lead, _lifetime(solution, each))
+        return JobStream(arrivals, _job(guests, each, switches), lead, _lifetime(solution, each))
 
     edf = guests.system.vms[task.vm].scheduler == "edf"
     streams = [
@@ -73,18 +73,18 @@ def _race(solution: Solution, task: Task, limit: int) -> Race:
     return Race(stream(task, 1), streams, supply, blocking, limit - guests.lateness(task))
 
 
-def _stall_streams(guests: Guests, task: Task, limit: int) -> list[Stream]:
+def _stall_streams(guests: Guests, task: ResolvedTask, limit: int) -> list[JobStream]:
     """Each source as one draw per slot of time: the stalls that begin in that slot."""
     (core,) = guests.system.vcpus[task.vm][0].cores
     slot = max(1, limit // _SLOTS_PER_DEADLINE)
     return [
-        Stream(Arrivals(slot, slot), _masses(stall.length).compound(slot / stall.every))
+        JobStream(Arrivals(slot, slot), _masses(stall.length).compound(slot / stall.every))
         for stall in guests.layout.stalls
         if stall.cores is None or core in stall.cores
     ]
 
 
-def _stalls_act_locally(guests: Guests, task: Task) -> bool:
+def _stalls_act_locally(guests: Guests, task: ResolvedTask) -> bool:
     """Whether stalls reach the task only by freezing its core, not through anyone's lateness."""
     layout, vcpu = guests.layout, guests.system.vcpus[task.vm][0]
     sources = [*layout.landing_on(vcpu.cores), *layout.bound_for(vcpu.cores)]
@@ -97,7 +97,7 @@ def _stalls_act_locally(guests: Guests, task: Task) -> bool:
     )
 
 
-def _is_textbook(guests: Guests, task: Task, race: Race) -> bool:
+def _is_textbook(guests: Guests, task: ResolvedTask, race: Race) -> bool:
     """Whether the assumptions of the inflation method hold."""
     tasks = [task, *guests.split(task)[0]]
     return (
@@ -111,13 +111,13 @@ def _is_textbook(guests: Guests, task: Task, race: Race) -> bool:
     )
 
 
-def _late(solution: Solution, task: Task) -> bool:
+def _late(solution: Solution, task: ResolvedTask) -> bool:
     bound = solution.bound(task.name)
     return bound is None or bound > (task.deadline or bound)
 
 
 def _unfinished(
-    solution: Solution, task: Task, limit: int, stalls: bool, queues: bool
+    solution: Solution, task: ResolvedTask, limit: int, stalls: bool, queues: bool
 ) -> tuple[float, str]:
     """The least of the bounds on a job being unfinished `limit` after it is due."""
     guests, race = solution.guests, _race(solution, task, limit)
@@ -139,7 +139,9 @@ def _unfinished(
     return min(found)
 
 
-def _convolve(task: Task, calm: Solution, stalled: Solution, risk: float) -> MissProbability:
+def _convolve(
+    task: ResolvedTask, calm: Solution, stalled: Solution, risk: float
+) -> MissProbability:
     guests = calm.guests
     if len(guests.system.vcpus[task.vm]) > 1:
         raise NoBound("the convolution covers guests with one vCPU")
@@ -156,7 +158,7 @@ def _convolve(task: Task, calm: Solution, stalled: Solution, risk: float) -> Mis
 
 
 def miss_probability(
-    task: Task, schedulable: bool, calm: Solution, stalled: Solution, risk: float
+    task: ResolvedTask, schedulable: bool, calm: Solution, stalled: Solution, risk: float
 ) -> MissProbability:
     """`risk` is that of the premise about stalls, and zero if there are none."""
     if task.deadline is None:

@@ -12,9 +12,9 @@ from math import ceil
 
 from hyperlag.model.analysis.demand import (
     Demand,
+    GlobalInterference,
     Load,
     NoBound,
-    Spread,
     divide_up,
     need,
     summed,
@@ -66,10 +66,10 @@ class _Tired(Exception):
     pass
 
 
-class _Search:
+class _BusyWindowSearch:
     def __init__(self, contest: Contest, effort: int) -> None:
         self.contest, self.effort = contest, effort
-        sizes = [len(d.rivals) if isinstance(d, Spread) else 1 for d in contest.above]
+        sizes = [len(d.rivals) if isinstance(d, GlobalInterference) else 1 for d in contest.above]
         self.price = 4 + sum(sizes) + len(contest.peers)
         # The supply's straight line, rounded against us.
         self.lag, self.stretch = ceil(contest.supply.lag), 1.000001 / contest.supply.rate
@@ -138,7 +138,7 @@ def response_bound(contest: Contest, effort: int = EFFORT) -> Bound:
     if (load := total(demand.rate for demand in loads)) > supply.rate:
         raise overload(load, supply)
     try:
-        arrival, finish = _Search(contest, effort).worst()
+        arrival, finish = _BusyWindowSearch(contest, effort).worst()
     except _Tired:
         return _closed_form(contest)
     terms = Counter(
@@ -178,10 +178,12 @@ def least_of(found: Sequence[Bound | NoBound]) -> Bound:
     return min(bounds, key=lambda bound: bound.total) if bounds else need(found[0])
 
 
-def crowd(cause: str, rivals: Sequence[Sequence[Demand] | NoBound], lanes: int) -> Spread:
+def crowd(
+    cause: str, rivals: Sequence[Sequence[Demand] | NoBound], lanes: int
+) -> GlobalInterference:
     """Rivals for `lanes` processors. One whose demand has no limit keeps a processor to itself."""
     endless = [rival for rival in rivals if isinstance(rival, NoBound)]
     if len(endless) >= lanes:
         raise NoBound(*endless[0].args)
     limited = tuple(tuple(rival) for rival in rivals if not isinstance(rival, NoBound))
-    return Spread(cause, limited, lanes - len(endless))
+    return GlobalInterference(cause, limited, lanes - len(endless))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hyperlag.model.profile import COSTS, STAGES
-from hyperlag.model.results import plain
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.platform.profile import COSTS, STAGES
 
 TERMS = {
     "own_work": "its own work",

@@ -4,15 +4,15 @@ from dataclasses import replace
 from typing import get_args
 
 from hyperlag.model.analysis import sizing as sizes
-from hyperlag.model.analysis.findings import Findings
-from hyperlag.model.analysis.layout import Layout
+from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions, SupplyModel
+from hyperlag.model.analysis.findings import AnalysisBuilder
 from hyperlag.model.analysis.means import Means
-from hyperlag.model.analysis.premise import STALL_RISK, Premise, SupplyModel
 from hyperlag.model.analysis.probability import CUT_OFF, miss_probability
 from hyperlag.model.analysis.results import Analysis, TaskBound, VmSupply
 from hyperlag.model.analysis.solver import solve
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import Profile
+from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 
@@ -47,8 +47,8 @@ def analyze(
     if not 1e-30 <= stall_risk <= 0.1:
         raise InputError(f"the stall risk {stall_risk:g} is out of range; use 1e-30 to 0.1")
     system = resolve(scenario, profile)
-    layout, premise = Layout(system), Premise(supply, stall_risk)
-    findings, means = Findings(layout, premise, estimates), Means(layout)
+    layout, premise = Topology(system), Assumptions(supply, stall_risk)
+    findings, means = AnalysisBuilder(layout, premise, estimates), Means(layout)
     tasks = {name: findings.task(name) for name in system.tasks}
     vms = {name: findings.vm(name) for name in system.vms}
     interrupts = {name: findings.interrupt(name) for name in system.lines}
@@ -82,13 +82,15 @@ def analyze(
     )
 
 
-def _with_probability(findings: Findings, name: str, found: TaskBound) -> TaskBound:
+def _with_probability(findings: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:
     task, risk = findings.system.tasks[name], findings.risk
     probability = miss_probability(task, found.schedulable, findings.calm, findings.stalled, risk)
     return replace(found, miss_probability=probability)
 
 
-def _with_sensitivity(findings: Findings, tasks: dict[str, TaskBound]) -> dict[str, TaskBound]:
+def _with_sensitivity(
+    findings: AnalysisBuilder, tasks: dict[str, TaskBound]
+) -> dict[str, TaskBound]:
     layout, premise = findings.layout, findings.premise
     # Higher costs can only overturn a yes, and lower ones a no.
     verdicts = {task.schedulable for task in tasks.values() if not task.busy}
@@ -105,7 +107,7 @@ def _with_sensitivity(findings: Findings, tasks: dict[str, TaskBound]) -> dict[s
     }
 
 
-def _with_sizes(system: System, name: str, found: VmSupply, premise: Premise) -> VmSupply:
+def _with_sizes(system: System, name: str, found: VmSupply, premise: Assumptions) -> VmSupply:
     timed = any(task.deadline for task in system.tasks.values() if task.vm == name)
     if not (timed and sizes.takes_budget(system, name)):
         return found

@@ -17,12 +17,12 @@ from hyperlag.model.analysis.supply import (
     Contended,
     Leftover,
     Periodic,
+    SlotSupply,
     Supply,
-    Table,
     supplied,
 )
-from hyperlag.model.scenario.placement import Vcpu
-from hyperlag.model.units import format_duration
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.scenario.placement import ResolvedVcpu
 
 _MOST_PERIODS = 100
 """In the cycle after which all periods end together. Beyond it, each counts as the worst one."""
@@ -70,11 +70,11 @@ def _accept(
     return Guarantee(model, Best(options), (), reserved.shortfall)
 
 
-def _host_work(sharing: Sharing, vcpu: Vcpu) -> list[Demand]:
+def _host_work(sharing: Sharing, vcpu: ResolvedVcpu) -> list[Demand]:
     return sharing.host_demands(vcpu, sharing.host.busy(frozenset(vcpu.cores)))
 
 
-def _workload(sharing: Sharing, vcpu: Vcpu, window: int) -> int:
+def _workload(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
     """The longest that it holds a core in a window; the whole window if nothing limits that."""
 
     def find() -> int:
@@ -85,11 +85,11 @@ def _workload(sharing: Sharing, vcpu: Vcpu, window: int) -> int:
     return window if isinstance(used, NoBound) else min(used, window)
 
 
-def _never_throttled(sharing: Sharing, vcpu: Vcpu, between_refills: int) -> bool:
+def _never_throttled(sharing: Sharing, vcpu: ResolvedVcpu, between_refills: int) -> bool:
     return _workload(sharing, vcpu, between_refills) < sharing.reservation(vcpu)[0]
 
 
-def fixed_priority(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def fixed_priority(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     others = sharing.preemptors(vcpu)
     rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
     if not sharing.layout.is_server(vcpu):
@@ -110,7 +110,7 @@ def fixed_priority(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
 class _Deadlines:
     """A server under EDF. In each of its periods, only budgets due by its end can go first."""
 
-    def __init__(self, sharing: Sharing, vcpu: Vcpu) -> None:
+    def __init__(self, sharing: Sharing, vcpu: ResolvedVcpu) -> None:
         self.sharing, self.vcpu = sharing, vcpu
         self.budget, self.period = sharing.reservation(vcpu)
         self.others, self.lanes = sharing.preemptors(vcpu), len(vcpu.cores)
@@ -147,14 +147,16 @@ class _Deadlines:
         ]
         if slots and len(losses) > 1:
             early = tuple(lost for _, _, lost in slots)
-            options.append(Table(tuple(slot[:2] for slot in slots), len(losses) * period, early))
+            options.append(
+                SlotSupply(tuple(slot[:2] for slot in slots), len(losses) * period, early)
+            )
         if not blocking:
             left = Leftover(DEDICATED, sharing.crowd(self.vcpu, self.others, self.lanes))
             options.append(left if budget == period else Contended(budget, period, left))
         return _Offer(options, _short_by(given, budget))
 
 
-def earliest_deadline(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def earliest_deadline(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     server = _Deadlines(sharing, vcpu)
 
     def informed() -> Sequence[Supply]:
@@ -164,7 +166,7 @@ def earliest_deadline(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     return _accept(sharing, server.offer(server.budget), informed)
 
 
-def rtds(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def rtds(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     server, vms = _Deadlines(sharing, vcpu), sharing.system.vms
     if any(other.cores != vcpu.cores for other in server.others):
         server.lanes = 1  # Xen's tickles can then strand a vCPU beside an idle core
@@ -172,7 +174,7 @@ def rtds(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
         return Guarantee("a whole core, by extratime", DEDICATED)
     extra = [other for other in sharing.layout.pool_of(vcpu).vcpus if vms[other.vm].extratime]
 
-    def offer(budget: int, in_extratime: list[Vcpu], informed: bool) -> _Offer:
+    def offer(budget: int, in_extratime: list[ResolvedVcpu], informed: bool) -> _Offer:
         blocking = 0
         if vcpu in in_extratime:  # its refill tickles nobody, so a rival can finish a budget
             blocking = max((q for q, period in server.rivals if period != server.period), default=0)
@@ -197,7 +199,7 @@ def rtds(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     return _accept(sharing, offer(server.budget, extra, False), informed)
 
 
-def _refill_cycle(sharing: Sharing, vcpu: Vcpu, in_extratime: list[Vcpu]) -> int:
+def _refill_cycle(sharing: Sharing, vcpu: ResolvedVcpu, in_extratime: list[ResolvedVcpu]) -> int:
     """The period at which its refill is sure to be on time.
 
     Xen keeps refills in a list sorted by rank and serves it from the head. A vCPU in extratime

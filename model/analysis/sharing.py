@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hyperlag.model.analysis import interrupts
+from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import HostWork, merged
 from hyperlag.model.analysis.demand import (
     ONCE,
@@ -14,11 +15,10 @@ from hyperlag.model.analysis.demand import (
     attempt,
     deferrable,
 )
-from hyperlag.model.analysis.premise import Stage
 from hyperlag.model.analysis.response import crowd
-from hyperlag.model.analysis.sources import Source
+from hyperlag.model.analysis.sources import InterruptSource
 from hyperlag.model.analysis.supply import Supply
-from hyperlag.model.scenario.placement import Vcpu
+from hyperlag.model.scenario.placement import ResolvedVcpu
 
 _CLASSES = {"deadline": 2, "fifo": 1, "rr": 1, "fair": 0}
 
@@ -41,27 +41,29 @@ class Sharing:
         self.host, self.layout, self.workload = host, host.layout, host.workload
         self.system, self.feedback = host.system, host.feedback
 
-    def reservation(self, vcpu: Vcpu) -> tuple[int, int]:
+    def reservation(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
         vm = self.system.vms[vcpu.vm]
         assert vm.budget is not None
         assert vm.period is not None
         return vm.budget, vm.period
 
-    def rank(self, vcpu: Vcpu) -> tuple[int, int]:
+    def rank(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
         """A vCPU is never put before one of higher rank."""
         rule = self.layout.rule(vcpu)
         priority = self.system.vms[vcpu.vm].priority if rule in ("fp", "fifo", "rr") else 0
         return _CLASSES.get(rule, 0), priority or 0
 
-    def preemptors(self, vcpu: Vcpu) -> list[Vcpu]:
+    def preemptors(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
         rank = self.rank(vcpu)
         return [other for other in self.layout.neighbours(vcpu) if self.rank(other) >= rank]
 
-    def handlers(self, vcpu: Vcpu, stage: Stage | None, cause: str = "guest_kernel") -> list[Load]:
+    def handlers(
+        self, vcpu: ResolvedVcpu, stage: Stage | None, cause: str = "guest_kernel"
+    ) -> list[Load]:
         return self.handling(self.layout.sources_of(vcpu), stage, cause)
 
     def handling(
-        self, sources: Sequence[Source], stage: Stage | None, cause: str = "guest_kernel"
+        self, sources: Sequence[InterruptSource], stage: Stage | None, cause: str = "guest_kernel"
     ) -> list[Load]:
         """Their handlers: as they fall due, reach the vCPU ("delay"), or run ("handled")."""
         loads = []
@@ -76,7 +78,7 @@ class Sharing:
                 loads += interrupts.load(cause, source, self.workload, cost, late)
         return merged(loads)
 
-    def lateness(self, source: Source, whole_path: bool) -> int:
+    def lateness(self, source: InterruptSource, whole_path: bool) -> int:
         """From falling due to where the analysis of its vCPU takes over.
 
         A vCPU that always has its one core for the asking sees that core's host work as its own,
@@ -89,7 +91,7 @@ class Sharing:
     def release_lateness(self, task: str, whole_path: bool) -> int:
         return max((self.lateness(s, whole_path) for s in self.layout.releasing(task)), default=0)
 
-    def held(self, vcpu: Vcpu, prompt: bool = False) -> list[Load]:
+    def held(self, vcpu: ResolvedVcpu, prompt: bool = False) -> list[Load]:
         """The time for which a vCPU without a budget holds a core, the host's work aside.
 
         `prompt` says that nothing outside the window can have made its work wait.
@@ -106,7 +108,7 @@ class Sharing:
                 loads.append(workload.running_load(task, "other_vms"))
         return merged(loads)
 
-    def taken_by(self, other: Vcpu, vcpu: Vcpu) -> list[Load]:
+    def taken_by(self, other: ResolvedVcpu, vcpu: ResolvedVcpu) -> list[Load]:
         if self.layout.is_server(other):
             budget, period = self.reservation(other)
             overrun = self.overrun(other)
@@ -119,19 +121,21 @@ class Sharing:
         pinned = len(vcpu.cores) == len(other.cores) == self.system.vms[other.vm].vcpus == 1
         return self.held(other, pinned and self.rank(other) > self.rank(vcpu))
 
-    def crowd(self, vcpu: Vcpu, rivals: Sequence[Vcpu], lanes: int) -> tuple[Demand, ...]:
+    def crowd(
+        self, vcpu: ResolvedVcpu, rivals: Sequence[ResolvedVcpu], lanes: int
+    ) -> tuple[Demand, ...]:
         if len(rivals) < lanes:
             return ()
         return (crowd("other_vms", [attempt(self.taken_by, r, vcpu) for r in rivals], lanes),)
 
-    def overrun(self, vcpu: Vcpu) -> int:
+    def overrun(self, vcpu: ResolvedVcpu) -> int:
         """How far a server can run past the end of its budget."""
         settings = self.layout.pool_of(vcpu).settings
         if settings.scheduler == "linux":
             return (0 if settings.hrtick else 10**9 // settings.hz) + self.hold(vcpu)
         return settings.timer_slop if settings.scheduler == "rtds" else 0
 
-    def hold(self, vcpu: Vcpu) -> int:
+    def hold(self, vcpu: ResolvedVcpu) -> int:
         """The longest section for which a container or a process keeps its core."""
         on_linux = self.layout.pool_of(vcpu).settings.scheduler == "linux"
         if not on_linux or self.system.vms[vcpu.vm].kind == "vm":
@@ -139,13 +143,13 @@ class Sharing:
         tasks = self.workload.by_vm[vcpu.vm]
         return self.workload.longest_section(tasks, lambda section: section.kind != "lock")
 
-    def host_demands(self, vcpu: Vcpu, late: int) -> list[Demand]:
+    def host_demands(self, vcpu: ResolvedVcpu, late: int) -> list[Demand]:
         """The host's work on its cores, which can have waited for `late` before the window."""
         cores = frozenset(vcpu.cores)
         loads = [load.delayed(late) for load in self.host.loads(cores)]
         return [*loads, *self._switches(vcpu, late), *self.host.stalls(cores, late)]
 
-    def _switches(self, vcpu: Vcpu, late: int) -> list[Load]:
+    def _switches(self, vcpu: ResolvedVcpu, late: int) -> list[Load]:
         """Whoever takes the core costs one dispatch on coming and one on going."""
         layout, cores = self.layout, frozenset(vcpu.cores)
         cost = 2 * self.host.dispatch(cores)

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from hyperlag.model.analysis.layout import Layout
-from hyperlag.model.analysis.premise import STALL_RISK, Premise, SupplyModel
+from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions, SupplyModel
 from hyperlag.model.analysis.results import Reservation
 from hyperlag.model.analysis.solver import Solution, solve
-from hyperlag.model.costs import Cost
-from hyperlag.model.distributions import constant
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import Profile
+from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.base.distributions import constant
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 
@@ -66,7 +66,7 @@ def _serves(solution: Solution, vm: str) -> bool:
 
 
 def budget_for(
-    system: System, vm: str, period: int, premise: Premise, step: int, most: int | None = None
+    system: System, vm: str, period: int, premise: Assumptions, step: int, most: int | None = None
 ) -> int | None:
     rule = _rule(system, vm)
     if rule == "hellfire":
@@ -77,7 +77,7 @@ def budget_for(
     def suffices(budget: int) -> bool:
         changes = {"budget": budget, "period": period, "deadline": period}
         vms = system.vms | {vm: system.vms[vm].model_copy(update=changes)}
-        return _serves(solve(Layout(replace(system, vms=vms)), premise), vm)
+        return _serves(solve(Topology(replace(system, vms=vms)), premise), vm)
 
     most = period if most is None else most // step * step
     return _first(_LEAST_BUDGET.get(rule, 1), most, step, suffices)
@@ -96,7 +96,7 @@ def _round_periods(system: System, vm: str) -> list[int]:
 
 
 def period_for(
-    system: System, vm: str, premise: Premise, periods: Iterable[int] | None = None
+    system: System, vm: str, premise: Assumptions, periods: Iterable[int] | None = None
 ) -> Reservation | None:
     best: Reservation | None = None
     # The longest first: of equal bandwidths it switches least, and it prunes the others.
@@ -108,16 +108,18 @@ def period_for(
     return best
 
 
-def slack_for(system: System, name: str, premise: Premise, step: int = RESOLUTION) -> int | None:
-    task, present = system.tasks[name], solve(Layout(system), premise)
+def slack_for(
+    system: System, name: str, premise: Assumptions, step: int = RESOLUTION
+) -> int | None:
+    task, present = system.tasks[name], solve(Topology(system), premise)
     if task.deadline is None or not present.meets(name):
         return None
     tasks = [other for other in system.tasks if present.meets(other)]
     chains = [chain for chain in system.scenario.chains if present.chain_meets(chain)]
 
     def breaks(extra: int) -> bool:
-        longer = replace(task, work=(*task.work, Cost("slack", constant(extra))))
-        solution = solve(Layout(replace(system, tasks=system.tasks | {name: longer})), premise)
+        longer = replace(task, work=(*task.work, ResolvedCost("slack", constant(extra))))
+        solution = solve(Topology(replace(system, tasks=system.tasks | {name: longer})), premise)
         return not all(map(solution.meets, tasks)) or not all(map(solution.chain_meets, chains))
 
     room = task.deadline - (present.bound(name) or 0)
@@ -135,7 +137,7 @@ def least_budget(
 ) -> int | None:
     """The least multiple of `resolution` with which the VM meets its deadlines, if any does."""
     system = _checked(scenario, vm, profile)
-    return budget_for(system, vm, period_ns, Premise(supply, STALL_RISK), resolution)
+    return budget_for(system, vm, period_ns, Assumptions(supply, STALL_RISK), resolution)
 
 
 def cheapest_period(
@@ -150,7 +152,7 @@ def cheapest_period(
 
     A short period cuts the blackout, but pays for its switches out of a smaller budget.
     """
-    return period_for(_checked(scenario, vm, profile), vm, Premise(supply, STALL_RISK), periods)
+    return period_for(_checked(scenario, vm, profile), vm, Assumptions(supply, STALL_RISK), periods)
 
 
 def cost_slack(scenario: Scenario, task: str, profile: Profile | None = None) -> int | None:
@@ -158,4 +160,4 @@ def cost_slack(scenario: Scenario, task: str, profile: Profile | None = None) ->
     system = resolve(scenario, profile)
     if task not in system.tasks:
         raise InputError(f'{scenario.where}: no task "{task}"; {suggest(task, system.tasks)}')
-    return slack_for(system, task, Premise(stall_risk=STALL_RISK))
+    return slack_for(system, task, Assumptions(stall_risk=STALL_RISK))

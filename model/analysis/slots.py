@@ -4,12 +4,12 @@ from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, NoBound
 from hyperlag.model.analysis.response import Contest, Peer, response_bound
 from hyperlag.model.analysis.servers import describe
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.supply import DEDICATED, Leftover, Nested, Periodic, Supply, Table
-from hyperlag.model.scenario.placement import Vcpu
-from hyperlag.model.units import format_duration
+from hyperlag.model.analysis.supply import DEDICATED, Leftover, Nested, Periodic, SlotSupply, Supply
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.scenario.placement import ResolvedVcpu
 
 
-def _slot_overhead(sharing: Sharing, vcpu: Vcpu) -> int:
+def _slot_overhead(sharing: Sharing, vcpu: ResolvedVcpu) -> int:
     """A slot begins with the switch, behind whatever stage the last one left half done."""
     dispatch = sharing.host.dispatch(frozenset(vcpu.cores))
     if sharing.layout.neighbours(vcpu):
@@ -23,7 +23,7 @@ def _late_switch(overhead: int) -> tuple[Load, ...]:
     return (Load("switches", ONCE, overhead),) if overhead else ()
 
 
-def time_table(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def time_table(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     settings = sharing.layout.pool_of(vcpu).settings
     overhead = _slot_overhead(sharing, vcpu)
     slots, end = [], 0
@@ -35,10 +35,10 @@ def time_table(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
         raise NoBound("the switch at the start of its slot can take the whole slot")
     share = format_duration(sum(end - start for start, end in slots))
     model = f"time table: {share} in every {format_duration(settings.major_frame)}"
-    return Guarantee(model, Table(tuple(slots), settings.major_frame), _late_switch(overhead))
+    return Guarantee(model, SlotSupply(tuple(slots), settings.major_frame), _late_switch(overhead))
 
 
-def hellfire(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
+def hellfire(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     layout, vms = sharing.layout, sharing.system.vms
     settings, vm = layout.pool_of(vcpu).settings, vms[vcpu.vm]
     quantum, others = settings.quantum, layout.neighbours(vcpu)
@@ -69,13 +69,15 @@ def hellfire(sharing: Sharing, vcpu: Vcpu) -> Guarantee:
     return Guarantee(model, quanta, _late_switch(overhead))
 
 
-def _quanta(sharing: Sharing, vcpu: Vcpu) -> Load:
+def _quanta(sharing: Sharing, vcpu: ResolvedVcpu) -> Load:
     """A real-time vCPU is given its quanta whether it has work or not."""
     budget, period = sharing.reservation(vcpu)
     return Load("other_vms", Arrivals(period), budget)
 
 
-def _real_time(sharing: Sharing, vcpu: Vcpu, others: list[Vcpu]) -> tuple[Supply, str]:
+def _real_time(
+    sharing: Sharing, vcpu: ResolvedVcpu, others: list[ResolvedVcpu]
+) -> tuple[Supply, str]:
     vms = sharing.system.vms
     peers = [
         Peer(_quanta(sharing, other), (vms[vcpu.vm].deadline or 0) - (vms[other.vm].deadline or 0))

@@ -6,16 +6,16 @@ that it read is sound, by induction on the first instant at which one would be e
 
 from dataclasses import dataclass, replace
 
+from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
 from hyperlag.model.analysis.cores import HostWork
 from hyperlag.model.analysis.demand import NoBound, attempt, need
 from hyperlag.model.analysis.guests import Guests
-from hyperlag.model.analysis.layout import Layout
-from hyperlag.model.analysis.premise import Feedback, Premise, Stage
+from hyperlag.model.analysis.multiprocessor import on_several
 from hyperlag.model.analysis.response import EFFORT, Bound
-from hyperlag.model.analysis.several import on_several
 from hyperlag.model.analysis.sharing import Sharing
+from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.analysis.workload import Workload
-from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.system import System
 
 MOST_SOURCES = 2000
@@ -98,7 +98,7 @@ def _figure(solution: Solution, stage: Stage, name: str) -> int:
     return guests.delay(source) if stage == "delay" else guests.handled(source).total
 
 
-def solve(layout: Layout, premise: Premise) -> Solution:
+def solve(layout: Topology, premise: Assumptions) -> Solution:
     system, feedback = layout.system, Feedback()
     premise = replace(premise, cost_scale=system.scenario.platform.cost_scale)
     plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0

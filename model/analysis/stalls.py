@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hyperlag.model.distributions import Floats
+from hyperlag.model.base.distributions import Floats
 
 _STEPS_PER_OCTAVE = 16
 _SLOPE_MARGIN = 1.2

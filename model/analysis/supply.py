@@ -73,7 +73,7 @@ class Periodic:
 
 
 @dataclass(frozen=True)
-class Table:
+class SlotSupply:
     """Fixed slots, as (start, end), in a repeating frame."""
 
     slots: tuple[tuple[int, int], ...]

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
+from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions, Feedback, least
 from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, NoBound, attempt, need
-from hyperlag.model.analysis.layout import Layout
-from hyperlag.model.analysis.premise import ESTIMATE_QUANTILE, Feedback, Premise, least
 from hyperlag.model.analysis.stalls import poisson_limit
+from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Section
-from hyperlag.model.scenario.system import Line
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.system import ResolvedInterrupt
+from hyperlag.model.scenario.workload import ResolvedTask
 
 
-def line_arrivals(line: Line, premise: Premise) -> Arrivals:
+def line_arrivals(line: ResolvedInterrupt, premise: Assumptions) -> Arrivals:
     given, period = line.given, line.period
     if isinstance(given, Camera):
         assert period is not None
@@ -36,7 +36,7 @@ def _no_worst_case(name: str, given: Interrupt) -> NoBound:
 class Workload:
     """One round's view of the tasks."""
 
-    def __init__(self, layout: Layout, premise: Premise, feedback: Feedback) -> None:
+    def __init__(self, layout: Topology, premise: Assumptions, feedback: Feedback) -> None:
         self.layout, self.system = layout, layout.system
         self.premise, self.feedback = premise, feedback
         self.by_vm, self.loops, self.threads = layout.tasks_of, layout.loops, layout.threads
@@ -50,10 +50,10 @@ class Workload:
             prices[names] = sum(self.premise.worst(self.system.costs[name]) for name in names)
         return prices[names]
 
-    def work(self, task: Task) -> int:
+    def work(self, task: ResolvedTask) -> int:
         return sum(self.premise.worst(part, f'"{task.name}"') for part in task.work)
 
-    def exits(self, task: Task) -> int:
+    def exits(self, task: ResolvedTask) -> int:
         if self.system.vms[task.vm].kind != "vm":
             return 0
         counts = {"kernel_exit": task.given.exits.kernel, "user_exit": task.given.exits.user}
@@ -62,7 +62,7 @@ class Workload:
     def switch(self, vm: str) -> int:
         return self.price("task_switch") if len(self.by_vm[vm]) > 1 else 0
 
-    def cost(self, task: Task) -> int:
+    def cost(self, task: ResolvedTask) -> int:
         """One job with its exits and the switch to it. Even an empty job needs its vCPU."""
         if task.release == "busy":
             raise NoBound(f'"{task.name}" is busy all the time, and is not less urgent')
@@ -72,12 +72,12 @@ class Workload:
             )
         return self._costs[task.name]
 
-    def rival_load(self, task: Task, delay: int, cause: str = "other_tasks") -> Load:
+    def rival_load(self, task: ResolvedTask, delay: int, cause: str = "other_tasks") -> Load:
         """What the task takes from one that it preempts, the switch back included."""
         cost = self.cost(task) + self.switch(task.vm)
         return Load(cause, self.arrivals(task).delayed(delay), cost)
 
-    def running_load(self, task: Task, cause: str = "other_tasks") -> Load:
+    def running_load(self, task: ResolvedTask, cause: str = "other_tasks") -> Load:
         """The same for any window, which jobs that fell due before it can reach into."""
         return self.rival_load(task, self.feedback("response", task.name), cause)
 
@@ -90,7 +90,9 @@ class Workload:
         from_start = any(t.release == "busy" and not t.given.offset for t in self.by_vm[vm])
         return self.system.never_blocks(vm) or (from_start and self.system.vms[vm].vcpus == 1)
 
-    def longest_section(self, tasks: Iterable[Task], counts: Callable[[Section], bool]) -> int:
+    def longest_section(
+        self, tasks: Iterable[ResolvedTask], counts: Callable[[Section], bool]
+    ) -> int:
         longest = 0
         for task in tasks:
             for section in filter(counts, task.given.sections):
@@ -99,7 +101,7 @@ class Workload:
                 longest = max(longest, min(section.length, left))
         return longest
 
-    def arrivals(self, task: Task) -> Arrivals:
+    def arrivals(self, task: ResolvedTask) -> Arrivals:
         """When its jobs fall due."""
         unknown = [task]
         while (last := unknown[-1]).name not in self._arrivals and self._follows(last):
@@ -109,10 +111,10 @@ class Workload:
                 self._arrivals[each.name] = attempt(self._find_arrivals, each)
         return need(self._arrivals[task.name])
 
-    def _follows(self, task: Task) -> bool:
+    def _follows(self, task: ResolvedTask) -> bool:
         return task.release == "task" and task.name not in self.loops
 
-    def _find_arrivals(self, task: Task) -> Arrivals:
+    def _find_arrivals(self, task: ResolvedTask) -> Arrivals:
         given = task.given
         if task.name in self.loops:
             return self._loop_arrivals(self.loops[task.name])
@@ -134,7 +136,7 @@ class Workload:
             return Arrivals(ONCE.period, burst=arrivals.burst + 1)
         return arrivals.delayed(arrivals.period if given.initial else 0)
 
-    def _loop_arrivals(self, loop: tuple[Task, ...]) -> Arrivals:
+    def _loop_arrivals(self, loop: tuple[ResolvedTask, ...]) -> Arrivals:
         turn = sum(least(part) for task in loop for part in task.work)
         for task in loop:
             if self.system.tasks[str(task.releaser)].vm != task.vm:
@@ -143,13 +145,13 @@ class Workload:
             raise NoBound(f'the loop through "{loop[0].name}" can turn in no time at all')
         return Arrivals(turn, burst=self.most_pending(loop[0]) or 1)
 
-    def most_pending(self, task: Task) -> int | None:
+    def most_pending(self, task: ResolvedTask) -> int | None:
         """How many of its jobs can be unfinished at once, if anything limits that."""
         if task.name in self.loops:
             return sum(member.given.initial for member in self.loops[task.name])
         return self.capacity(task)
 
-    def capacity(self, task: Task) -> int | None:
+    def capacity(self, task: ResolvedTask) -> int | None:
         """With this many jobs unfinished, further releases are dropped."""
         if task.given.overrun == "skip":
             return 1
@@ -157,7 +159,7 @@ class Workload:
             return self.system.scenario.cameras[str(task.releaser)].buffers
         return None
 
-    def never_beside(self, task: Task) -> set[str]:
+    def never_beside(self, task: ResolvedTask) -> set[str]:
         """The tasks that have no job while this one has: those of a loop with a single job."""
         alone = task.name in self.loops and self.most_pending(task) == 1
         return {member.name for member in self.loops[task.name]} if alone else {task.name}

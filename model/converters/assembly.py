@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hyperlag.model import limits
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.cpusets import write_cpu_set
-from hyperlag.model.converters.draft import FIRST_POOL, Draft, Guest, Settings, scenario_name
-from hyperlag.model.errors import InputError
+from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm, Settings, scenario_name
 from hyperlag.model.scenario.host_rules import POOL_SETTINGS, VM_SETTINGS
 
 _XEN_DEFAULT = "credit2"
@@ -17,7 +17,7 @@ def assemble(draft: Draft) -> dict[str, Any]:
     """The platform, hypervisor, pools and VMs, without tasks."""
     if sum(guest.vcpu_count for guest in draft.guests.values()) > limits.VCPUS:
         raise InputError(f"the files hold more than {limits.VCPUS} vCPUs; convert fewer")
-    members: dict[str, list[Guest]] = {name: [] for name in draft.pools}
+    members: dict[str, list[DraftVm]] = {name: [] for name in draft.pools}
     for guest in draft.guests.values():
         members[_pool_of(guest, draft)].append(guest)
     schedulers = _schedulers(draft, members)
@@ -40,14 +40,14 @@ def assemble(draft: Draft) -> dict[str, Any]:
     return {key: table for key, table in document.items() if table} | {"vms": vms}
 
 
-def _pool_of(guest: Guest, draft: Draft) -> str:
+def _pool_of(guest: DraftVm, draft: Draft) -> str:
     homes = (
         n for n, pool in draft.pools.items() if pool.cores and pool.cores.within(guest.seen_on)
     )
     return guest.pool or next(homes, FIRST_POOL)
 
 
-def _schedulers(draft: Draft, members: dict[str, list[Guest]]) -> dict[str, str]:
+def _schedulers(draft: Draft, members: dict[str, list[DraftVm]]) -> dict[str, str]:
     if draft.host == "Linux":
         draft.notes.filled_in.append(
             "the host's kernel and its settings are the defaults; see kernel, hz and rt_runtime"
@@ -70,7 +70,7 @@ def _schedulers(draft: Draft, members: dict[str, list[Guest]]) -> dict[str, str]
     return schedulers
 
 
-def _named_cores(guest: Guest) -> set[int]:
+def _named_cores(guest: DraftVm) -> set[int]:
     """The cores that it ran on or is pinned to, which must lie in its pool."""
     affinities = {guest.affinity_of(index) for index in range(guest.vcpu_count)}
     pinned = [a.members for a in affinities if a and max(a.members) <= a.highest_named]
@@ -78,7 +78,7 @@ def _named_cores(guest: Guest) -> set[int]:
 
 
 def _share_cores(
-    draft: Draft, members: dict[str, list[Guest]], schedulers: dict[str, str]
+    draft: Draft, members: dict[str, list[DraftVm]], schedulers: dict[str, str]
 ) -> tuple[int, dict[str, list[int]]]:
     """The number of cores, and each pool's. The first pool has those that are left."""
     count = draft.cores or _least_cores(draft, members, schedulers)
@@ -106,14 +106,16 @@ def _share_cores(
 
 
 def _least_size(
-    draft: Draft, pool: str, members: dict[str, list[Guest]], schedulers: dict[str, str]
+    draft: Draft, pool: str, members: dict[str, list[DraftVm]], schedulers: dict[str, str]
 ) -> int:
     counts = [guest.vcpu_count for guest in members[pool]]
     needed = sum(counts) if schedulers[pool] == "null" else max(counts, default=0)
     return draft.pools[pool].size or needed
 
 
-def _least_cores(draft: Draft, members: dict[str, list[Guest]], schedulers: dict[str, str]) -> int:
+def _least_cores(
+    draft: Draft, members: dict[str, list[DraftVm]], schedulers: dict[str, str]
+) -> int:
     sets = [pool.cores for pool in draft.pools.values()]
     for guest in draft.guests.values():
         draft.mention_core(max(guest.seen_on, default=0))
@@ -139,7 +141,7 @@ def _used(given: Settings, read: set[str] | None, owner: str, rule: str, draft: 
 
 
 def _vm_tables(
-    guest: Guest, scheduler: str, cores: Sequence[int], draft: Draft
+    guest: DraftVm, scheduler: str, cores: Sequence[int], draft: Draft
 ) -> list[tuple[str, Settings]]:
     """One VM; or, as a VM's vCPUs share its settings, one for each set of equal vCPUs."""
     if guest.vcpus is None and not guest.vcpus_seen:
@@ -171,7 +173,7 @@ def _vm_tables(
     return tables
 
 
-def _placement(guest: Guest, indices: list[int], cores: Sequence[int]) -> Settings:
+def _placement(guest: DraftVm, indices: list[int], cores: Sequence[int]) -> Settings:
     affinities = []
     for index in indices:
         affinity = guest.affinity_of(index)

@@ -9,16 +9,16 @@ from typing import Any
 
 import tomlkit
 
-from hyperlag.model import limits
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.files import read_text
+from hyperlag.model.base.units import parse_duration
 from hyperlag.model.converters import libvirt, rt_app, workloads, xl_config, xl_output
 from hyperlag.model.converters.assembly import assemble
-from hyperlag.model.converters.draft import Draft, Notes
-from hyperlag.model.errors import InputError
-from hyperlag.model.files import read_text
+from hyperlag.model.converters.draft import ConversionNotes, Draft
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
 from hyperlag.model.scenario.system import resolve
-from hyperlag.model.units import parse_duration
 
 FILE_BYTES = 2**20
 _RECOGNISERS = {
@@ -109,7 +109,10 @@ def convert(
 
 
 def _complete(
-    tables: dict[str, Any], paths: Sequence[Path], loads: Sequence[rt_app.Workload], notes: Notes
+    tables: dict[str, Any],
+    paths: Sequence[Path],
+    loads: Sequence[rt_app.RtAppWorkload],
+    notes: ConversionNotes,
 ) -> dict[str, Any]:
     durations = [load.duration for load in loads if load.duration]
     if not durations:
@@ -128,7 +131,7 @@ def _complete(
     } | tables
 
 
-def _note_profile(document: Mapping[str, Any], notes: Notes) -> None:
+def _note_profile(document: Mapping[str, Any], notes: ConversionNotes) -> None:
     platform = document.get("platform")
     if isinstance(platform, dict) and platform.get("profile") == "ideal":
         notes.filled_in.append('platform.profile = "ideal", which has no overheads; see --profile')

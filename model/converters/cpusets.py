@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 
-from hyperlag.model import limits
-from hyperlag.model.errors import InputError
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
 
 _ITEM = re.compile(r"(\^?)(?:(all|any|anycpu)|([0-9]{1,9})(?:-([0-9]{1,9}))?)")
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hyperlag.model import limits
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
 from hyperlag.model.converters.cpusets import CpuSet
-from hyperlag.model.errors import InputError
-from hyperlag.model.units import write_duration
 
 FIRST_POOL = "Pool-0"
 XEN_SCHEDULERS = ("credit", "credit2", "rtds", "null", "arinc653")
@@ -16,7 +16,7 @@ Settings = dict[str, Any]
 
 
 @dataclass
-class Guest:
+class DraftVm:
     name: str
     configured_in: str | None = None
     vcpus: int | None = None
@@ -41,7 +41,7 @@ class Guest:
 
 
 @dataclass
-class Pool:
+class DraftPool:
     scheduler: str | None = None
     settings: Settings = field(default_factory=dict)
     cores: CpuSet | None = None
@@ -49,7 +49,7 @@ class Pool:
 
 
 @dataclass
-class Notes:
+class ConversionNotes:
     ignored: list[str] = field(default_factory=list)
     """What the files say and the scenario does not."""
     filled_in: list[str] = field(default_factory=list)
@@ -59,11 +59,11 @@ class Notes:
 @dataclass
 class Draft:
     host: Literal["Xen", "Linux"] | None = None
-    guests: dict[str, Guest] = field(default_factory=dict)
-    pools: dict[str, Pool] = field(default_factory=lambda: {FIRST_POOL: Pool()})
+    guests: dict[str, DraftVm] = field(default_factory=dict)
+    pools: dict[str, DraftPool] = field(default_factory=lambda: {FIRST_POOL: DraftPool()})
     cores: int | None = None
     cores_seen: int = 1
-    notes: Notes = field(default_factory=Notes)
+    notes: ConversionNotes = field(default_factory=ConversionNotes)
 
     def runs_on(self, host: Literal["Xen", "Linux"], where: str) -> None:
         if self.host not in (None, host):
@@ -73,12 +73,12 @@ class Draft:
             )
         self.host = host
 
-    def guest(self, name: str, where: str) -> Guest:
+    def guest(self, name: str, where: str) -> DraftVm:
         if name not in self.guests and len(self.guests) >= limits.VMS:
             raise InputError(f"{where}: more than {limits.VMS} guests; convert fewer")
-        return self.guests.setdefault(name, Guest(name))
+        return self.guests.setdefault(name, DraftVm(name))
 
-    def configure(self, name: str, where: str) -> Guest:
+    def configure(self, name: str, where: str) -> DraftVm:
         """The guest that a configuration file defines."""
         guest = self.guest(name, where)
         if guest.configured_in is not None:
@@ -88,10 +88,10 @@ class Draft:
         guest.configured_in = where
         return guest
 
-    def pool(self, name: str, where: str, scheduler: str | None = None) -> Pool:
+    def pool(self, name: str, where: str, scheduler: str | None = None) -> DraftPool:
         if name not in self.pools and len(self.pools) >= limits.CORES:
             raise InputError(f"{where}: more than {limits.CORES} pools; convert fewer")
-        pool = self.pools.setdefault(name, Pool())
+        pool = self.pools.setdefault(name, DraftPool())
         if scheduler is None:
             return pool
         if scheduler not in XEN_SCHEDULERS:
@@ -130,7 +130,7 @@ def written_microseconds(given: object, where: str, low: int = 1) -> str:
     return write_duration(microseconds(given, where, low))
 
 
-def scenario_name(name: str, taken: dict[str, Any], notes: Notes) -> str:
+def scenario_name(name: str, taken: dict[str, Any], notes: ConversionNotes) -> str:
     """A name without dots, which separate the parts of a path, and not yet in `taken`."""
     base = re.sub(r"[.\x00-\x1f\x7f\ud800-\udfff]", "-", name)[:150] or "unnamed"
     fitting, number = base, 1

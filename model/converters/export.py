@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from shlex import quote
 from xml.sax.saxutils import escape
 
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.converters.cpusets import write_cpu_set
 from hyperlag.model.converters.draft import FIRST_POOL, XEN_SCHEDULERS
-from hyperlag.model.errors import InputError
 from hyperlag.model.scenario.guests import Vm
-from hyperlag.model.scenario.placement import DEFAULT_POOL, Pool
+from hyperlag.model.scenario.placement import DEFAULT_POOL, ResolvedPool
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
-from hyperlag.model.units import format_duration
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class _Writer:
         if "cap_period" in hypervisor.model_fields_set:
             yield f"credit2_cap_period_ms={hypervisor.cap_period // 10**6}"
 
-    def _xl_pool(self, pool: Pool) -> Iterator[str]:
+    def _xl_pool(self, pool: ResolvedPool) -> Iterator[str]:
         settings, cores = pool.settings, write_cpu_set(pool.cores)
         name = FIRST_POOL if pool.name == DEFAULT_POOL else pool.name
         if pool.name != DEFAULT_POOL:

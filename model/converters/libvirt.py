@@ -8,11 +8,11 @@ from xml.parsers.expat import ErrorString
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from hyperlag.model import limits
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
 from hyperlag.model.converters.cpusets import parse_cpu_set
-from hyperlag.model.converters.draft import Draft, Guest, Settings, microseconds, whole_number
-from hyperlag.model.errors import InputError
-from hyperlag.model.units import write_duration
+from hyperlag.model.converters.draft import Draft, DraftVm, Settings, microseconds, whole_number
 
 _KINDS = {"kvm": "vm", "qemu": "vm", "xen": "vm", "lxc": "container"}
 _READ = {"vcpupin", "vcpusched", "shares", "period", "quota", "global_period", "global_quota"}
@@ -85,7 +85,7 @@ def _read_domain(domain: Element, where: str, draft: Draft) -> None:
         draft.notes.ignored.append(f"{where}: {', '.join(others)}: no part of CPU scheduling")
 
 
-def _read_vcpus(domain: Element, guest: Guest, where: str, draft: Draft) -> None:
+def _read_vcpus(domain: Element, guest: DraftVm, where: str, draft: Draft) -> None:
     if (vcpu := domain.find("vcpu")) is None:
         return
     online = vcpu.get("current", vcpu.text or "")
@@ -96,7 +96,7 @@ def _read_vcpus(domain: Element, guest: Guest, where: str, draft: Draft) -> None
         guest.affinity = parse_cpu_set(vcpu.attrib["cpuset"], f"{where}: <vcpu cpuset>")
 
 
-def _read_tuning(tuning: Element, guest: Guest, where: str, draft: Draft) -> None:
+def _read_tuning(tuning: Element, guest: DraftVm, where: str, draft: Draft) -> None:
     for element in tuning:
         place = f"{where}: <{_tag(element)}>"
         cores = parse_cpu_set(element.attrib["cpuset"], place) if element.get("cpuset") else None
@@ -140,7 +140,7 @@ def _scheduling_class(element: Element, place: str, draft: Draft) -> Settings:
     return {"weight": _IDLE_WEIGHT} if policy == "idle" else {}
 
 
-def _read_quota(tuning: Element, guest: Guest, where: str, draft: Draft) -> None:
+def _read_quota(tuning: Element, guest: DraftVm, where: str, draft: Draft) -> None:
     """A scenario has one quota for a whole VM, so the tighter of libvirt's two is kept."""
     quotas = []
     for prefix, threads in (("", guest.vcpu_count), ("global_", 1)):

@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from hyperlag.model import limits
-from hyperlag.model.converters.draft import Notes, Settings, microseconds, whole_number
-from hyperlag.model.errors import InputError
-from hyperlag.model.units import write_duration
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.converters.draft import ConversionNotes, Settings, microseconds, whole_number
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -47,7 +47,7 @@ class Thread:
 
 
 @dataclass(frozen=True)
-class Workload:
+class RtAppWorkload:
     where: str
     threads: list[Thread]
     duration: str | None
@@ -97,7 +97,7 @@ def _table(given: object, where: str) -> dict[str, Any]:
     return dict(_entries(given, where))
 
 
-def read(text: str, where: str, notes: Notes) -> Workload:
+def read(text: str, where: str, notes: ConversionNotes) -> RtAppWorkload:
     document = _parse(text, where)
     if "tasks" not in document:
         raise InputError(f'{where}: has no "tasks", so it is no rt-app workload; check the path')
@@ -115,12 +115,12 @@ def read(text: str, where: str, notes: Notes) -> Workload:
         notes.ignored.append(f"{where}: global: {', '.join(others)}: they do not shape the load")
     longest = limits.LONGEST_TIME // 10**9
     seconds = whole_number(options.get("duration", -1), f"{where}: global.duration", -1, longest)
-    return Workload(where, threads, f"{seconds}s" if seconds > 0 else None)
+    return RtAppWorkload(where, threads, f"{seconds}s" if seconds > 0 else None)
 
 
 class _ThreadReader:
     def __init__(
-        self, name: str, given: object, options: dict[str, Any], where: str, notes: Notes
+        self, name: str, given: object, options: dict[str, Any], where: str, notes: ConversionNotes
     ) -> None:
         self.name, self.where, self.notes = name, where, notes
         self.entries = _entries(given, where)

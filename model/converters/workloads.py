@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from hyperlag.model.converters.draft import Notes, Settings, scenario_name
-from hyperlag.model.converters.rt_app import Thread, Workload
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.units import parse_duration
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.units import parse_duration
+from hyperlag.model.converters.draft import ConversionNotes, Settings, scenario_name
+from hyperlag.model.converters.rt_app import RtAppWorkload, Thread
 
 _ABOVE_FIFO = 100
 
 
 def load_into(
-    vms: dict[str, Settings], workloads: Sequence[Workload], into: Sequence[str], notes: Notes
+    vms: dict[str, Settings],
+    workloads: Sequence[RtAppWorkload],
+    into: Sequence[str],
+    notes: ConversionNotes,
 ) -> None:
     """Each workload runs in the VM that `into` names for it, else in the one it is named after."""
     if into and len(into) not in (1, len(workloads)):
@@ -28,7 +31,7 @@ def load_into(
         _add_tasks(name, vms[name], own, notes)
 
 
-def _home(workload: Workload, vms: dict[str, Settings]) -> str:
+def _home(workload: RtAppWorkload, vms: dict[str, Settings]) -> str:
     stem = PurePath(workload.where).stem.casefold()
     guests = [name for name in vms if name != "Domain-0"] or list(vms)
     fitting = [name for name in vms if name.casefold() == stem] or guests
@@ -40,7 +43,9 @@ def _home(workload: Workload, vms: dict[str, Settings]) -> str:
     return fitting[0]
 
 
-def on_their_own(workloads: Sequence[Workload], cores: int | None, notes: Notes) -> dict[str, Any]:
+def on_their_own(
+    workloads: Sequence[RtAppWorkload], cores: int | None, notes: ConversionNotes
+) -> dict[str, Any]:
     """With no host described, the threads get a guest whose vCPUs have a core each."""
     threads = [thread for workload in workloads for thread in workload.threads]
     affinities = {thread.cpus for thread in threads}
@@ -69,7 +74,7 @@ def _cores_for(threads: Sequence[Thread]) -> int:
     return min(int(load) + 1, len(threads))
 
 
-def _add_tasks(name: str, vm: Settings, threads: Sequence[Thread], notes: Notes) -> None:
+def _add_tasks(name: str, vm: Settings, threads: Sequence[Thread], notes: ConversionNotes) -> None:
     policies = {thread.policy for thread in threads}
     deadlines = sorted({t.deadline or 0 for t in threads if t.policy == "DEADLINE"}, reverse=True)
     ranks = {deadline: _ABOVE_FIFO + rank for rank, deadline in enumerate(deadlines)}

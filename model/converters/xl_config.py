@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from hyperlag.model import limits
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.cpusets import parse_cpu_set
-from hyperlag.model.converters.draft import Draft, Guest, whole_number, written_microseconds
-from hyperlag.model.errors import InputError
+from hyperlag.model.converters.draft import Draft, DraftVm, whole_number, written_microseconds
 
 Value = str | list["Value"]
 _TOKEN = re.compile(
@@ -158,7 +158,7 @@ def _read_pool(config: _Config, name: str, where: str, draft: Draft) -> None:
         pool.cores = parse_cpu_set(",".join(config.texts("cpus")), config.places["cpus"])
 
 
-def _read_guest(config: _Config, guest: Guest, where: str, draft: Draft) -> None:
+def _read_guest(config: _Config, guest: DraftVm, where: str, draft: Draft) -> None:
     given = config.values
     if "vcpus" in given:
         guest.vcpus = config.number("vcpus", 1, limits.CORES)
@@ -188,7 +188,7 @@ def _read_guest(config: _Config, guest: Guest, where: str, draft: Draft) -> None
         )
 
 
-def _read_affinity(config: _Config, guest: Guest, draft: Draft) -> None:
+def _read_affinity(config: _Config, guest: DraftVm, draft: Draft) -> None:
     """A string is every vCPU's affinity. A list holds one for each vCPU in turn."""
     place, per_vcpu = config.places["cpus"], isinstance(config.values["cpus"], list)
     texts = config.texts("cpus")

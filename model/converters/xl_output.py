@@ -7,17 +7,17 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hyperlag.model import limits
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.cpusets import parse_cpu_set
 from hyperlag.model.converters.draft import (
     FIRST_POOL,
     Draft,
-    Guest,
+    DraftVm,
     Settings,
     whole_number,
     written_microseconds,
 )
-from hyperlag.model.errors import InputError
 
 _HEADER = re.compile(r"name (id (weight|period|vcpu|mem)|cpus? (sched|list))\b")
 _INFO = re.compile(r"([a-z_0-9]+) :(?: (.*))?")
@@ -67,7 +67,7 @@ def recognises(text: str) -> bool:
 
 
 @dataclass
-class _Reader:
+class _XlReader:
     """Rows mean what the header, the pool line and the command above them say."""
 
     draft: Draft
@@ -132,7 +132,7 @@ class _Reader:
             "the whole output of `xl sched-credit`, `sched-credit2`, `sched-rtds` or `vcpu-list`"
         )
 
-    def _guest(self, row: Row) -> Guest:
+    def _guest(self, row: Row) -> DraftVm:
         # Guests that Xen starts by itself have no name.
         name = f"Domain-{row['id']}" if row["name"] == "(null)" else row["name"]
         return self.draft.guest(name, self.where)
@@ -140,13 +140,13 @@ class _Reader:
     def _number(self, row: Row, column: str, low: int, high: int) -> int:
         return whole_number(row[column], f"{self.where}: {column}", low, high)
 
-    def _scheduled(self, row: Row, scheduler: str | None) -> Guest:
+    def _scheduled(self, row: Row, scheduler: str | None) -> DraftVm:
         guest = self._guest(row)
         guest.pool = self.pool or guest.pool
         self.draft.pool(guest.pool or FIRST_POOL, self.where, scheduler)
         return guest
 
-    def _override(self, guest: Guest, settings: Settings, live: Settings) -> None:
+    def _override(self, guest: DraftVm, settings: Settings, live: Settings) -> None:
         for key, value in live.items():
             if settings.get(key, value) != value:
                 self.draft.notes.ignored.append(
@@ -237,7 +237,7 @@ def _options(text: str) -> Row:
 
 def read(text: str, where: str, draft: Draft) -> None:
     draft.runs_on("Xen", where)
-    reader = _Reader(draft)
+    reader = _XlReader(draft)
     for number, line in enumerate(text.split("\n"), 1):
         reader.where = f"{where}: line {number}"
         if len(line) > _LONGEST_LINE:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from hyperlag.model.machine import host, interrupts, jobs
 from hyperlag.model.machine.cores import touch
 from hyperlag.model.machine.ledger import DIRECT_DELIVERY, GUEST_HANDLER, GUEST_WAKEUP, VM_ENTRY
-from hyperlag.model.machine.state import Agenda, Core, Guest, Interrupt, Task, Vcpu
+from hyperlag.model.machine.state import Agenda, Core, GuestState, RaisedInterrupt, TaskState, Vcpu
 
 
-def schedule(agenda: Agenda, guest: Guest) -> None:
+def schedule(agenda: Agenda, guest: GuestState) -> None:
     """Give each vCPU its task. The guest does not know which of its vCPUs hold a core."""
     policy = guest.policy
     now = agenda.now
@@ -27,7 +27,7 @@ def schedule(agenda: Agenda, guest: Guest) -> None:
             host.halt(agenda, vcpu)
 
 
-def _assign(agenda: Agenda, vcpu: Vcpu, task: Task) -> None:
+def _assign(agenda: Agenda, vcpu: Vcpu, task: TaskState) -> None:
     if task is vcpu.task:
         return
     vcpu.task = task
@@ -42,7 +42,7 @@ def _assign(agenda: Agenda, vcpu: Vcpu, task: Task) -> None:
         interrupts.fire(agenda, ipi)  # another vCPU decided this, and has to say so
 
 
-def end_work(agenda: Agenda, core: Core, task: Task) -> None:
+def end_work(agenda: Agenda, core: Core, task: TaskState) -> None:
     """The running task reached the edge of a section, or the end of its job."""
     if jobs.work_left(task):
         if task.in_section:
@@ -69,7 +69,7 @@ def begin_handler(agenda: Agenda, vcpu: Vcpu) -> None:
     advance_handler(agenda, vcpu, interrupt)
 
 
-def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: Interrupt) -> None:
+def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: RaisedInterrupt) -> None:
     """Take the interrupt through the guest's stages, until one takes time or it is done."""
     kernel = vcpu.kernel
     task = interrupt.line.task

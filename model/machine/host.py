@@ -6,7 +6,7 @@ from typing import Final
 
 from hyperlag.model.machine.arithmetic import larger, smaller
 from hyperlag.model.machine.cores import start_waiting, touch, update_waits
-from hyperlag.model.machine.state import Agenda, Core, Pool, Vcpu
+from hyperlag.model.machine.state import Agenda, Core, PoolState, Vcpu
 
 _FIRST_POLL_WINDOW: Final = 10_000
 
@@ -71,7 +71,7 @@ def _adapt_poll_window(agenda: Agenda, vcpu: Vcpu) -> None:
         vcpu.poll_window = smaller(larger(2 * window, _FIRST_POLL_WINDOW), pool.longest_poll)
 
 
-def schedule(agenda: Agenda, pool: Pool) -> None:
+def schedule(agenda: Agenda, pool: PoolState) -> None:
     """Let the policy decide for one processor; the pool comes back if more are tickled."""
     policy = pool.policy
     now = agenda.now
@@ -99,7 +99,7 @@ def schedule(agenda: Agenda, pool: Pool) -> None:
     agenda.timers.set(pool.alarm, larger(policy.alarm, now + 1))
 
 
-def _yield_polled_cores(agenda: Agenda, pool: Pool) -> None:
+def _yield_polled_cores(agenda: Agenda, pool: PoolState) -> None:
     for core in pool.cores:
         vcpu = core.vcpu
         if vcpu is not None and vcpu.polling and pool.policy.is_contended(core.processor):

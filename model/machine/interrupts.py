@@ -19,10 +19,17 @@ from hyperlag.model.machine.ledger import (
     VM_ENTRY,
     VM_EXIT,
 )
-from hyperlag.model.machine.state import Agenda, Core, Interrupt, Line, Task, Vcpu
+from hyperlag.model.machine.state import (
+    Agenda,
+    Core,
+    InterruptSourceState,
+    RaisedInterrupt,
+    TaskState,
+    Vcpu,
+)
 
 
-def fire(agenda: Agenda, line: Line, chain_start: i64 = -1) -> None:
+def fire(agenda: Agenda, line: InterruptSourceState, chain_start: i64 = -1) -> None:
     """Raise the line: its task's job is due, and an interrupt sets out."""
     line.raised += 1
     task = line.task
@@ -46,7 +53,7 @@ def fire(agenda: Agenda, line: Line, chain_start: i64 = -1) -> None:
         land(agenda, interrupt)
 
 
-def _target(task: Task) -> Vcpu:
+def _target(task: TaskState) -> Vcpu:
     """A task's timer is on its last vCPU; another that runs serves while that one cannot."""
     vcpu = task.vcpu
     if vcpu.core is None and vcpu.unit.runnable:
@@ -56,11 +63,11 @@ def _target(task: Task) -> Vcpu:
     return vcpu
 
 
-def draw(agenda: Agenda, line: Line) -> Interrupt:
+def draw(agenda: Agenda, line: InterruptSourceState) -> RaisedInterrupt:
     """A new interrupt with all its costs, drawn together whichever of them will apply."""
     interrupt = line.spare.pop()
     if interrupt is None:
-        interrupt = Interrupt(len(agenda.interrupts), line)
+        interrupt = RaisedInterrupt(len(agenda.interrupts), line)
         agenda.interrupts.append(interrupt)
     line.under_way += 1
     interrupt.raised_at = agenda.now
@@ -82,12 +89,12 @@ def draw(agenda: Agenda, line: Line) -> Interrupt:
     return interrupt
 
 
-def discard(interrupt: Interrupt) -> None:
+def discard(interrupt: RaisedInterrupt) -> None:
     interrupt.line.under_way -= 1
     interrupt.line.spare.push(interrupt)
 
 
-def land(agenda: Agenda, interrupt: Interrupt) -> None:
+def land(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     line = interrupt.line
     vcpu = interrupt.vcpu
     if line.is_direct and vcpu is not None and _is_running(vcpu):
@@ -111,7 +118,7 @@ def _is_running(vcpu: Vcpu) -> bool:
     return vcpu.core is not None and vcpu.unit.runnable and not vcpu.polling
 
 
-def enqueue(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
+def enqueue(agenda: Agenda, core: Core, interrupt: RaisedInterrupt) -> None:
     core.waiting.push(interrupt)
     touch(agenda, core)
     agenda.interrupted_cores.raise_(core.number)
@@ -132,7 +139,7 @@ def serve(agenda: Agenda, core: Core) -> None:
         advance(agenda, core, interrupt)
 
 
-def _take(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
+def _take(agenda: Agenda, core: Core, interrupt: RaisedInterrupt) -> None:
     """Skip what the core's state makes needless."""
     if core.asleep:
         agenda.paid |= 1 << IDLE_EXIT
@@ -148,7 +155,7 @@ def _take(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
         interrupt.vm_exit = interrupt.after_exit = 0
 
 
-def advance(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
+def advance(agenda: Agenda, core: Core, interrupt: RaisedInterrupt) -> None:
     """The last stage has ended: begin the next."""
     line = interrupt.line
     ended = interrupt.stage
@@ -187,13 +194,13 @@ def advance(agenda: Agenda, core: Core, interrupt: Interrupt) -> None:
     core.host.left = length
 
 
-def resume_threaded(agenda: Agenda, core: Core, line: Line) -> None:
+def resume_threaded(agenda: Agenda, core: Core, line: InterruptSourceState) -> None:
     interrupt = line.threaded.pop()
     assert interrupt is not None
     enqueue(agenda, core, interrupt)
 
 
-def _deliver(agenda: Agenda, interrupt: Interrupt) -> None:
+def _deliver(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     vcpu = interrupt.vcpu
     if vcpu is None:  # the host's own: it ends here
         interrupt.before_entry = interrupt.vm_entry = 0
@@ -222,7 +229,7 @@ def kick(agenda: Agenda, core: Core) -> None:
     enqueue(agenda, core, interrupt)
 
 
-def announce(agenda: Agenda, interrupt: Interrupt, ended: i64) -> None:
+def announce(agenda: Agenda, interrupt: RaisedInterrupt, ended: i64) -> None:
     """Tell observers of each stage up to `ended`, skipped ones too, so that none waits forever."""
     while interrupt.announced < ended:
         interrupt.announced += 1
@@ -230,7 +237,7 @@ def announce(agenda: Agenda, interrupt: Interrupt, ended: i64) -> None:
         agenda.notices.append((interrupt.line.name, stage, interrupt.raised_at))
 
 
-def record(agenda: Agenda, interrupt: Interrupt) -> None:
+def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     """The interrupt's latency ends now."""
     if interrupt.line.watched:
         announce(agenda, interrupt, VM_ENTRY)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from mypy_extensions import i64
 
 from hyperlag.model.machine.cores import touch, update_waits
-from hyperlag.model.machine.state import Agenda, Job, Task, Vcpu
+from hyperlag.model.machine.state import Agenda, Job, TaskState, Vcpu
 from hyperlag.model.machine.timers import NEVER
 
 
-def arrive(agenda: Agenda, task: Task, chain_start: i64) -> i64:
+def arrive(agenda: Agenda, task: TaskState, chain_start: i64) -> i64:
     """A job is due now. Return its number, or -1 if the task has no room and drops it."""
     outcomes = task.outcomes
     number = outcomes.released
@@ -38,7 +38,7 @@ def arrive(agenda: Agenda, task: Task, chain_start: i64) -> i64:
     return number
 
 
-def _append(task: Task) -> Job:
+def _append(task: TaskState) -> Job:
     job = task.newest.following
     if job is None or job is task.oldest:
         job = Job()
@@ -48,7 +48,7 @@ def _append(task: Task) -> Job:
     return job
 
 
-def _begin_oldest(agenda: Agenda, task: Task) -> None:
+def _begin_oldest(agenda: Agenda, task: TaskState) -> None:
     job = task.oldest
     update_waits(task.vcpu, agenda.now)
     task.waits_before.copy(task.vcpu.waits)
@@ -62,7 +62,7 @@ def _begin_oldest(agenda: Agenda, task: Task) -> None:
         agenda.timers.set(task.abort_timer, task.unit.deadline)
 
 
-def release(agenda: Agenda, task: Task, number: i64) -> None:
+def release(agenda: Agenda, task: TaskState, number: i64) -> None:
     """The guest has heard of job `number`, and so of all before it."""
     if number >= task.delivered:
         task.delivered = number + 1
@@ -71,7 +71,7 @@ def release(agenda: Agenda, task: Task, number: i64) -> None:
         agenda.changed_guests.raise_(task.guest.index)
 
 
-def follow(agenda: Agenda, task: Task, vcpu: Vcpu) -> None:
+def follow(agenda: Agenda, task: TaskState, vcpu: Vcpu) -> None:
     """The task moves to another vCPU, whose time counts towards its breakdown from now on."""
     update_waits(task.vcpu, agenda.now)
     update_waits(vcpu, agenda.now)
@@ -80,7 +80,7 @@ def follow(agenda: Agenda, task: Task, vcpu: Vcpu) -> None:
     task.vcpu = vcpu
 
 
-def complete(agenda: Agenda, task: Task) -> None:
+def complete(agenda: Agenda, task: TaskState) -> None:
     job = task.oldest
     outcomes = task.outcomes
     now = agenda.now
@@ -98,7 +98,7 @@ def complete(agenda: Agenda, task: Task) -> None:
     _retire(agenda, task, late, True)
 
 
-def abort(agenda: Agenda, task: Task) -> None:
+def abort(agenda: Agenda, task: TaskState) -> None:
     core = task.vcpu.core
     if core is not None:
         touch(agenda, core)
@@ -107,7 +107,7 @@ def abort(agenda: Agenda, task: Task) -> None:
     _retire(agenda, task, True, False)
 
 
-def _retire(agenda: Agenda, task: Task, missed: bool, completed: bool) -> None:
+def _retire(agenda: Agenda, task: TaskState, missed: bool, completed: bool) -> None:
     job = task.oldest
     if agenda.now - job.due > task.outcomes.worst.response:
         _keep_as_worst(agenda, task, completed)
@@ -129,7 +129,7 @@ def _retire(agenda: Agenda, task: Task, missed: bool, completed: bool) -> None:
         agenda.timers.set(task.abort_timer, NEVER)
 
 
-def _count_in_order(task: Task, job: Job, missed: bool) -> None:
+def _count_in_order(task: TaskState, job: Job, missed: bool) -> None:
     """Jobs dropped while this one waited come after it in a run of misses."""
     outcomes = task.outcomes
     if missed:
@@ -140,7 +140,7 @@ def _count_in_order(task: Task, job: Job, missed: bool) -> None:
         outcomes.extend_miss_run(job.skipped_after)
 
 
-def _keep_as_worst(agenda: Agenda, task: Task, completed: bool) -> None:
+def _keep_as_worst(agenda: Agenda, task: TaskState, completed: bool) -> None:
     worst = task.outcomes.worst
     update_waits(task.vcpu, agenda.now)
     worst.due = task.oldest.due
@@ -152,13 +152,13 @@ def _keep_as_worst(agenda: Agenda, task: Task, completed: bool) -> None:
     worst.waits.subtract_from(task.vcpu.waits)
 
 
-def _lose_chains(task: Task, chain_start: i64) -> None:
+def _lose_chains(task: TaskState, chain_start: i64) -> None:
     if chain_start >= 0:
         for chain in task.in_chains:
             chain.missed += 1
 
 
-def close(agenda: Agenda, task: Task) -> None:
+def close(agenda: Agenda, task: TaskState) -> None:
     """The run is over: unfinished jobs whose deadlines have come are misses."""
     now = agenda.now
     job: Job | None = task.oldest
@@ -176,11 +176,11 @@ def close(agenda: Agenda, task: Task) -> None:
         job = job.following
 
 
-def work_left(task: Task) -> i64:
+def work_left(task: TaskState) -> i64:
     return task.oldest.cost - (task.work.spent - task.work_before)
 
 
-def plan_sections(agenda: Agenda, task: Task) -> None:
+def plan_sections(agenda: Agenda, task: TaskState) -> None:
     """The task is about to work: enter a section that starts here, and stop at the next edge."""
     left = work_left(task)
     if left and task.next_section < len(task.sections):
@@ -199,7 +199,7 @@ def plan_sections(agenda: Agenda, task: Task) -> None:
     task.work.left = left
 
 
-def leave_section(agenda: Agenda, task: Task) -> None:
+def leave_section(agenda: Agenda, task: TaskState) -> None:
     vcpu = task.vcpu
     if task.guest.sections_hold_core and task.unit.ceiling == NEVER:
         processor = vcpu.home.processor

@@ -55,7 +55,7 @@ CAUSES: Final = (
 
 
 @final
-class Account:
+class RunningTotal:
     """A sum that can stand in a list and still grow without allocating."""
 
     def __init__(self) -> None:

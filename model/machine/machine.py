@@ -30,11 +30,11 @@ from hyperlag.model.machine.state import (
     STALL_START,
     Agenda,
     Core,
-    Guest,
-    Line,
-    Pool,
-    StallSource,
-    Task,
+    GuestState,
+    InterruptSourceState,
+    PoolState,
+    StallState,
+    TaskState,
 )
 from hyperlag.model.machine.timers import NEVER, Timer
 
@@ -46,12 +46,12 @@ class Machine:
     def __init__(self, horizon: i64) -> None:
         self.horizon: i64 = horizon
         self.agenda: Agenda = Agenda()
-        self.pools: list[Pool] = []
+        self.pools: list[PoolState] = []
         self.cores: list[Core] = []
-        self.guests: list[Guest] = []
-        self.tasks: list[Task] = []
-        self.lines: list[Line] = []
-        self.stalls: list[StallSource] = []
+        self.guests: list[GuestState] = []
+        self.tasks: list[TaskState] = []
+        self.lines: list[InterruptSourceState] = []
+        self.stalls: list[StallState] = []
 
     def start(self) -> None:
         """Set the first timers. The first step is at time 0."""
@@ -84,7 +84,7 @@ class Machine:
             steps -= 1
         return now
 
-    def raise_line(self, line: Line, now: i64) -> None:
+    def raise_line(self, line: InterruptSourceState, now: i64) -> None:
         """An interrupt from outside. Every earlier instant must be settled; `now` needs a step."""
         self.step(now)
         interrupts.fire(self.agenda, line)
@@ -132,7 +132,7 @@ class Machine:
         else:
             interrupts.land(agenda, agenda.interrupts[timer.index])
 
-    def _stall(self, source: StallSource) -> None:
+    def _stall(self, source: StallState) -> None:
         """Stalls that overlap queue up, so that their total is what was calibrated."""
         agenda = self.agenda
         core = source.core

@@ -7,7 +7,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from hyperlag.model.machine.arithmetic import bit_length
-from hyperlag.model.machine.ledger import Account
+from hyperlag.model.machine.ledger import RunningTotal
 from hyperlag.model.machine.timers import NEVER
 
 _BITS: Final = 10  # bins are at most 1/512 wide, so their middles are within 0.1%
@@ -24,7 +24,7 @@ class Recorder:
         self.carried: int = 0  # unbounded: the sum of an overloaded run can pass 64 bits
         self.least: i64 = NEVER
         self.greatest: i64 = -1
-        self.rows: list[list[Account | None]] = []
+        self.rows: list[list[RunningTotal | None]] = []
         self.last: i64 = 0
         self.repeats: i64 = 0
 
@@ -60,7 +60,7 @@ class Recorder:
             row.extend([None] * _ROW)
         tally = row[column & (_ROW - 1)]
         if tally is None:
-            tally = row[column & (_ROW - 1)] = Account()
+            tally = row[column & (_ROW - 1)] = RunningTotal()
         tally.total += repeats
 
     def total(self) -> int:

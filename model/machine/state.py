@@ -11,7 +11,7 @@ from mypy_extensions import i64
 
 from hyperlag.model.machine import ledger
 from hyperlag.model.machine.draws import Draws
-from hyperlag.model.machine.ledger import Account, Activity, Waits
+from hyperlag.model.machine.ledger import Activity, RunningTotal, Waits
 from hyperlag.model.machine.outcomes import ChainOutcomes, LineOutcomes, TaskOutcomes
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
 from hyperlag.model.machine.timers import NEVER, Flags, Timer, Timers
@@ -39,7 +39,7 @@ class Agenda:
         self.changed_guests: Flags = Flags()
         self.changed_pools: Flags = Flags()
         self.changed_cores: Flags = Flags()
-        self.interrupts: list[Interrupt] = []
+        self.interrupts: list[RaisedInterrupt] = []
         # For observers: (line or task, stage or "completion", when it was raised or due).
         self.notices: list[tuple[str, str, int]] = []
         self.observed: bool = False
@@ -56,7 +56,7 @@ class Trace:
 
 
 @final
-class Pool:
+class PoolState:
     def __init__(self, index: i64, policy: Policy) -> None:
         self.policy: Policy = policy
         self.cores: list[Core] = []
@@ -70,14 +70,18 @@ class Pool:
 
 @final
 class Core:
-    def __init__(self, number: i64, pool: Pool, processor: Processor, own_line: Line) -> None:
+    def __init__(
+        self, number: i64, pool: PoolState, processor: Processor, own_line: InterruptSourceState
+    ) -> None:
         self.number: i64 = number
-        self.pool: Pool = pool
+        self.pool: PoolState = pool
         self.processor: Processor = processor
-        self.own_line: Line = own_line  # exits and entries that belong to no interrupt
+        self.own_line: InterruptSourceState = (
+            own_line  # exits and entries that belong to no interrupt
+        )
         self.switch_costs: Draws = Draws([0])
         self.tick_costs: Draws = Draws([0])
-        self.accounts: list[Account] = [Account() for _ in ledger.CAUSES]
+        self.accounts: list[RunningTotal] = [RunningTotal() for _ in ledger.CAUSES]
         self.trace: Trace | None = None
         self.completion: Timer = Timer(0, number)
         self.slice_end: Timer = Timer(SLICE_END, number)
@@ -94,13 +98,13 @@ class Core:
         self.owes_switch: bool = False
         self.owes_tick: bool = False
         self.waiting: Interrupts = Interrupts()
-        self.serving: Interrupt | None = None
+        self.serving: RaisedInterrupt | None = None
         self.entering: Vcpu | None = None
         self.entry_left: i64 = 0  # the vm_entry that follows a before_entry
 
 
 @final
-class StallSource:
+class StallState:
     def __init__(
         self, index: i64, core: Core, gaps: Draws, lengths: Draws, idle_only: bool
     ) -> None:
@@ -112,11 +116,11 @@ class StallSource:
 
 
 @final
-class Guest:
+class GuestState:
     def __init__(self, index: i64, policy: Policy) -> None:
         self.policy: Policy = policy
         self.vcpus: list[Vcpu] = []
-        self.tasks: list[Task] = []
+        self.tasks: list[TaskState] = []
         self.index: i64 = index
         self.virtualized: bool = True
         self.never_blocks: bool = False
@@ -127,24 +131,26 @@ class Guest:
 class Vcpu:
     """A unit to its pool's policy, and a processor to its guest's."""
 
-    def __init__(self, guest: Guest, pool: Pool, unit: Unit, processor: Processor) -> None:
-        self.guest: Guest = guest
-        self.pool: Pool = pool
+    def __init__(
+        self, guest: GuestState, pool: PoolState, unit: Unit, processor: Processor
+    ) -> None:
+        self.guest: GuestState = guest
+        self.pool: PoolState = pool
         self.unit: Unit = unit
         self.processor: Processor = processor
         self.switch_costs: Draws = Draws([0])
-        self.ipi: Line | None = None
+        self.ipi: InterruptSourceState | None = None
 
         self.core: Core | None = None
         self.home: Core = pool.cores[unit.last.index]  # where it runs, or last ran
-        self.task: Task | None = None
-        self.loaded: Task | None = None
+        self.task: TaskState | None = None
+        self.loaded: TaskState | None = None
         self.rescheduled_at: i64 = -1
         self.owes_entry: bool = False
         self.masked: bool = False
         self.arrived: Interrupts = Interrupts()
         self.injected: Interrupts = Interrupts()
-        self.handling: Interrupt | None = None
+        self.handling: RaisedInterrupt | None = None
         self.kernel: Activity = Activity(ledger.GUEST_HANDLER)
         self.switch: Activity = Activity(ledger.TASK_SWITCH)
         self.idle: Activity = Activity(ledger.GUEST_IDLE, NEVER)
@@ -174,7 +180,7 @@ class Job:
 
 
 @final
-class Section:
+class SectionState:
     def __init__(self, start: i64, end: i64, ceiling: i64, masks: bool) -> None:
         self.start: i64 = start
         self.end: i64 = end
@@ -183,11 +189,11 @@ class Section:
 
 
 @final
-class Task:
+class TaskState:
     """Its jobs run one at a time, oldest first."""
 
-    def __init__(self, index: i64, guest: Guest, unit: Unit, outcomes: TaskOutcomes) -> None:
-        self.guest: Guest = guest
+    def __init__(self, index: i64, guest: GuestState, unit: Unit, outcomes: TaskOutcomes) -> None:
+        self.guest: GuestState = guest
         self.unit: Unit = unit
         self.outcomes: TaskOutcomes = outcomes
         self.costs: Draws = Draws([NEVER])
@@ -195,10 +201,10 @@ class Task:
         self.deadline: i64 = NEVER
         self.capacity: i64 = BACKLOG
         self.aborts: bool = False
-        self.sections: list[Section] = []
-        self.successors: list[Task] = []
-        self.messages: list[Line] = []
-        self.serves: Line | None = None  # for the thread of a threaded interrupt
+        self.sections: list[SectionState] = []
+        self.successors: list[TaskState] = []
+        self.messages: list[InterruptSourceState] = []
+        self.serves: InterruptSourceState | None = None  # for the thread of a threaded interrupt
         self.starts_chain: bool = False
         self.in_chains: list[ChainOutcomes] = []
         self.ends_chains: list[ChainOutcomes] = []
@@ -223,7 +229,7 @@ class Task:
 
 
 @final
-class Line:
+class InterruptSourceState:
     """A source of interrupts: a device, a guest's timer, an IPI or a message."""
 
     def __init__(self, index: i64, name: str, costs: Draws) -> None:
@@ -234,8 +240,8 @@ class Line:
         self.timer: Timer = Timer(LINE, index)
         self.vcpu: Vcpu | None = None  # None: its task's vCPU, or with no task the host
         self.core: Core | None = None
-        self.task: Task | None = None
-        self.thread: Task | None = None
+        self.task: TaskState | None = None
+        self.thread: TaskState | None = None
         self.outcomes: LineOutcomes | None = None
         self.is_device: bool = False
         self.is_message: bool = False
@@ -253,13 +259,13 @@ class Line:
 
 
 @final
-class Interrupt:
+class RaisedInterrupt:
     """One interrupt on its way. A stage's field holds its cost, or 0 once it is skipped."""
 
-    def __init__(self, index: i64, line: Line) -> None:
-        self.line: Line = line
+    def __init__(self, index: i64, line: InterruptSourceState) -> None:
+        self.line: InterruptSourceState = line
         self.timer: Timer = Timer(WIRE_END, index)
-        self.following: Interrupt | None = None
+        self.following: RaisedInterrupt | None = None
         self.vcpu: Vcpu | None = None
         self.raised_at: i64 = 0
         self.job: i64 = -1
@@ -284,10 +290,10 @@ class Interrupts:
     """First in, first out. An interrupt is in one queue at most."""
 
     def __init__(self) -> None:
-        self.first: Interrupt | None = None
-        self.last: Interrupt | None = None
+        self.first: RaisedInterrupt | None = None
+        self.last: RaisedInterrupt | None = None
 
-    def push(self, interrupt: Interrupt) -> None:
+    def push(self, interrupt: RaisedInterrupt) -> None:
         interrupt.following = None
         if self.last is None:
             self.first = interrupt
@@ -295,7 +301,7 @@ class Interrupts:
             self.last.following = interrupt
         self.last = interrupt
 
-    def pop(self) -> Interrupt | None:
+    def pop(self) -> RaisedInterrupt | None:
         interrupt = self.first
         if interrupt is not None:
             self.first = interrupt.following

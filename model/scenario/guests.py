@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from hyperlag.model import limits
-from hyperlag.model.description import Description, Duration, Period, PositiveDuration
-from hyperlag.model.distributions import Time
-from hyperlag.model.profile import Delivery, GuestKind
+from hyperlag.model.base import limits
+from hyperlag.model.base.description import Description, Duration, Period, PositiveDuration
+from hyperlag.model.base.distributions import Time
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.platform.profile import Delivery, GuestKind
 from hyperlag.model.scenario.host import Cores
-from hyperlag.model.units import format_duration
 
 
 def _check_name(name: str) -> str:

@@ -5,17 +5,17 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
-from hyperlag.model import limits
-from hyperlag.model.description import (
+from hyperlag.model.base import limits
+from hyperlag.model.base.description import (
     Conditions,
     Description,
     Duration,
     Period,
     PositiveDuration,
 )
-from hyperlag.model.distributions import Time
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import COSTS, Delivery, Vwfi, locate_profile
+from hyperlag.model.base.distributions import Time
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.platform.profile import COSTS, Delivery, Vwfi, locate_profile
 
 HostScheduler = Literal[
     "null", "fp", "edf", "credit", "credit2", "rtds", "arinc653", "hellfire", "linux"

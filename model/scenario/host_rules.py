@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
-from hyperlag.model.errors import suggest
+from hyperlag.model.base.errors import suggest
+from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.host import Scheduling
-from hyperlag.model.scenario.placement import Pool
-from hyperlag.model.units import format_duration, write_duration
+from hyperlag.model.scenario.placement import ResolvedPool
 
 _MICROSECOND = 1000
 _MILLISECOND = 1_000_000
@@ -37,7 +37,7 @@ VM_SETTINGS = {
 }
 
 
-def ignored_settings(pool: Pool, given: Scheduling, vms: Mapping[str, Vm]) -> Iterator[str]:
+def ignored_settings(pool: ResolvedPool, given: Scheduling, vms: Mapping[str, Vm]) -> Iterator[str]:
     """Warnings about settings that belong to another scheduler."""
     scheduler = pool.settings.scheduler
     tables: list[tuple[str, set[str], dict[str, set[str]], str]]
@@ -64,7 +64,7 @@ def _class_remedy(ignored: set[str]) -> str:
     return f"; set {', or '.join(fitting)}" if fitting else ""
 
 
-def problems(pool: Pool, vms: Mapping[str, Vm]) -> Iterator[str]:
+def problems(pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
     """Each as "key: what is wrong; remedy". `vms` have their defaults filled in."""
     settings = pool.settings
     yield from _pool_problems(pool)
@@ -83,7 +83,7 @@ def _outside(key: str, value: int, low: int, high: int) -> Iterator[str]:
         )
 
 
-def _pool_problems(pool: Pool) -> Iterator[str]:
+def _pool_problems(pool: ResolvedPool) -> Iterator[str]:
     settings, key = pool.settings, pool.key
     if settings.scheduler in ("credit", "credit2") and settings.ratelimit:
         yield from _outside(
@@ -103,7 +103,7 @@ def _pool_problems(pool: Pool) -> Iterator[str]:
         yield from _table_problems(pool)
 
 
-def _table_problems(pool: Pool) -> Iterator[str]:
+def _table_problems(pool: ResolvedPool) -> Iterator[str]:
     settings, key = pool.settings, pool.key
     if sum(slot.length for slot in settings.slots) > (settings.major_frame or 0):
         yield f"{key}.major_frame: is shorter than its slots; lengthen it"
@@ -150,7 +150,7 @@ def _vm_problems(vm: Vm, settings: Scheduling) -> Iterator[str]:
             yield ".cpus: Linux's least quota is 1 ms per period; raise it"
 
 
-def _admission_problems(pool: Pool, vms: Mapping[str, Vm]) -> Iterator[str]:
+def _admission_problems(pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
     """Linux admits deadline threads per root domain; an affinity stands for a cpuset partition."""
     settings = pool.settings
     if settings.rt_runtime == settings.rt_period:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from hyperlag.model import limits
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.host import Scheduling, Slot
 from hyperlag.model.scenario.schema import Scenario
@@ -13,7 +13,7 @@ _MILLISECOND = 1_000_000
 
 
 @dataclass(frozen=True)
-class Vcpu:
+class ResolvedVcpu:
     vm: str
     index: int
     pool: str
@@ -22,12 +22,12 @@ class Vcpu:
 
 
 @dataclass(frozen=True)
-class Pool:
+class ResolvedPool:
     name: str
     cores: tuple[int, ...]
     settings: Scheduling
     """Under `arinc653`, `slots` and `major_frame` are filled in."""
-    vcpus: tuple[Vcpu, ...]
+    vcpus: tuple[ResolvedVcpu, ...]
     """In the order of the file."""
 
     @property
@@ -97,7 +97,7 @@ def _affinities(scenario: Scenario, name: str, cores: tuple[int, ...]) -> list[t
     return affinities
 
 
-def _own_cores(scenario: Scenario, vcpus: list[Vcpu]) -> list[Vcpu]:
+def _own_cores(scenario: Scenario, vcpus: list[ResolvedVcpu]) -> list[ResolvedVcpu]:
     """Give each vCPU a core of its own, moving earlier ones aside where their affinity allows."""
     owner: dict[int, int] = {}
     for index, vcpu in enumerate(vcpus):
@@ -120,10 +120,10 @@ def _own_cores(scenario: Scenario, vcpus: list[Vcpu]) -> list[Vcpu]:
             owner[core], core = owner[previous], previous
         owner[core] = index
     own = {index: core for core, index in owner.items()}
-    return [Vcpu(v.vm, v.index, v.pool, (own[index],)) for index, v in enumerate(vcpus)]
+    return [ResolvedVcpu(v.vm, v.index, v.pool, (own[index],)) for index, v in enumerate(vcpus)]
 
 
-def _with_table(scenario: Scenario, settings: Scheduling, vcpus: list[Vcpu]) -> Scheduling:
+def _with_table(scenario: Scenario, settings: Scheduling, vcpus: list[ResolvedVcpu]) -> Scheduling:
     slots = settings.slots or tuple(
         Slot.model_construct(
             vm=vcpu.vm, vcpu=vcpu.index, length=scenario.vms[vcpu.vm].budget or 10 * _MILLISECOND
@@ -134,7 +134,7 @@ def _with_table(scenario: Scenario, settings: Scheduling, vcpus: list[Vcpu]) -> 
     return settings.model_copy(update={"slots": slots, "major_frame": frame})
 
 
-def place(scenario: Scenario) -> tuple[Pool, ...]:
+def place(scenario: Scenario) -> tuple[ResolvedPool, ...]:
     """Every pool that has cores, the default one first."""
     if sum(vm.vcpus for vm in scenario.vms.values()) > limits.VCPUS:
         raise InputError(f"{scenario.where}: vms: more than {limits.VCPUS} vCPUs; use fewer")
@@ -152,7 +152,7 @@ def place(scenario: Scenario) -> tuple[Pool, ...]:
         for affinity in affinities
         for core in affinity
     }
-    members: dict[str, list[Vcpu]] = {name: [] for name in pool_cores}
+    members: dict[str, list[ResolvedVcpu]] = {name: [] for name in pool_cores}
     for name, affinities in wanted.items():
         pool = scenario.vms[name].pool or DEFAULT_POOL
         for index, affinity in enumerate(affinities):
@@ -162,7 +162,7 @@ def place(scenario: Scenario) -> tuple[Pool, ...]:
                     f'{scenario.where}: vms.{name}: the shield of "{shields[affinity[0]]}" leaves '
                     "it no core; add a core, or change the affinities"
                 )
-            members[pool].append(Vcpu(name, index, pool, cores))
+            members[pool].append(ResolvedVcpu(name, index, pool, cores))
     pools = []
     for name, cores in pool_cores.items():
         settings: Scheduling = scenario.pools.get(name) or scenario.hypervisor
@@ -172,5 +172,5 @@ def place(scenario: Scenario) -> tuple[Pool, ...]:
         elif settings.scheduler == "arinc653":
             settings = _with_table(scenario, settings, vcpus)
         if cores:
-            pools.append(Pool(name, cores, settings, tuple(vcpus)))
+            pools.append(ResolvedPool(name, cores, settings, tuple(vcpus)))
     return tuple(pools)

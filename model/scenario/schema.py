@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
-from hyperlag.model import limits
-from hyperlag.model.description import Description, PositiveDuration, check_version
-from hyperlag.model.errors import InputError
-from hyperlag.model.files import bundled, is_file, parse_toml, read_toml
+from hyperlag.model.base import limits
+from hyperlag.model.base.description import Description, PositiveDuration, check_version
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.files import bundled, is_file, parse_toml, read_toml
 from hyperlag.model.scenario.devices import Camera, Chain, Interrupt
 from hyperlag.model.scenario.guests import Name, Vm
 from hyperlag.model.scenario.host import Hypervisor, Platform, Pool

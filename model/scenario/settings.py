@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base.errors import InputError, suggest
 
 _NAMED_TABLES = {"vms", "tasks", "interrupts", "cameras", "chains", "pools"}
 

@@ -5,19 +5,30 @@ Simulation and analysis both start here, so they cannot disagree on what a file 
 
 from dataclasses import dataclass
 
-from hyperlag.model.costs import Cost, Costs
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import Delivery, Profile, Vwfi, load_profile
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.platform.costs import Costs, ResolvedCost
+from hyperlag.model.platform.profile import Delivery, Profile, Vwfi, load_profile
 from hyperlag.model.scenario import host_rules
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Vm
-from hyperlag.model.scenario.placement import Pool, Vcpu, check_core, place, with_host_defaults
+from hyperlag.model.scenario.placement import (
+    ResolvedPool,
+    ResolvedVcpu,
+    check_core,
+    place,
+    with_host_defaults,
+)
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.workload import Task, camera_period, capture_cost, resolve_tasks
+from hyperlag.model.scenario.workload import (
+    ResolvedTask,
+    camera_period,
+    capture_cost,
+    resolve_tasks,
+)
 
 
 @dataclass(frozen=True)
-class Line:
+class ResolvedInterrupt:
     """An interrupt line: a device's interrupt or a camera's."""
 
     name: str
@@ -27,9 +38,9 @@ class Line:
     core: int | None
     """Where it lands; None follows its vCPU."""
     delivery: Delivery
-    handler: Cost
+    handler: ResolvedCost
     task: str | None
-    capture: Cost | None
+    capture: ResolvedCost | None
     """Host work that follows the ISR: a camera's capture, where it has a core of its own."""
 
 
@@ -38,18 +49,18 @@ class System:
     scenario: Scenario
     costs: Costs
     vwfi: Vwfi
-    pools: tuple[Pool, ...]
+    pools: tuple[ResolvedPool, ...]
     vms: dict[str, Vm]
     """With `kind`, `delivery` and the host scheduler's defaults filled in."""
-    vcpus: dict[str, tuple[Vcpu, ...]]
-    tasks: dict[str, Task]
-    lines: dict[str, Line]
+    vcpus: dict[str, tuple[ResolvedVcpu, ...]]
+    tasks: dict[str, ResolvedTask]
+    lines: dict[str, ResolvedInterrupt]
     warnings: tuple[str, ...]
 
-    def pool_of(self, vm: str) -> Pool:
+    def pool_of(self, vm: str) -> ResolvedPool:
         return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)
 
-    def tick_handler(self, vm: str) -> Cost:
+    def tick_handler(self, vm: str) -> ResolvedCost:
         own = self.vms[vm].tick_handler
         return self.costs["guest_handler"] if own is None else self.costs.work("handler", own)
 
@@ -68,7 +79,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     for name, stall in scenario.platform.stalls.items():
         check_core(scenario, f"platform.stalls.{name}.cores", stall.cores or ())
     pools = place(scenario)
-    vcpus: dict[str, tuple[Vcpu, ...]] = dict.fromkeys(scenario.vms, ())
+    vcpus: dict[str, tuple[ResolvedVcpu, ...]] = dict.fromkeys(scenario.vms, ())
     vms = dict(scenario.vms)
     warnings: list[str] = []
     for pool in pools:
@@ -123,9 +134,9 @@ def _lines(
     scenario: Scenario,
     costs: Costs,
     vms: dict[str, Vm],
-    vcpus: dict[str, tuple[Vcpu, ...]],
-    tasks: dict[str, Task],
-) -> dict[str, Line]:
+    vcpus: dict[str, tuple[ResolvedVcpu, ...]],
+    tasks: dict[str, ResolvedTask],
+) -> dict[str, ResolvedInterrupt]:
     shields = {c: n for n, vm in vms.items() if vm.shielded for v in vcpus[n] for c in v.cores}
     open_core = next((core for core in range(scenario.platform.cores) if core not in shields), 0)
     released = {t.releaser: name for name, t in tasks.items() if t.release != "task"}
@@ -145,7 +156,7 @@ def _lines(
         else:
             handler = costs["guest_handler" if device.vm else "irq_thread"]
         delivery = device.delivery or (vms[device.vm].delivery if device.vm else None)
-        lines[name] = Line(
+        lines[name] = ResolvedInterrupt(
             name=name,
             given=device,
             vm=device.vm,

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from hyperlag.model.scenario import guests
-from hyperlag.model.scenario.placement import Vcpu
+from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.workload import ResolvedTask
 
 
 def thread_name(line: str) -> str:
@@ -19,7 +19,7 @@ def with_interrupt_threads(system: System) -> System:
     tasks, lines = dict(system.tasks), dict(system.lines)
     pools = []
     for pool in system.pools:
-        threads: list[Vcpu] = []
+        threads: list[ResolvedVcpu] = []
         threaded = pool.settings.scheduler == "linux" and pool.settings.threaded_irqs
         for line in system.lines.values() if threaded else ():
             core = line.core
@@ -30,11 +30,11 @@ def with_interrupt_threads(system: System) -> System:
             name = thread_name(line.name)
             settings = {"kind": "process", "class": "fifo", "priority": line.given.thread_priority}
             vms[name] = guests.Vm.model_validate(settings)
-            vcpus[name] = (Vcpu(name, 0, pool.name, (core,)),)
+            vcpus[name] = (ResolvedVcpu(name, 0, pool.name, (core,)),)
             threads += vcpus[name]
             work = [line.handler if line.vm is None else system.costs["irq_thread"]]
             work += [line.capture] if line.capture else []
-            tasks[name] = Task(
+            tasks[name] = ResolvedTask(
                 name, name, guests.Task(), "interrupt", None, None, None, 0, (*work,), (), False
             )
             lines[line.name] = replace(line, core=core)

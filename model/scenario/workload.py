@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from hyperlag.model import limits
-from hyperlag.model.costs import Cost, Costs
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.platform.costs import Costs, ResolvedCost
 from hyperlag.model.scenario import guests
 from hyperlag.model.scenario.devices import Camera
 from hyperlag.model.scenario.schema import Scenario
@@ -14,7 +14,7 @@ Release = Literal["timer", "interrupt", "camera", "task", "once", "busy"]
 
 
 @dataclass(frozen=True)
-class Task:
+class ResolvedTask:
     name: str
     """As "VM.TASK"."""
     vm: str
@@ -27,7 +27,7 @@ class Task:
     deadline: int | None
     priority: int
     """Equal priorities are served in order of arrival."""
-    work: tuple[Cost, ...]
+    work: tuple[ResolvedCost, ...]
     """A job's work is the sum of these, slowdown included. Empty for a busy task."""
     successors: tuple[str, ...]
     in_loop: bool
@@ -42,7 +42,7 @@ def camera_period(scenario: Scenario, costs: Costs, name: str) -> int:
     return period
 
 
-def capture_cost(costs: Costs, camera: Camera) -> Cost:
+def capture_cost(costs: Costs, camera: Camera) -> ResolvedCost:
     if camera.capture is not None:
         return costs.work("capture", camera.capture)
     return costs.under("frame_capture", {"pixels": camera.pixels})
@@ -111,7 +111,7 @@ def _periods(
 
 def _work(
     scenario: Scenario, costs: Costs, name: str, task: guests.Task, camera: Camera | None
-) -> tuple[Cost, ...]:
+) -> tuple[ResolvedCost, ...]:
     if task.busy:
         return ()
     if task.cost is not None:
@@ -125,14 +125,14 @@ def _work(
     return (work,)
 
 
-def _processing(costs: Costs, camera: Camera) -> Cost:
+def _processing(costs: Costs, camera: Camera) -> ResolvedCost:
     return costs.under("frame_processing", {"pixels": camera.pixels})
 
 
-def _with_default_priorities(tasks: list[Task]) -> list[Task]:
+def _with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
     """Below the stated priorities: deadline-monotonic, then no deadline, then busy tasks."""
 
-    def urgency(task: Task) -> tuple[bool, bool, int]:
+    def urgency(task: ResolvedTask) -> tuple[bool, bool, int]:
         return task.release == "busy", task.deadline is None, task.deadline or 0
 
     floor = min((task.priority for task in tasks if task.given.priority is not None), default=None)
@@ -147,13 +147,13 @@ def _with_default_priorities(tasks: list[Task]) -> list[Task]:
     ]
 
 
-def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, Task]:
+def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
     given = {f"{vm}.{n}": task for vm, g in scenario.vms.items() for n, task in g.tasks.items()}
     if len(given) > limits.TASKS:
         raise InputError(f"{scenario.where}: vms: more than {limits.TASKS} tasks; use fewer")
     releasers, successors = _releasers(scenario, given)
     periods = _periods(scenario, costs, given, releasers, successors)
-    by_vm: dict[str, list[Task]] = {vm: [] for vm in scenario.vms}
+    by_vm: dict[str, list[ResolvedTask]] = {vm: [] for vm in scenario.vms}
     for name, task in given.items():
         where = f"{scenario.where}: {task_key(name)}"
         own: Release = "busy" if task.busy else "timer" if task.period else "once"
@@ -176,7 +176,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, Task]:
             )
         camera = scenario.cameras[releaser] if releaser and release == "camera" else None
         by_vm[vm].append(
-            Task(
+            ResolvedTask(
                 name=name,
                 vm=vm,
                 given=task,
@@ -196,7 +196,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, Task]:
     return tasks
 
 
-def _check_starts(scenario: Scenario, tasks: dict[str, Task]) -> None:
+def _check_starts(scenario: Scenario, tasks: dict[str, ResolvedTask]) -> None:
     started = [name for name, task in tasks.items() if task.given.initial or not task.in_loop]
     reached = set(started)
     for name in started:
@@ -211,7 +211,7 @@ def _check_starts(scenario: Scenario, tasks: dict[str, Task]) -> None:
             )
 
 
-def _check_chains(scenario: Scenario, tasks: dict[str, Task]) -> None:
+def _check_chains(scenario: Scenario, tasks: dict[str, ResolvedTask]) -> None:
     heads = {chain.tasks[0] for chain in scenario.chains.values()}
     for name, chain in scenario.chains.items():
         where = f"{scenario.where}: chains.{name}.tasks"

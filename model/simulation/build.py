@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from hyperlag.model.costs import Cost
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.machine import state
 from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.machine import Machine
@@ -11,12 +10,13 @@ from hyperlag.model.machine.outcomes import ChainOutcomes, TaskOutcomes
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
 from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.timers import NEVER
-from hyperlag.model.scenario.placement import Pool
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.threads import with_interrupt_threads
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
-from hyperlag.model.simulation.lines import LineBuilder, exponential
+from hyperlag.model.simulation.interrupts import LineBuilder, exponential
 from hyperlag.model.simulation.policies import GUEST_POLICIES, configure, host_policy
 from hyperlag.model.simulation.size import backlog
 
@@ -36,11 +36,11 @@ class Build:
         self.machine = Machine(system.scenario.duration)
         self.backlog = backlog(self.system)
         self.line_builder = LineBuilder(self.system, self.machine, self.backlog)
-        self.guests: dict[str, state.Guest] = {}
-        self.tasks: dict[str, state.Task] = {}
-        self.devices: dict[str, state.Line] = {}
+        self.guests: dict[str, state.GuestState] = {}
+        self.tasks: dict[str, state.TaskState] = {}
+        self.devices: dict[str, state.InterruptSourceState] = {}
         self.chains: dict[str, ChainOutcomes] = {}
-        self.drawn: list[tuple[Draws, Cost]] = []
+        self.drawn: list[tuple[Draws, ResolvedCost]] = []
         """Costs outside the interrupt path, each with the draws that show whether it was used."""
         self.trace: state.Trace | None = None
         self._ceilings = {
@@ -78,14 +78,14 @@ class Build:
         for core in self.machine.cores:
             core.trace = self.trace
 
-    def _draws(self, source: str, cost: Cost) -> Draws:
+    def _draws(self, source: str, cost: ResolvedCost) -> Draws:
         draws = streams.single(self.seed, source, cost)
         self.drawn.append((draws, cost))
         return draws
 
     def _add_guest(self, name: str, policy: Policy | None) -> None:
         vm = self.system.vms[name]
-        guest = state.Guest(len(self.guests), policy or GUEST_POLICIES[vm.scheduler]())
+        guest = state.GuestState(len(self.guests), policy or GUEST_POLICIES[vm.scheduler]())
         guest.virtualized = vm.kind == "vm"
         guest.never_blocks = self.system.never_blocks(name)
         on_linux = self.system.pool_of(name).settings.scheduler == "linux"
@@ -94,10 +94,10 @@ class Build:
         self.guests[name] = guest
         self.machine.guests.append(guest)
 
-    def _add_pool(self, given: Pool, policy: Policy | None) -> None:
+    def _add_pool(self, given: ResolvedPool, policy: Policy | None) -> None:
         costs = self.system.costs
         policy = policy or host_policy(self.system, given)
-        pool = state.Pool(len(self.machine.pools), policy)
+        pool = state.PoolState(len(self.machine.pools), policy)
         self.machine.pools.append(pool)
         if given.settings.scheduler == "linux":
             pool.longest_poll = given.settings.halt_poll
@@ -126,7 +126,7 @@ class Build:
             guest.vcpus.append(vcpu)
             pool.vcpus.append(vcpu)
 
-    def _add_task(self, given: Task) -> None:
+    def _add_task(self, given: ResolvedTask) -> None:
         guest, costs = self.guests[given.vm], self.system.costs
         processors = guest.policy.processors
         unit = Unit(len(guest.tasks), given.name, processors, len(processors))
@@ -134,7 +134,7 @@ class Build:
         unit.period = given.period or 0
         unit.relative_deadline = given.deadline or 0
         outcomes = TaskOutcomes(self.system.scenario.duration)
-        task = state.Task(len(self.tasks), guest, unit, outcomes)
+        task = state.TaskState(len(self.tasks), guest, unit, outcomes)
         task.deadline = given.deadline or NEVER
         task.capacity = self.backlog
         task.aborts = given.given.overrun == "abort"
@@ -160,12 +160,12 @@ class Build:
         self.machine.tasks.append(task)
         self.tasks[given.name] = task
 
-    def _sections(self, task: Task) -> list[state.Section]:
+    def _sections(self, task: ResolvedTask) -> list[state.SectionState]:
         def ceiling(lock: str | None) -> int:
             return NEVER if lock is None else self._ceilings[task.vm, lock]
 
         return [
-            state.Section(s.at, s.at + s.length, ceiling(s.lock), s.kind == "interrupts_off")
+            state.SectionState(s.at, s.at + s.length, ceiling(s.lock), s.kind == "interrupts_off")
             for s in sorted(task.given.sections, key=lambda section: section.at)
         ]
 
@@ -200,8 +200,8 @@ class Build:
         for stall in self.system.costs.stalls:
             for number in stall.cores or range(len(self.machine.cores)):
                 source = f"core {number}/{stall.length.name}"
-                gap = Cost("gap", exponential(stall.every))
+                gap = ResolvedCost("gap", exponential(stall.every))
                 gaps = streams.rows(self.seed, source, [[gap]], least=1)
                 lengths = self._draws(source, stall.length)
                 core = self.machine.cores[number]
-                stalls.append(state.StallSource(len(stalls), core, gaps, lengths, stall.idle_only))
+                stalls.append(state.StallState(len(stalls), core, gaps, lengths, stall.idle_only))

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from hyperlag.model import results
-from hyperlag.model.costs import Cost
 from hyperlag.model.machine import ledger, state
 from hyperlag.model.machine.recorder import Recorder
-from hyperlag.model.profile import COSTS, STAGES
+from hyperlag.model.measurements.statistics import PERCENTILES, Stats
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.traps import known_traps
+from hyperlag.model.scenario.warnings import known_traps
+from hyperlag.model.simulation import results
 from hyperlag.model.simulation.build import TRACE_SPANS, Build
 from hyperlag.model.simulation.intervals import miss_ratio_interval
-from hyperlag.model.statistics import PERCENTILES, Stats
 
 _ALWAYS_PAID = ("wire", "host_work", "guest_handler", "guest_wakeup")
 
@@ -43,7 +43,7 @@ def _stats(recorder: Recorder) -> Stats:
     return summarise(recorder)[0]
 
 
-def _worst_job(task: state.Task) -> results.WorstJob | None:
+def _worst_job(task: state.TaskState) -> results.WorstJob | None:
     worst = task.outcomes.worst
     if worst.response < 0:
         return None
@@ -56,7 +56,7 @@ def _worst_job(task: state.Task) -> results.WorstJob | None:
     return results.WorstJob(worst.due, worst.response, worst.completed, breakdown)
 
 
-def _task(system: System, name: str, task: state.Task) -> results.TaskResult:
+def _task(system: System, name: str, task: state.TaskState) -> results.TaskResult:
     outcomes, given = task.outcomes, system.tasks[name]
     responses, histogram = summarise(outcomes.responses)
     missed = outcomes.late + outcomes.aborted + outcomes.skipped + outcomes.overdue
@@ -86,7 +86,7 @@ def _task(system: System, name: str, task: state.Task) -> results.TaskResult:
     return result
 
 
-def _interrupt(line: state.Line) -> results.InterruptResult:
+def _interrupt(line: state.InterruptSourceState) -> results.InterruptResult:
     outcomes = line.outcomes
     assert outcomes is not None
     latencies, histogram = summarise(outcomes.latencies)
@@ -103,7 +103,7 @@ def _interrupt(line: state.Line) -> results.InterruptResult:
     )
 
 
-def _camera(line: state.Line, seconds: float) -> results.CameraResult:
+def _camera(line: state.InterruptSourceState, seconds: float) -> results.CameraResult:
     assert line.task is not None
     outcomes = line.task.outcomes
     assert outcomes.intervals is not None
@@ -149,7 +149,7 @@ def _power(system: System, result: results.Result) -> results.PowerResult | None
     return results.PowerResult(watts, energy, per_job, model.basis)
 
 
-def _used_costs(build: Build) -> Iterator[Cost]:
+def _used_costs(build: Build) -> Iterator[ResolvedCost]:
     paid = build.machine.agenda.paid
     yield from (cost for draws, cost in build.drawn if draws.used)
     for line, path in build.line_builder.costs.items():

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import simpy
 
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.machine.policies.base import Policy
-from hyperlag.model.profile import STAGES, Profile
-from hyperlag.model.results import Result
+from hyperlag.model.platform.profile import STAGES, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.collect import collect
+from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import STEPS_BETWEEN_REPORTS, prepare
 
 WATCHABLE_STAGES = (*STAGES, "guest_handler", "guest_wakeup")

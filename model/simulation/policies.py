@@ -14,13 +14,13 @@ from hyperlag.model.machine.policies.linux_balance import Quota
 from hyperlag.model.machine.policies.null import Null
 from hyperlag.model.machine.policies.rtds import Rtds
 from hyperlag.model.scenario.guests import Vm
-from hyperlag.model.scenario.placement import Pool
+from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.system import System
 
 GUEST_POLICIES: dict[str, Callable[[], Policy]] = {"fp": FixedPriority, "edf": EarliestDeadline}
 
 
-def host_policy(system: System, pool: Pool) -> Policy:
+def host_policy(system: System, pool: ResolvedPool) -> Policy:
     settings = pool.settings
     match settings.scheduler:
         case "null":
@@ -46,7 +46,7 @@ def host_policy(system: System, pool: Pool) -> Policy:
             return _linux(system, pool)
 
 
-def _time_table(pool: Pool) -> Policy:
+def _time_table(pool: ResolvedPool) -> Policy:
     indices = {(vcpu.vm, vcpu.index): index for index, vcpu in enumerate(pool.vcpus)}
     slots = [
         (-1 if slot.vm is None else indices[slot.vm, slot.vcpu], slot.length)
@@ -56,7 +56,7 @@ def _time_table(pool: Pool) -> Policy:
     return Arinc653([*slots, (-1, rest)] if rest else slots)
 
 
-def _linux(system: System, pool: Pool) -> Policy:
+def _linux(system: System, pool: ResolvedPool) -> Policy:
     given, settings = pool.settings, linux.Settings()
     settings.tick = 10**9 // given.hz
     settings.rt_runtime, settings.rt_period = given.rt_runtime, given.rt_period

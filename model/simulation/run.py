@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-from hyperlag.model.errors import InputError, suggest
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.machine import COMPILED
 from hyperlag.model.machine.policies.base import Policy
-from hyperlag.model.profile import Profile
-from hyperlag.model.results import Result
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.simulation.build import Build
 from hyperlag.model.simulation.collect import collect
+from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.size import refuse_endless_run
 
 Engine = Literal["native", "simpy"]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from hyperlag.model import limits
-from hyperlag.model.errors import InputError
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.machine.state import BACKLOG
 from hyperlag.model.scenario.devices import Interrupt
 from hyperlag.model.scenario.host_rules import VM_SETTINGS
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
-from hyperlag.model.units import format_duration
 
 
 def backlog(system: System) -> int:

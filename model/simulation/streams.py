@@ -11,13 +11,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from hyperlag.model.costs import Cost
-from hyperlag.model.distributions import Distribution, Floats
-from hyperlag.model.limits import LONGEST_TIME
+from hyperlag.model.base.distributions import Distribution, Floats
+from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.machine.draws import Draws
+from hyperlag.model.platform.costs import ResolvedCost
 
 Integers = NDArray[np.int64]
-Column = Sequence[Cost]
+Column = Sequence[ResolvedCost]
 """Costs that add up to one number of a row. Empty for zero."""
 
 _FIRST_BATCH = 16
@@ -56,7 +56,7 @@ class Stream:
         return self._generator.random(count)
 
 
-def _is_fixed(cost: Cost) -> bool:
+def _is_fixed(cost: ResolvedCost) -> bool:
     return cost.is_zero or cost.distribution.is_constant
 
 
@@ -91,11 +91,11 @@ def rows(seed: int, source: str, columns: Sequence[Column], least: int = 0) -> D
     return _batched(make)
 
 
-def single(seed: int, source: str, cost: Cost) -> Draws:
+def single(seed: int, source: str, cost: ResolvedCost) -> Draws:
     return rows(seed, source, [[cost]])
 
 
-def repeated(seed: int, source: str, costs: Sequence[tuple[Cost, int]]) -> Draws:
+def repeated(seed: int, source: str, costs: Sequence[tuple[ResolvedCost, int]]) -> Draws:
     """Per event, the sum of so many independent draws of each cost."""
     parts = [(cost, times) for cost, times in costs if times and not cost.is_zero]
     if not parts:

@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError
 from itertools import islice
 from typing import Any
 
-from hyperlag.model.errors import InputError, TargetError
+from hyperlag.model.base.errors import InputError, TargetError
 from hyperlag.model.studies.trials import Outcome, Runner, Trial, run_trial
 
 CONNECT_SECONDS = 10

@@ -9,8 +9,8 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Item
 
-from hyperlag.model.errors import InputError
-from hyperlag.model.files import parse_toml, read_text
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.files import parse_toml, read_text
 from hyperlag.model.scenario.schema import Scenario
 
 

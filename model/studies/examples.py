@@ -8,11 +8,11 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from hyperlag.model.description import Description
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.files import bundled, read_text, read_toml
-from hyperlag.model.profile import IDEAL
-from hyperlag.model.units import write_duration
+from hyperlag.model.base.description import Description
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import bundled, read_text, read_toml
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.profile import IDEAL
 
 FIRST_SCENARIO = "control-loop"
 FOLDERS = {

@@ -9,11 +9,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from hyperlag.model import limits
-from hyperlag.model.errors import InputError
-from hyperlag.model.files import read_toml
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.files import read_toml
+from hyperlag.model.base.units import parse_duration, write_duration
 from hyperlag.model.scenario.settings import parse_value
-from hyperlag.model.units import parse_duration, write_duration
 
 _END = r"(-?[0-9]{1,18}(?:\.[0-9]{1,18})?) ?([^\W\d]{0,4})"
 _RANGE = re.compile(rf"{_END} ?\.\. ?{_END}(?: ?: ?([x*]?){_END})?")

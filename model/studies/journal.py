@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from hyperlag.model.description import check_version
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.description import check_version
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.studies.trials import Outcome, Trial
 
 FORMAT, VERSION = "hyperlag-sweep-journal", 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal
 
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.studies.trials import Outcome
-from hyperlag.model.units import format_duration
 
 Unit = Literal["ns", "ratio", "count", "cores", "Hz", "W", "J", "verdict"]
 TIMES = ("mean", "p50", "p90", "p95", "p99", "p999", "max")

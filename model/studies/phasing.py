@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import Profile, load_profile
-from hyperlag.model.results import plain
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.profile import Profile, load_profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.simulation.run import simulate
-from hyperlag.model.units import write_duration
 
 MOST_TRIALS = 100_000
 _PERIODS_PER_TRIAL = 8

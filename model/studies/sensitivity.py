@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hyperlag.model import profile as stored
-from hyperlag.model.costs import Cost, blend
-from hyperlag.model.distributions import constant
-from hyperlag.model.errors import InputError, suggest
-from hyperlag.model.profile import COSTS, Profile
+from hyperlag.model.base.distributions import constant
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.platform import profile as stored
+from hyperlag.model.platform.costs import ResolvedCost, blend
+from hyperlag.model.platform.profile import COSTS, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.studies.metrics import mean_interval
 from hyperlag.model.studies.trials import Outcome, Runner, Trial, run_all, run_here
-from hyperlag.model.units import format_duration
 
 Variant = tuple[Scenario, Profile]
 
@@ -51,7 +51,7 @@ class Sensitivity:
     label: str = "simulated"
 
 
-def _with_mean(system: System, cost: Cost, mean: float) -> Variant:
+def _with_mean(system: System, cost: ResolvedCost, mean: float) -> Variant:
     """The cost scaled to this mean. It keeps its shape, and the quantile it shares with others."""
     scenario, profile, name = system.scenario, system.costs.profile, cost.name
     if name in scenario.platform.costs or not cost.expectation:
@@ -84,7 +84,7 @@ def _with_stall_rate(system: System, name: str, factor: float) -> Variant:
     return scenario, profile.model_copy(update={"stalls": profile.stalls | changed})
 
 
-def _ends(system: System, change: float) -> Iterator[tuple[Cost, str, list[Variant]]]:
+def _ends(system: System, change: float) -> Iterator[tuple[ResolvedCost, str, list[Variant]]]:
     factors = (1 - change, 1 + change)
     for name in COSTS:
         if name == "frame_interval" or (name.startswith("frame_") and not system.scenario.cameras):

@@ -8,9 +8,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from hyperlag.model import limits
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import Profile, bundled_profiles, load_profile
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.platform.profile import Profile, bundled_profiles, load_profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import rewrite_paths
 from hyperlag.model.studies import metrics

@@ -8,19 +8,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hyperlag.model import limits
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import IDEAL, Profile
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_here
-from hyperlag.model.units import write_duration
 
 _MICROSECOND = 1000
 _SIMULATED_PERIODS = 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TaskSetParameters:
     vms: int = 2
     tasks: int = 4
     """In each VM."""
@@ -36,7 +36,7 @@ class RandomTask:
     offset: int
 
 
-def random_tasks(recipe: Recipe, load: float, seed: Sequence[int]) -> list[RandomTask]:
+def random_tasks(recipe: TaskSetParameters, load: float, seed: Sequence[int]) -> list[RandomTask]:
     """Utilisations uniform among all that add up to `load`, as from Bini and Buttazzo's UUniFast;
     periods log-uniform. One seed gives the same set at every load, scaled."""
     random, count = np.random.default_rng(seed), recipe.vms * recipe.tasks
@@ -50,7 +50,9 @@ def random_tasks(recipe: Recipe, load: float, seed: Sequence[int]) -> list[Rando
     ]
 
 
-def _host_settings(scheduler: str, share: float, shortest: int, recipe: Recipe) -> dict[str, Any]:
+def _host_settings(
+    scheduler: str, share: float, shortest: int, recipe: TaskSetParameters
+) -> dict[str, Any]:
     """Servers, slots and weights divide the core in proportion to the VMs' utilisations."""
     if scheduler == "fp":
         return {"priority": -(shortest // _MICROSECOND)}
@@ -69,7 +71,9 @@ def _host_settings(scheduler: str, share: float, shortest: int, recipe: Recipe) 
     return by_scheduler.get(scheduler, {})
 
 
-def scenario_for(tasks: Sequence[RandomTask], scheduler: str, recipe: Recipe) -> Scenario:
+def scenario_for(
+    tasks: Sequence[RandomTask], scheduler: str, recipe: TaskSetParameters
+) -> Scenario:
     """On one core. Under `null` all tasks share one VM, which shows what partitioning costs.
 
     `deadline` is the linux scheduler, with every vCPU in that class.
@@ -131,7 +135,7 @@ def _accepted(outcome: Outcome) -> bool:
 
 
 def acceptance(
-    recipe: Recipe,
+    recipe: TaskSetParameters,
     schedulers: Sequence[str],
     loads: Sequence[float],
     *,

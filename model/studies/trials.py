@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from hyperlag import __version__
 from hyperlag.model.analysis import analyze
-from hyperlag.model.errors import HyperlagError
-from hyperlag.model.profile import Profile
-from hyperlag.model.results import plain
+from hyperlag.model.base.errors import HyperlagError
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.run import simulate
 

@@ -6,7 +6,7 @@ from support.oracle import cases, scenario_of
 from support.sketch import HOG, MS, US, alone, sketch, task
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.profile import Profile
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.simulation.run import simulate
 
 PATH = {

@@ -2,7 +2,7 @@ import pytest
 from support.sketch import HOG, alone, sketch, task
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.profile import STAGES
+from hyperlag.model.platform.profile import STAGES
 from hyperlag.model.simulation.run import simulate
 
 NAMES = (*STAGES, "guest_handler", "guest_wakeup", "task_switch", "vcpu_switch", "scheduler_tick")

@@ -2,7 +2,7 @@ import pytest
 from support.sketch import HOG, MS, alone, task
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.studies.phasing import search_phasing
 

@@ -17,7 +17,7 @@ def probability(scenario, name="vm.t", **options):
 
 def stream(period, values, probabilities=(1,)):
     cost = Masses.of(np.array(values, dtype=float), np.array(probabilities, dtype=float))
-    return failure.Stream(Arrivals(period), cost, lifetime=period)
+    return failure.JobStream(Arrivals(period), cost, lifetime=period)
 
 
 @pytest.mark.parametrize(

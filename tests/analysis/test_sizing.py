@@ -3,7 +3,7 @@ from support.sketch import HOG, MS, US, alone, sketch, task
 
 from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.sizing import cheapest_period, cost_slack, least_budget
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 
 TASKS = {"a": task(7, 3), "b": task(12, 3)}
 SERVER = {"budget": 1, "period": 10}

@@ -12,7 +12,7 @@ from hyperlag.model.analysis.supply import (
     Leftover,
     Nested,
     Periodic,
-    Table,
+    SlotSupply,
     supplied,
 )
 
@@ -40,7 +40,7 @@ def test_a_table_equals_brute_force():
         owned = [any(start <= time % 8 < end for start, end in slots) for time in range(40)]
         for window in range(20):
             least = min(sum(owned[start : start + window]) for start in range(8))
-            assert supplied(Table(slots, 8), window) == least
+            assert supplied(SlotSupply(slots, 8), window) == least
 
 
 LEFT = Leftover(DEDICATED, (Load("", Arrivals(7, 3), 2), Load("", Arrivals(11, 0, 2, 1), 1)))
@@ -50,7 +50,7 @@ LEFT = Leftover(DEDICATED, (Load("", Arrivals(7, 3), 2), Load("", Arrivals(11, 0
     "supply",
     [
         Periodic(3, 8, 5, debt=4),
-        Table(((1, 3), (4, 9)), 12, (1, 0)),
+        SlotSupply(((1, 3), (4, 9)), 12, (1, 0)),
         LEFT,
         Nested(Periodic(2, 4, 2), LEFT),
         Contended(2, 5, LEFT),

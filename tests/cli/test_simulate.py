@@ -8,7 +8,7 @@ import pytest
 
 import hyperlag
 from hyperlag.cli.main import COMMANDS, main
-from hyperlag.cli.output import table
+from hyperlag.cli.terminal.output import table
 
 GOOD = """
 duration = "50ms"

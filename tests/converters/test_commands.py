@@ -2,9 +2,9 @@ import shlex
 
 import pytest
 
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.convert import convert
 from hyperlag.model.converters.export import export
-from hyperlag.model.errors import InputError
 from hyperlag.model.scenario.schema import Scenario, load_scenario
 from hyperlag.model.simulation.run import simulate
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hardware import emulators
 
-from hyperlag.calibration.runs import load_run
+from hyperlag.model.measurements.runs import load_run
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

@@ -9,9 +9,9 @@ import pytest
 
 from hyperlag.calibration.harness import serial_link
 from hyperlag.calibration.harness.firmware_gaps import find_ticks
-from hyperlag.calibration.harness.serial_link import Collector, Link, Record, decode, encode
+from hyperlag.calibration.harness.serial_link import Collector, Record, SerialLink, decode, encode
 from hyperlag.calibration.harness.serial_target import open_serial
-from hyperlag.model.errors import InputError, TargetError
+from hyperlag.model.base.errors import InputError, TargetError
 
 KEPT = Path(__file__).parents[1] / "formats" / "firmware-records-1.txt"
 VALUES = tuple(range(1000, 1200))
@@ -91,7 +91,7 @@ def test_no_single_wrong_bit_changes_a_record():
 
 def test_a_noisy_line_loses_nothing_and_repeats_no_measurement():
     board = Board(damage=0.2)
-    link = Link(board, "board", patience=60)
+    link = SerialLink(board, "board", patience=60)
     for _ in range(10):
         assert link.run("spin 200 1000000", 1).values == VALUES
     assert board.measurements == 10
@@ -109,18 +109,18 @@ def test_a_noisy_line_loses_nothing_and_repeats_no_measurement():
 )
 def test_a_failing_board_is_explained(answer, message):
     with pytest.raises(TargetError, match=message):
-        Link(Board(answer=answer), "board", patience=5).run("spin 1 1000", 1)
+        SerialLink(Board(answer=answer), "board", patience=5).run("spin 1 1000", 1)
 
 
 def test_newer_firmware_is_refused():
     with pytest.raises(TargetError, match=r"version 2.*upgrade hyperlag"):
-        Link(Board(answer="hello version=2"), "board", patience=5).hello()
+        SerialLink(Board(answer="hello version=2"), "board", patience=5).hello()
 
 
 def test_a_silent_port_and_a_missing_one(tmp_path):
     ours, theirs = os.openpty()
     with pytest.raises(TargetError, match="does not answer"):
-        Link(Board(damage=1), "board", patience=0).hello()
+        SerialLink(Board(damage=1), "board", patience=0).hello()
     with pytest.raises(TargetError, match="does not answer"):
         open_serial(f"serial://{os.ttyname(theirs)}?patience=1ms")
     with pytest.raises(TargetError, match="cannot be opened"):

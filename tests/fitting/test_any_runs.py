@@ -11,9 +11,9 @@ from support.fitting import run_of
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.writing import profile_text
-from hyperlag.calibration.runs import Quantity, Run, Series
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import COSTS, Profile
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Quantity, Run, Series
+from hyperlag.model.platform.profile import COSTS, Profile
 
 times = st.sampled_from([-5, 0, 1, 900, 1000, 7000, 2 * 10**6, 34 * 10**6, 10**10, 10**16])
 conditions = st.fixed_dictionaries(

@@ -11,7 +11,7 @@ from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.single_costs import costs_under
 from hyperlag.calibration.fitting.writing import profile_text
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.model.profile import bundled_profiles, load_profile
+from hyperlag.model.platform.profile import bundled_profiles, load_profile
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
 

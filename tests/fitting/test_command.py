@@ -3,8 +3,8 @@ import pytest
 from support.fitting import HALTED, path_mean, run_of, skewed, wakeups
 
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.calibration.runs import save_run
-from hyperlag.model.profile import bundled_profiles, load_profile
+from hyperlag.model.measurements.runs import save_run
+from hyperlag.model.platform.profile import bundled_profiles, load_profile
 
 HISTOGRAM = """\
 # Histogram

@@ -8,8 +8,8 @@ from hyperlag.calibration.fitting.bundled import bundled_run, bundled_runs
 from hyperlag.calibration.fitting.curve import Curve, mixture
 from hyperlag.calibration.fitting.modes import modes_of, smoothed
 from hyperlag.calibration.fitting.summaries import curve_of, fit_summary
-from hyperlag.calibration.runs import Series
-from hyperlag.model.statistics import Stats
+from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.statistics import Stats
 
 histograms = st.dictionaries(st.integers(0, 10**10), st.integers(1, 10**7), min_size=1, max_size=40)
 

@@ -6,7 +6,7 @@ from hyperlag.calibration.fitting.bundled import bundled_run, only
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.single_costs import costs_under
 from hyperlag.calibration.fitting.trends import LINEAR, SMOOTHING, choose_trend
-from hyperlag.model.profile import load_profile
+from hyperlag.model.platform.profile import load_profile
 
 WORK = ("frame_capture", "frame_processing")
 PIXELS = (20_000, 50_000, 100_000, 200_000, 300_000, 500_000, 900_000)

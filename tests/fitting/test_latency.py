@@ -17,8 +17,8 @@ from support.fitting import (
 
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import COSTS
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.platform.profile import COSTS
 
 
 def stage(median, *costs, state="running", seed=9):

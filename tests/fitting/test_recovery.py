@@ -5,8 +5,8 @@ import pytest
 from support.fitting import HALTED, path_mean, periodic, run_of, skewed, wakeups
 
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.calibration.runs import Run, Series
-from hyperlag.model.profile import Profile
+from hyperlag.model.measurements.runs import Run, Series
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.uncertainty import perturbed

@@ -10,8 +10,8 @@ import time
 import pytest
 from support.pages import AWKWARD, behind_linux
 
+from hyperlag.cli.report.simulation import write_simulation_page
 from hyperlag.model.simulation.run import simulate
-from hyperlag.validation.report.simulation import write_simulation_page
 
 pytestmark = pytest.mark.hardware
 

@@ -13,9 +13,9 @@ from hardware.emulators import image
 
 from hyperlag.calibration.harness.firmware_build import BOARDS
 from hyperlag.calibration.harness.serial_target import open_serial
-from hyperlag.calibration.runs import load_run
-from hyperlag.model.errors import TargetError
-from hyperlag.model.profile import load_profile
+from hyperlag.model.base.errors import TargetError
+from hyperlag.model.measurements.runs import load_run
+from hyperlag.model.platform.profile import load_profile
 
 pytestmark = pytest.mark.hardware
 

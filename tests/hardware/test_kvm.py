@@ -5,11 +5,11 @@ import subprocess
 import pytest
 from hardware.kvm_host import kvm_host
 
-from hyperlag.calibration.harness.kvm import KvmStages
+from hyperlag.calibration.harness.kvm import KvmStagesProbe
 from hyperlag.calibration.harness.programs import Programs
 from hyperlag.calibration.harness.targets import open_ssh
-from hyperlag.calibration.runs import load_run
-from hyperlag.model.profile import load_profile
+from hyperlag.model.measurements.runs import load_run
+from hyperlag.model.platform.profile import load_profile
 
 pytestmark = pytest.mark.hardware
 
@@ -60,7 +60,7 @@ def test_a_running_vm_is_traced_and_left_running(cli, config, tmp_path):
     assert not list(tmp_path.glob("*.json"))
 
     target = open_ssh(ADDRESS, config)
-    program = Programs().install(target.shell, KvmStages.program, KvmStages.sources)
+    program = Programs().install(target.shell, KvmStagesProbe.program, KvmStagesProbe.sources)
     target.shell.run(["cp", program, "/tmp/vm"])
     target.close()
     process = on_host(config, "/tmp/vm 0 -1 0 1200000000000 50000000 1 >/dev/null 2>&1 & echo $!")

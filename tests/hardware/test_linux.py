@@ -10,13 +10,13 @@ import pytest
 from support.measuring import eventually, leftovers, processes_mentioning, write_plan
 
 from hyperlag.calibration.harness import catalog
-from hyperlag.calibration.harness.latency import Timer
+from hyperlag.calibration.harness.latency import TimerProbe
 from hyperlag.calibration.harness.preflight import parse_cores
 from hyperlag.calibration.harness.programs import SOURCES
 from hyperlag.calibration.harness.shell import Shell, script
 from hyperlag.calibration.harness.targets import LinuxTarget
 from hyperlag.calibration.harness.taskset import missed_jobs
-from hyperlag.calibration.runs import load_run
+from hyperlag.model.measurements.runs import load_run
 
 pytestmark = pytest.mark.hardware
 PROGRAMS = ("wakeup", "trap", "switch", "gaps", "taskset", "shield", "launch")
@@ -150,13 +150,13 @@ def test_settings_hold_during_a_run_and_are_restored(cli, tmp_path, through, mon
         assert sandbox.stdout.readline() == b"ready\n"
         spaces = f"/proc/{sandbox.pid}/ns"
         shell = through("nsenter", f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children")
-        seen, measure = [], Timer.measure
+        seen, measure = [], TimerProbe.measure
 
         def look():
             governor, interrupt, idle, process = shell.run(script(SETTINGS)).text.split()
             seen.append((governor, parse_cores(interrupt), parse_cores(process), int(idle)))
 
-        monkeypatch.setattr(Timer, "measure", lambda *arguments: look() or measure(*arguments))
+        monkeypatch.setattr(TimerProbe, "measure", lambda *arguments: look() or measure(*arguments))
         text = '[tunings.t]\ncore = "last"\nshield = true\ngovernor = "performance"\n'
         text += (
             'idle_latency = "17us"\n[measurements.a]\nprobe = "timer"\ntunings = ["t", "pinned"]'

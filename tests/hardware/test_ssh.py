@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support.measuring import eventually, leftovers, processes_mentioning, write_plan
 
-from hyperlag.calibration.runs import load_run
+from hyperlag.model.measurements.runs import load_run
 
 pytestmark = pytest.mark.hardware
 LOOPBACK = "127.0.0.1"

@@ -15,10 +15,10 @@ from hardware import emulators
 
 from hyperlag.calibration.harness.firmware_build import AARCH64, SOURCES
 from hyperlag.calibration.harness.serial_link import Collector, decode
-from hyperlag.model.files import bundled
+from hyperlag.model.base.files import bundled
+from hyperlag.model.base.units import parse_duration
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.run import simulate
-from hyperlag.model.units import parse_duration
 
 pytestmark = pytest.mark.hardware
 

@@ -5,7 +5,7 @@ from support.measuring import write_plan
 
 from hyperlag.calibration.harness.camera import THESIS_RESOLUTIONS, frame_size
 from hyperlag.calibration.probes import tracker
-from hyperlag.calibration.runs import load_run
+from hyperlag.model.measurements.runs import load_run
 
 CAMERA = '[measurements.a]\nprobe = "camera"\nframes = 12\ndiscard = 1\n'
 

@@ -9,10 +9,10 @@ import pytest
 from support.measuring import needs_compiler, write_plan
 
 from hyperlag.calibration.harness import catalog
-from hyperlag.calibration.harness.probe import Probe, Reading, Survey
+from hyperlag.calibration.harness.probe import Probe, ProbeReading, Survey
 from hyperlag.calibration.harness.shell import PriorityRefused, Unsupported
-from hyperlag.calibration.runs import Series, load_run
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.errors import TargetError
+from hyperlag.model.measurements.runs import Series, load_run
 
 
 @needs_compiler
@@ -76,7 +76,7 @@ class Scripted(Probe):
             if key in bench.faults:
                 raise bench.faults[key]
         bench.taken.append((self.label, trial.repeat))
-        return Reading({"x": Series.from_samples([len(bench.taken)])})
+        return ProbeReading({"x": Series.from_samples([len(bench.taken)])})
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from support.measuring import write_plan
 
-from hyperlag.calibration.harness.loads import LOADS, Load, core_state, load_cores
+from hyperlag.calibration.harness.loads import LOADS, BackgroundLoad, core_state, load_cores
 from hyperlag.calibration.harness.plan import bundled_plans, load_plan
 from hyperlag.calibration.harness.runner import schedule
 from hyperlag.calibration.harness.shell import Unsupported
@@ -106,7 +106,7 @@ def test_a_load_keeps_off_a_shielded_core():
     cores = (0, 1, 2)
     assert load_cores(LOADS["cpu"], cores, 2, shielded=False) == [0, 1, 2]
     assert load_cores(LOADS["cpu"], cores, 2, shielded=True) == [0, 1]
-    assert load_cores(Load(cpu=1, cores="same"), cores, 2, shielded=False) == [2]
+    assert load_cores(BackgroundLoad(cpu=1, cores="same"), cores, 2, shielded=False) == [2]
     with pytest.raises(Unsupported):
         load_cores(LOADS["cpu"], (0,), 0, shielded=True)
 
@@ -114,7 +114,7 @@ def test_a_load_keeps_off_a_shielded_core():
 def test_a_core_counts_as_busy_only_if_the_load_must_fill_it():
     assert core_state(LOADS["cpu"], [0, 1], 1) == "running"
     assert core_state(LOADS["cpu"], [0], 1) == "halted"
-    assert core_state(Load(cpu=1), [0, 1], 1) == "unknown"
+    assert core_state(BackgroundLoad(cpu=1), [0, 1], 1) == "unknown"
     assert core_state(LOADS["io"], [0, 1], 1) == "unknown"
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.measuring import eventually, processes_mentioning
 
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script
-from hyperlag.model.errors import TargetError
+from hyperlag.model.base.errors import TargetError
 
 AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "`id`", "a;b", "a\nb", "*", "", "\\", "µ"]
 

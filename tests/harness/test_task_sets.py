@@ -4,8 +4,8 @@ from support.measuring import needs_compiler, write_plan
 
 from hyperlag.calibration.harness.jobs import draw_jobs, threads_of
 from hyperlag.calibration.harness.taskset import missed_jobs
-from hyperlag.calibration.runs import load_run
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import load_run
 from hyperlag.model.scenario.schema import parse_scenario
 
 LINUX = '[hypervisor]\nscheduler = "linux"\n'

@@ -4,7 +4,13 @@ import pytest
 from support.xen import hog, job, run, shares, turns
 
 from hyperlag.model.machine.policies.base import Processor, Unit
-from hyperlag.model.machine.policies.credit_accounting import OVER, UNDER, Account, Books, Domain
+from hyperlag.model.machine.policies.credit_accounting import (
+    OVER,
+    UNDER,
+    Books,
+    CreditAccount,
+    Domain,
+)
 
 
 @pytest.mark.parametrize(("wakes", "starts"), [(9, 30), (11, 11)])
@@ -77,7 +83,7 @@ def books_of(*domains):
     """One active vCPU for each (weight, cap, credit), listed in this order."""
     books, accounts = Books(30_000_000), []
     for weight, cap, credit in reversed(domains):
-        account = Account(Unit(0, "", [Processor(0)], 1), Domain(weight, cap))
+        account = CreditAccount(Unit(0, "", [Processor(0)], 1), Domain(weight, cap))
         account.credit = credit
         books.activate(account)
         accounts.insert(0, account)

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 from support.systems import MS, stretches
 
-from hyperlag.model.files import bundled
+from hyperlag.model.base.files import bundled
 from hyperlag.model.scenario.schema import load_scenario
 from hyperlag.model.simulation.run import simulate
 

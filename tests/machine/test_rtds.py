@@ -3,7 +3,7 @@
 import pytest
 from support.xen import hog, job, run, shares, turns
 
-from hyperlag.model.files import bundled
+from hyperlag.model.base.files import bundled
 from hyperlag.model.scenario.schema import load_scenario
 from hyperlag.model.simulation.run import simulate
 

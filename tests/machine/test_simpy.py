@@ -2,7 +2,7 @@ import pytest
 import simpy
 from support.systems import HALTED_US, MS, US, WITH_PATH
 
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.machine.policies.base import Policy
 from hyperlag.model.machine.policies.ranked import RankedPolicy
 from hyperlag.model.scenario.schema import parse_scenario

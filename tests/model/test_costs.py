@@ -3,7 +3,7 @@
 import pytest
 
 from hyperlag import InputError, Profile, parse_scenario, simulate
-from hyperlag.model.profile import STAGES
+from hyperlag.model.platform.profile import STAGES
 from hyperlag.model.scenario.system import resolve
 
 SCENARIO = parse_scenario("""

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperlag import Scenario, simulate
-from hyperlag.model import limits
+from hyperlag.model.base import limits
 from hyperlag.model.scenario.placement import place
 
 TASK = {"period": "1ms", "cost": "100us"}

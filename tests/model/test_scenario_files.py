@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hyperlag import InputError, load_profile, load_scenario, simulate
-from hyperlag.model.files import replacing, write_file
+from hyperlag.model.base.files import replacing, write_file
 
 FORMATS = Path(__file__).parents[1] / "formats"
 CLEAN = """# Règle

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlag.model.limits import LONGEST_TIME
-from hyperlag.model.units import parse_duration, parse_period, write_duration
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.base.units import parse_duration, parse_period, write_duration
 
 
 @pytest.mark.parametrize(

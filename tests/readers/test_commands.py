@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.measurements import EXAMPLES, STORED_RUN, figures_of
 
-from hyperlag.calibration.runs import load_run
+from hyperlag.model.measurements.runs import load_run
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from support.measurements import EXAMPLES, STORED_RUN, figures_of, mangle
 from support.reading import read_or_refuse
 
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.model.tables import source
+from hyperlag.model.measurements.tables import source
 
 
 def between(text, line):

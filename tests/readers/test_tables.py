@@ -6,11 +6,11 @@ import pytest
 from support.measurements import EXAMPLES, STORED_RUN, figures_of
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.model.distributions import Samples
-from hyperlag.model.errors import InputError
-from hyperlag.model.samples import read_samples
-from hyperlag.model.tables import source, tally
-from hyperlag.model.tables.cells import header_unit, parse_unit
+from hyperlag.model.base.distributions import Samples
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.samples import read_samples
+from hyperlag.model.measurements.tables import source, tally
+from hyperlag.model.measurements.tables.cells import header_unit, parse_unit
 
 
 @pytest.mark.parametrize(

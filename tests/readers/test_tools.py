@@ -4,7 +4,7 @@ import pytest
 from support.measurements import EXAMPLES, figures_of, summary_line, verbose_lines
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 
 HISTOGRAM = EXAMPLES["histogram"].text
 

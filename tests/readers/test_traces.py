@@ -6,7 +6,7 @@ import pytest
 from support.measurements import trace
 
 from hyperlag.calibration.readers.traces import read_interrupts
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 
 VCPU, IDLE, OTHER = 7, 0, 9
 ENTRY = "kvm_entry: vcpu 0, rip 0x1"

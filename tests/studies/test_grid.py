@@ -1,6 +1,6 @@
 import pytest
 
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.studies import grid
 
 

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hyperlag.model.profile import IDEAL, Profile
+from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.schema import load_scenario
 from hyperlag.model.studies.sensitivity import sensitivity
-from hyperlag.model.studies.tasksets import Recipe, acceptance, random_tasks
+from hyperlag.model.studies.tasksets import TaskSetParameters, acceptance, random_tasks
 
 
 def test_utilisations_are_unbiased_and_periods_log_uniform():
-    sets = [random_tasks(Recipe(vms=1, tasks=4), 0.8, (7, number)) for number in range(1000)]
+    sets = [
+        random_tasks(TaskSetParameters(vms=1, tasks=4), 0.8, (7, number)) for number in range(1000)
+    ]
     shares = np.array([[task.utilisation for task in tasks] for tasks in sets]) / 0.8
     assert shares.sum(axis=1) == pytest.approx(1)
     for position in (0, 3):  # each part of a uniform point on the simplex follows Beta(1, n - 1)
@@ -20,7 +22,9 @@ def test_utilisations_are_unbiased_and_periods_log_uniform():
 
 def test_acceptance_agrees_with_liu_and_layland():
     def ratios(guest, profile=IDEAL):
-        cells = acceptance(Recipe(guest=guest), ["null"], [0.69, 0.97], sets=12, profiles=[profile])
+        cells = acceptance(
+            TaskSetParameters(guest=guest), ["null"], [0.69, 0.97], sets=12, profiles=[profile]
+        )
         return [cell.ratio for cell in cells]
 
     assert ratios("edf") == [1, 1]

@@ -5,8 +5,8 @@ import pytest
 from hyperlag.model.analysis import analyze
 from hyperlag.model.scenario.schema import Scenario, load_scenario
 from hyperlag.model.simulation.run import simulate
-from hyperlag.model.studies.tuning import judges
-from hyperlag.model.studies.tuning.plans import Planner
+from hyperlag.model.studies.tuning import criteria as judges
+from hyperlag.model.studies.tuning.candidates import Planner
 from hyperlag.model.studies.tuning.search import tune
 
 MS = 10**6

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hyperlag.calibration.fitting.single_costs import costs_under
-from hyperlag.calibration.runs import Run, Series
+from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
 

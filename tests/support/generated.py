@@ -3,8 +3,8 @@
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from hyperlag.model.errors import InputError
-from hyperlag.model.profile import COSTS
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 

@@ -10,11 +10,11 @@ from random import Random
 from scipy.special import rel_entr
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.errors import InputError
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import parse_duration
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 from hyperlag.model.simulation.run import simulate
-from hyperlag.model.units import parse_duration
 
 HOSTS = ("null", "fp", "edf", "rtds", "arinc653", "hellfire", "fifo", "deadline", "pools")
 US, MS = 1000, 1_000_000

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from hyperlag.calibration.empirical import empirical
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.calibration.runs import load_run, save_run
-from hyperlag.cli.inspect import describe
-from hyperlag.model.errors import InputError
-from hyperlag.model.samples import read_samples
+from hyperlag.cli.commands.inspect import describe
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import load_run, save_run
+from hyperlag.model.measurements.samples import read_samples
 
 
 def read_or_refuse(path, unit):

@@ -5,11 +5,11 @@ import pytest
 from scipy import signal, stats
 from support.measurements import EXAMPLES
 
-from hyperlag.calibration.runs import Series
 from hyperlag.calibration.tails.maxima import expected_maximum
 from hyperlag.calibration.tails.pareto import Tail
 from hyperlag.calibration.tails.wcet import estimate_wcet, fit_tails
-from hyperlag.model.distributions import Exponential, Uniform
+from hyperlag.model.base.distributions import Exponential, Uniform
+from hyperlag.model.measurements.runs import Series
 
 RANDOM = np.random.default_rng(1)
 NOISE = RANDOM.exponential(1000, 5000)

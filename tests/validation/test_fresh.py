@@ -6,7 +6,7 @@ import re
 import pytest
 
 from hyperlag.calibration.harness.plan import load_plan
-from hyperlag.calibration.runs import load_run
+from hyperlag.model.measurements.runs import load_run
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
 from hyperlag.validation.context import Context

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support.pages import AWKWARD, Page
 
-from hyperlag.calibration.runs import Run, Series, save_run
-from hyperlag.model.statistics import Stats
+from hyperlag.model.measurements.runs import Run, Series, save_run
+from hyperlag.model.measurements.statistics import Stats
 
 SCENARIO = """
 duration = "1s"

@@ -7,10 +7,10 @@ from itertools import pairwise
 import pytest
 from support.pages import AWKWARD, behind_linux
 
-from hyperlag.model.errors import InputError
+from hyperlag.cli.report.perfetto import write_trace
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
-from hyperlag.validation.report.perfetto import write_trace
 
 REQUIRED = {
     "X": {"name", "cat", "ph", "ts", "dur", "pid", "tid"},

@@ -8,10 +8,10 @@ import pytest
 from support.pages import Page
 
 from hyperlag.calibration.fitting.bundled import bundled_run
+from hyperlag.cli.report.validation import write_report
 from hyperlag.validation.cases import Findings
 from hyperlag.validation.context import Context
 from hyperlag.validation.criteria import load_criteria
-from hyperlag.validation.report.validation import write_report
 from hyperlag.validation.run import validate
 from hyperlag.validation.suites import imx95, minnowboard, sead3, ultrazed
 from hyperlag.validation.verdicts import SuiteResult, Validation

@@ -4,12 +4,12 @@ import io
 import numpy as np
 import pytest
 
-from hyperlag.model.results import Histogram
+from hyperlag.cli.report.spreadsheet import csv_text
+from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation import samples
 from hyperlag.validation.cases import Case, Findings
 from hyperlag.validation.criteria import Aim, Criteria, Group
-from hyperlag.validation.report.spreadsheet import csv_text
-from hyperlag.validation.verdicts import SuiteResult, Tally, Validation, judge_aim
+from hyperlag.validation.verdicts import Score, SuiteResult, Validation, judge_aim
 
 TEN_PERCENT = Group(title="ten", relative=0.1)
 
@@ -55,7 +55,7 @@ def test_the_verdict_follows_from_the_figures(predicted, limits, fields, verdict
 )
 def test_aims(limit, predictions, met):
     aim = Aim(title="aim", groups=("ten",), **limit)
-    assert judge_aim(aim, Tally(tuple(map(case, predictions)))).met is met
+    assert judge_aim(aim, Score(tuple(map(case, predictions)))).met is met
 
 
 def test_a_failed_case_fails_the_check_even_where_the_aim_is_met():

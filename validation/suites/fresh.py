@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 from hyperlag.calibration.harness.taskset import missed_jobs
-from hyperlag.calibration.runs import Run
-from hyperlag.model.files import bundled
-from hyperlag.model.results import Histogram
-from hyperlag.model.units import format_duration
+from hyperlag.model.base.files import bundled
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.measurements.runs import Run
+from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.context import Context
 from hyperlag.validation.suites.fresh_campaign import Campaign, record, replay

@@ -19,10 +19,10 @@ from hyperlag.calibration.fitting.writing import save_profile
 from hyperlag.calibration.harness.catalog import open_target
 from hyperlag.calibration.harness.plan import load_plan
 from hyperlag.calibration.harness.runner import Outcome, Runner, schedule
-from hyperlag.calibration.runs import Run, load_run
-from hyperlag.model.description import check_version
-from hyperlag.model.errors import TargetError
-from hyperlag.model.files import bundled, read_text, write_file
+from hyperlag.model.base.description import check_version
+from hyperlag.model.base.errors import TargetError
+from hyperlag.model.base.files import bundled, read_text, write_file
+from hyperlag.model.measurements.runs import Run, load_run
 from hyperlag.validation.context import Context
 from hyperlag.validation.suites.fresh_predictions import Prediction, Profiles, fit, predict
 

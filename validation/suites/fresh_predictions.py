@@ -9,14 +9,14 @@ import numpy as np
 
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.calibration.harness.camera import Camera, frame_size
+from hyperlag.calibration.harness.camera import CameraProbe, frame_size
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.taskset import TaskSet
-from hyperlag.calibration.runs import Run
 from hyperlag.model.analysis import analyze
-from hyperlag.model.profile import COSTS, IDEAL, Profile
-from hyperlag.model.results import Histogram, Result, TaskResult
+from hyperlag.model.measurements.runs import Run
+from hyperlag.model.platform.profile import COSTS, IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.simulation.results import Histogram, Result, TaskResult
 from hyperlag.validation.context import Context
 
 Statistic = Literal["p50", "p99", "above", "ratio"]
@@ -70,7 +70,7 @@ def predict(
     for name, probe in workloads.measurements.items():
         if isinstance(probe, TaskSet):
             predictions += _task_set(context, name, probe.loaded_scenario, profiles.tasks, sleeps)
-        elif isinstance(probe, Camera) and profiles.frames:
+        elif isinstance(probe, CameraProbe) and profiles.frames:
             pace = _time_per_pixel(probes)
             predictions += _frames(context, name, probe.resolutions, profiles.frames, pace)
     return predictions

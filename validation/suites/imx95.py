@@ -4,9 +4,9 @@ from statistics import fmean
 
 from hyperlag.calibration.fitting.bundled import bundled_run, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.model.profile import Profile
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.units import write_duration
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.context import Context
 from hyperlag.validation.matching import Simulated, measured_figure, provenance

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from hyperlag.model.results import InterruptResult
+from hyperlag.model.simulation.results import InterruptResult
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.context import Context, bundled_scenario
 from hyperlag.validation.samples import path_means

@@ -8,9 +8,9 @@ import numpy as np
 
 from hyperlag.calibration.fitting.bundled import bundled_run, only, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.calibration.runs import Run, Series
 from hyperlag.calibration.tails.maxima import expected_maximum
-from hyperlag.model.profile import Profile
+from hyperlag.model.measurements.runs import Run, Series
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.validation.cases import Case, Findings
 from hyperlag.validation.context import Context, bundled_scenario

@@ -6,11 +6,11 @@ from typing import Any
 
 from hyperlag.calibration.fitting.bundled import bundled_run, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.calibration.runs import Run, Series
-from hyperlag.model.profile import Profile
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.measurements.runs import Run, Series
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
-from hyperlag.model.units import write_duration
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.context import Context, bundled_scenario
 from hyperlag.validation.matching import STATISTICS, Simulated, measured_figure, provenance

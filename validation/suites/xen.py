@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from hyperlag.model.profile import Origin
+from hyperlag.model.platform.profile import Origin
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Findings
 from hyperlag.validation.context import Context

@@ -3,9 +3,9 @@
 import json
 from typing import Any, Literal
 
-from hyperlag.model.description import Description, check_version
-from hyperlag.model.files import bundled, read_text
-from hyperlag.model.profile import Origin
+from hyperlag.model.base.description import Description, check_version
+from hyperlag.model.base.files import bundled, read_text
+from hyperlag.model.platform.profile import Origin
 
 _VERSION = 1
 
@@ -25,7 +25,7 @@ class Response(Description):
         return after_waking + min(self.latency_ns), after_waking + max(self.latency_ns)
 
 
-class Guest(Description):
+class RecordedGuest(Description):
     shares: tuple[float, ...]
     """Of the core, at each start time."""
     jobs: int | None = None
@@ -38,7 +38,7 @@ class Recording(Description):
     batch: Literal["reference", "development", "blind"]
     scenario: dict[str, Any]
     """The configuration, as a scenario's document. Each VM has one task, named "load"."""
-    guests: dict[str, Guest]
+    guests: dict[str, RecordedGuest]
 
 
 class Recordings(Description):

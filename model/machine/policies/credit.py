@@ -12,8 +12,8 @@ from hyperlag.model.machine.policies.credit_accounting import (
     IDLE,
     OVER,
     UNDER,
-    Account,
     Books,
+    CreditAccount,
     Domain,
 )
 from hyperlag.model.machine.policies.queue import RunQueue
@@ -52,7 +52,7 @@ class Credit(XenPolicy):
         if timeslice >= _TICKS_PER_SLICE * _MILLISECOND:
             self.tick_period = timeslice // _MICROSECOND // _TICKS_PER_SLICE * _MICROSECOND
         self.books: Books = Books(timeslice)
-        self.accounts: list[Account] = []
+        self.accounts: list[CreditAccount] = []
         self.queues: list[LocalQueue] = []
         self.next_tick: i64 = NEVER
         self.next_accounting: i64 = NEVER
@@ -62,7 +62,7 @@ class Credit(XenPolicy):
 
     def start(self) -> None:
         domains = {int(unit.group): Domain(unit.weight, unit.cap) for unit in self.units}
-        self.accounts = [Account(unit, domains[int(unit.group)]) for unit in self.units]
+        self.accounts = [CreditAccount(unit, domains[int(unit.group)]) for unit in self.units]
         self.queues = [LocalQueue() for _ in self.processors]
         for unit in self.units:
             unit.rank = UNDER

@@ -35,7 +35,7 @@ class Cap:
 
 
 @final
-class Account:
+class Credit2Account:
     def __init__(self, unit: Unit) -> None:
         self.unit: Unit = unit
         self.credit: i64 = _GRANT
@@ -52,16 +52,16 @@ class Credit2(XenPolicy):
         self.ratelimit: i64 = ratelimit
         self.cap_period: i64 = cap_period
         self.waiting: RunQueue = RunQueue()
-        self.accounts: list[Account] = []
+        self.accounts: list[Credit2Account] = []
         self.caps: list[Cap] = []
         self.heaviest: i64 = 1
         # At this instant a core fell idle while units were queued.
         self.left_waiting: bool = False
 
     def start(self) -> None:
-        domains: dict[int, list[Account]] = {}
+        domains: dict[int, list[Credit2Account]] = {}
         for unit in self.units:
-            self.accounts.append(Account(unit))
+            self.accounts.append(Credit2Account(unit))
             if unit.weight > self.heaviest:
                 self.heaviest = unit.weight
             if unit.cap:
@@ -170,7 +170,7 @@ class Credit2(XenPolicy):
             unit = following
         return current
 
-    def _turn(self, account: Account, protected: i64) -> i64:
+    def _turn(self, account: Credit2Account, protected: i64) -> i64:
         """Until its credit meets that of the queue's head, or runs out."""
         unit = account.unit
         lead = account.credit

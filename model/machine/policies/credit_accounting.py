@@ -23,11 +23,11 @@ class Domain:
     def __init__(self, weight: i64, cap: i64) -> None:
         self.weight: i64 = weight
         self.cap: i64 = cap
-        self.active: list[Account] = []
+        self.active: list[CreditAccount] = []
 
 
 @final
-class Account:
+class CreditAccount:
     def __init__(self, unit: Unit, domain: Domain) -> None:
         self.unit: Unit = unit
         self.domain: Domain = domain
@@ -57,9 +57,9 @@ class Books:
         self.weight: i64 = 0
         self.debt: i64 = 0
         # After `settle`: the accounts that have gone over their cap, or come back under it.
-        self.crossed_cap: list[Account] = []
+        self.crossed_cap: list[CreditAccount] = []
 
-    def activate(self, account: Account) -> None:
+    def activate(self, account: CreditAccount) -> None:
         domain = account.domain
         if not domain.active:
             self.domains.insert(0, domain)

@@ -17,8 +17,8 @@ class Server:
         self.unit: Unit = unit
         # How many budgets it has spent in this period, under extratime.
         self.level: i64 = 0
-        self.in_ready: Link = Link(self)
-        self.in_refills: Link = Link(self)
+        self.in_ready: ListNode = ListNode(self)
+        self.in_refills: ListNode = ListNode(self)
         self.next_refilled: Server | None = None
 
     def outranks(self, other: Server) -> bool:
@@ -28,12 +28,12 @@ class Server:
 
 
 @final
-class Link:
+class ListNode:
     def __init__(self, server: Server) -> None:
         self.server: Server = server
         self.listed: bool = False
-        self.ahead: Link | None = None
-        self.behind: Link | None = None
+        self.ahead: ListNode | None = None
+        self.behind: ListNode | None = None
 
 
 @final
@@ -41,12 +41,12 @@ class ServerList:
     """A server joins ahead of the first that it outranks. The list is never sorted again."""
 
     def __init__(self) -> None:
-        self.head: Link | None = None
-        self.tail: Link | None = None
+        self.head: ListNode | None = None
+        self.tail: ListNode | None = None
         # Cleared by whoever changes the rank of a member.
         self.in_order: bool = True
 
-    def add(self, link: Link) -> None:
+    def add(self, link: ListNode) -> None:
         server = link.server
         behind = self.head
         # While it is in order, the search can close in from both ends.
@@ -63,13 +63,13 @@ class ServerList:
         self._join(ahead, link)
         self._join(link, behind)
 
-    def remove(self, link: Link) -> None:
+    def remove(self, link: ListNode) -> None:
         link.listed = False
         self._join(link.ahead, link.behind)
         if self.head is None:
             self.in_order = True
 
-    def _join(self, ahead: Link | None, behind: Link | None) -> None:
+    def _join(self, ahead: ListNode | None, behind: ListNode | None) -> None:
         if ahead is None:
             self.head = behind
         else:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hyperlag.model.scenario.placement import Pool
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.studies.grid import Settings
-from hyperlag.model.studies.tuning.judges import Failures
-from hyperlag.model.studies.tuning.plans import Plan, Planner
-from hyperlag.model.units import write_duration
+from hyperlag.model.studies.tuning.candidates import Candidate, Planner
+from hyperlag.model.studies.tuning.criteria import Failures
 
 Test = Callable[[Settings, set[str]], Failures]
 _LEAST_BUDGET = 10_000  # Xen's
@@ -20,8 +20,8 @@ _ROUNDS = 4
 @dataclass(frozen=True)
 class Sizing:
     planner: Planner
-    plan: Plan
-    pool: Pool
+    plan: Candidate
+    pool: ResolvedPool
     """With the plan's pinning."""
     budgets: dict[str, int]
     """Of the VMs with deadlines."""
@@ -29,7 +29,7 @@ class Sizing:
     """The part of what they leave that the others are given."""
 
     @classmethod
-    def least(cls, planner: Planner, plan: Plan, pool: Pool) -> "Sizing":
+    def least(cls, planner: Planner, plan: Candidate, pool: ResolvedPool) -> "Sizing":
         """Budgets that just cover the mean work, below which nothing can pass."""
         sizing = cls(planner, plan, pool, {})
         budgets = {

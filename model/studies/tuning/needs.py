@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.workload import Task
+from hyperlag.model.scenario.workload import ResolvedTask
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Need:
     """Its shortest."""
 
 
-def mean_load(task: Task) -> float:
+def mean_load(task: ResolvedTask) -> float:
     return sum(cost.expectation for cost in task.work) / task.period if task.period else 0
 
 

@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from hyperlag.model.errors import InputError
-from hyperlag.model.scenario.placement import Pool, place
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.scenario.placement import ResolvedPool, place
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.studies.grid import Settings
-from hyperlag.model.studies.tuning import budgets, obstacles
+from hyperlag.model.studies.tuning import bottlenecks as obstacles
+from hyperlag.model.studies.tuning import budgets
 from hyperlag.model.studies.tuning.budgets import Sizing
-from hyperlag.model.studies.tuning.judges import (
+from hyperlag.model.studies.tuning.candidates import Candidate, Planner
+from hyperlag.model.studies.tuning.criteria import (
     ByBound,
     BySimulation,
     Confirmation,
@@ -23,8 +26,6 @@ from hyperlag.model.studies.tuning.judges import (
     Supply,
 )
 from hyperlag.model.studies.tuning.needs import needs, reserved
-from hyperlag.model.studies.tuning.plans import Plan, Planner
-from hyperlag.model.units import write_duration
 
 Criterion = Literal["bound", "simulation"]
 WORTH_A_CHANGE = 0.8
@@ -97,7 +98,7 @@ class _Search:
                 self._known[key] = dict.fromkeys(judged, str(error))
         return {vm: reason for vm, reason in self._known[key].items() if vm in vms}
 
-    def _starts(self, planner: Planner, plans: Iterable[Plan]) -> Iterator[Sizing]:
+    def _starts(self, planner: Planner, plans: Iterable[Candidate]) -> Iterator[Sizing]:
         for plan in plans:
             try:
                 pools = place(self.system.scenario.with_settings(plan.settings))
@@ -106,10 +107,10 @@ class _Search:
             (pool,) = [pool for pool in pools if pool.name == planner.pool.name]
             yield Sizing.least(planner, plan, pool)
 
-    def cheapest(self, pool: Pool, rejected: list[Plan]) -> Sizing | None:
+    def cheapest(self, pool: ResolvedPool, rejected: list[Candidate]) -> Sizing | None:
         """The search is a heuristic, so the user's own settings compete with its best."""
         planner = Planner(self.system, pool, self.needs, self.keep)
-        own = Sizing(planner, Plan(), pool, {})
+        own = Sizing(planner, Candidate(), pool, {})
         passes = own.plan not in rejected and not self.test({}, set(planner.needs))
         best = self._best_plan(planner, rejected)
         if best is None or not passes:
@@ -119,7 +120,7 @@ class _Search:
         binds = not (runs_on and pool.settings.scheduler == "rtds")
         return own if binds and taken is not None and taken < best.taken else best
 
-    def _best_plan(self, planner: Planner, rejected: list[Plan]) -> Sizing | None:
+    def _best_plan(self, planner: Planner, rejected: list[Candidate]) -> Sizing | None:
         best: Sizing | None = None
         below = math.inf
         try:
@@ -145,7 +146,7 @@ class _Search:
                 best, below = found, found.cost
         return best
 
-    def candidates(self, rejected: list[Plan]) -> list[Sizing] | None:
+    def candidates(self, rejected: list[Candidate]) -> list[Sizing] | None:
         self.settled, sizings = {}, []
         for pool in self.system.pools:
             if any(vcpu.vm in self.needs for vcpu in pool.vcpus):
@@ -198,7 +199,7 @@ class _Tuner:
         self.notes += [] if text in self.notes else [text]
 
     def confirmed(self, search: _Search) -> tuple[Settings, Confirmation] | None:
-        rejected: list[Plan] = []
+        rejected: list[Candidate] = []
         while sizings := search.candidates(rejected):
             search.settled = {}
             for headroom in _HEADROOM if any(sizing.budgets for sizing in sizings) else (0,):

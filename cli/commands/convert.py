@@ -1,0 +1,72 @@
+"""`hyperlag convert`: another tool's configuration as a scenario."""
+
+from pathlib import Path
+
+import click
+
+from hyperlag.cli.options import PATH, force_option, json_option, pairs, set_option
+from hyperlag.cli.terminal.output import emit_json, say
+
+
+def _holds(path: Path, text: str) -> bool:
+    content = text.encode()
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@click.option("-o", "--output", type=PATH, metavar="SCENARIO", help="Default: print it.")
+@click.option("--profile", help="The board's costs: a bundled name or a file. Default: ideal.")
+@click.option("--cores", type=click.IntRange(1, 1024), help="The host's number of cores.")
+@click.option("--into", multiple=True, metavar="VM", help="The VM that runs each rt-app file.")
+@set_option
+@force_option
+@json_option
+def command(
+    files: tuple[Path, ...],
+    output: Path | None,
+    profile: str | None,
+    cores: int | None,
+    into: tuple[str, ...],
+    settings: tuple[str, ...],
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Build a scenario from xl, libvirt or rt-app files.
+
+    Takes xl configurations, what `xl sched-credit`, `sched-credit2`, `sched-rtds`, `vcpu-list`,
+    `list`, `cpupool-list` and `info` print, libvirt XML, and periodic rt-app JSON.
+    """
+    import os
+
+    from hyperlag.model.base.files import refuse_overwrite, write_file
+    from hyperlag.model.converters.convert import convert
+    from hyperlag.model.studies.grid import read_value
+
+    folder = output.absolute().parent if output else Path.cwd()
+    changes = {key: read_value(text) for key, text in pairs("--set", settings).items()}
+    if profile:
+        is_file = Path(profile).is_file()
+        changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile
+    result = convert(files, folder=folder, cores=cores, into=into, settings=changes)
+    if output:
+        # Repeating the command loses nothing, as long as nobody has edited its result.
+        refuse_overwrite(output, force or _holds(output, result.text))
+        write_file(output, result.text)
+    if as_json:
+        emit_json(
+            {
+                "output": output and str(output),
+                "formats": result.formats,
+                "scenario": result.scenario.to_document(),
+                "filled_in": result.filled_in,
+                "ignored": result.ignored,
+            }
+        )
+    elif output is None:
+        say(result.text.rstrip())
+    else:
+        scenario = result.scenario
+        say(f"Wrote {output}: {', '.join(scenario.vms)} under {scenario.hypervisor.scheduler}.")
+        for title, notes in (("Filled in", result.filled_in), ("Ignored", result.ignored)):
+            say("".join([f"\n{title}:" if notes else "", *(f"\n  - {line}" for line in notes)]))

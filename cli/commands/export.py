@@ -1,0 +1,52 @@
+"""`hyperlag export`: a scenario's scheduling settings as lines to apply."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from hyperlag.cli.options import (
+    PATH,
+    force_option,
+    json_option,
+    open_scenario,
+    scenario_argument,
+    set_option,
+)
+from hyperlag.cli.terminal.output import emit_json, say, warn
+
+
+@click.command()
+@scenario_argument
+@click.option(
+    "--to",
+    "tool",
+    type=click.Choice(["xl", "chrt", "libvirt"], case_sensitive=False),
+    help="Default: xl for Xen's schedulers, chrt for Linux.",
+)
+@click.option("-o", "--output", type=PATH, help="Default: print the lines.")
+@set_option
+@force_option
+@json_option
+def command(
+    scenario_file: Path,
+    tool: str | None,
+    output: Path | None,
+    settings: tuple[str, ...],
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Print a scenario's settings as xl, chrt or libvirt lines."""
+    from hyperlag.model.base.files import refuse_overwrite, write_file
+    from hyperlag.model.converters.export import export
+
+    result = export(open_scenario(scenario_file, settings), tool)
+    text = "\n".join(result.lines)
+    if output:
+        refuse_overwrite(output, force)
+        write_file(output, text + "\n")
+    if as_json:
+        emit_json(asdict(result))
+        return
+    say(f"Wrote {output}." if output else text)
+    warn(result.warnings)

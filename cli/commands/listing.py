@@ -1,0 +1,25 @@
+"""`hyperlag list`: what comes with the package."""
+
+from dataclasses import asdict
+
+import click
+
+from hyperlag.cli.options import json_option
+from hyperlag.cli.terminal.output import emit_json, say, table
+
+
+@click.command()
+@click.argument("kind", metavar="[scenarios|profiles|plans]", required=False)
+@json_option
+def command(kind: str | None, as_json: bool) -> None:
+    """List the bundled scenarios, profiles and measurement plans."""
+    from hyperlag.model.studies.examples import FOLDERS, examples, kind_named
+
+    found = {name: examples(name) for name in ([kind_named(kind)] if kind else FOLDERS)}
+    if as_json:
+        emit_json({name: [asdict(item) for item in items] for name, items in found.items()})
+        return
+    for name, items in found.items():
+        rows = [(item.name, " ".join(item.description.split())) for item in items]
+        table(name.capitalize(), ["Name", "Description"], rows)
+    say("`hyperlag show NAME` prints one, and `hyperlag new FILE --from NAME` starts from it.")

@@ -1,0 +1,203 @@
+"""`hyperlag measure`: take fresh runs on a target."""
+
+import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hyperlag.cli.options import PATH, json_option, pairs
+from hyperlag.cli.terminal import output
+
+if TYPE_CHECKING:
+    from hyperlag.calibration.harness.plan import Plan
+    from hyperlag.calibration.harness.probe import Survey
+    from hyperlag.calibration.harness.runner import Runner, Step
+    from hyperlag.model.measurements.statistics import Stats
+
+
+@click.command("measure")
+@click.argument("plan_name", metavar="PLAN")
+@click.option(
+    "--target",
+    "address",
+    default="local",
+    show_default=True,
+    help="local, ssh://[USER@]HOST[:PORT] or serial:///dev/DEVICE.",
+)
+@click.option("-o", "--output", "folder", type=PATH, metavar="DIR", help="The folder for the runs.")
+@click.option("--only", multiple=True, metavar="NAME", help="Take only this measurement.")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="PATH=VALUE",
+    help="Change a key of the plan, like repeats=5; PATH= removes it.",
+)
+@click.option(
+    "--condition", "conditions", multiple=True, metavar="NAME=VALUE", help="Record it in every run."
+)
+@click.option("--emulated", is_flag=True, help="Declare that the target is an emulator.")
+@click.option("--compiler", metavar="CC", help="Cross-build the probes here, statically, with CC.")
+@click.option("--ssh-config", type=PATH, help="Use this file in place of ~/.ssh/config.")
+@click.option("--preflight", "check_only", is_flag=True, help="Check the target; measure nothing.")
+@click.option("--force", is_flag=True, help="Measure again instead of resuming.")
+@json_option
+def command(
+    plan_name: str,
+    address: str,
+    folder: Path | None,
+    only: tuple[str, ...],
+    settings: tuple[str, ...],
+    conditions: tuple[str, ...],
+    emulated: bool,
+    compiler: str | None,
+    ssh_config: Path | None,
+    check_only: bool,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Measure a target, and store runs for `calibrate`.
+
+    PLAN is a file, or one of quick, kvm, minnowboard, ultrazed and sead3. Repeat a command that
+    was cut short, and it resumes.
+    """
+    from hyperlag.calibration.harness.catalog import open_target
+    from hyperlag.calibration.harness.programs import Programs
+    from hyperlag.calibration.harness.runner import Runner, preflight, schedule
+
+    plan = _open_plan(plan_name, settings, conditions)
+    steps = schedule(plan, only)
+    if folder is None and not check_only:
+        raise click.UsageError("Give -o DIR, the folder for the runs.", click.get_current_context())
+    programs = Programs(compiler)
+    with _termination_as_interrupt(), closing(open_target(address, ssh_config)) as target:
+        survey = preflight(plan, target, steps)
+        survey = replace(survey, emulated=survey.emulated or emulated)
+        if folder is None or check_only:
+            _show_survey(survey, as_json)
+            return
+        output.warn(map(str, survey.findings))
+        runner = Runner(plan, target, survey, folder, programs, force)
+        _carry_out(runner, steps)
+    if as_json:
+        output.emit_json(_document(runner))
+    else:
+        _show_runs(runner)
+
+
+def _open_plan(name: str, settings: tuple[str, ...], conditions: tuple[str, ...]) -> "Plan":
+    from hyperlag.calibration.harness.plan import load_plan
+    from hyperlag.model.base.description import parse_condition
+    from hyperlag.model.scenario.settings import parse_value
+
+    changes = {key: parse_value(v) if v else None for key, v in pairs("--set", settings).items()}
+    for key, value in pairs("--condition", conditions).items():
+        changes[f"conditions.{key}"] = parse_condition(value)
+    return load_plan(name, changes)
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """So that a supervisor's `kill` also waits for the target to be restored."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _carry_out(runner: "Runner", steps: list["Step"]) -> None:
+    from hyperlag.model.base.errors import TargetError
+
+    outcome = runner.outcome
+    try:
+        runner.run(steps, lambda i, step: output.note(f"[{i + 1}/{len(steps)}] {step.name}"))
+    except (TargetError, KeyboardInterrupt):
+        output.note(
+            f"{len(outcome.runs)} of {len(steps)} runs are kept in {runner.folder}; "
+            "repeat the command, without --force, to resume"
+        )
+        raise
+    finally:
+        output.warn(f"skipped {name}: {reason}" for name, reason in outcome.skipped.items())
+    if not outcome.runs:
+        reasons = "\n".join(dict.fromkeys(outcome.skipped.values()))
+        raise TargetError(f"nothing in the plan can be measured on this target: {reasons}")
+
+
+def _survey_document(survey: "Survey") -> dict[str, object]:
+    return {
+        "origin": "emulated" if survey.emulated else "measured",
+        "provenance": survey.provenance,
+        "findings": [asdict(finding) for finding in survey.findings],
+    }
+
+
+def _show_survey(survey: "Survey", as_json: bool) -> None:
+    if as_json:
+        output.emit_json(_survey_document(survey))
+        return
+    output.table("Target", ["Fact", "Value"], survey.provenance.items())
+    if survey.findings:
+        rows = [(finding.check, finding.problem, finding.remedy) for finding in survey.findings]
+        output.table("What will spoil a measurement", ["Check", "Problem", "Remedy"], rows)
+    else:
+        output.say("Preflight found nothing that would spoil a measurement.")
+
+
+def _document(runner: "Runner") -> dict[str, object]:
+    runs = [
+        {
+            "path": str(runner.path(step)),
+            "resumed": step in runner.outcome.resumed,
+            "origin": run.origin,
+            "conditions": run.conditions,
+            "series": {name: {"stats_ns": s.stats.to_json()} for name, s in run.series.items()},
+        }
+        for step, run in runner.outcome.runs.items()
+    ]
+    return _survey_document(runner.survey) | {"runs": runs, "skipped": runner.outcome.skipped}
+
+
+def _show_runs(runner: "Runner") -> None:
+    from hyperlag.model.base.units import format_duration
+
+    runs = runner.outcome.runs
+    repeats: dict[tuple[str, str], list[Stats]] = {}
+    for step, run in runs.items():
+        for name, series in run.series.items():
+            repeats.setdefault((step.configuration, name), []).append(series.stats)
+
+    def spread(values: list[int | None]) -> str:
+        known = sorted(value for value in values if value is not None)
+        return " to ".join(dict.fromkeys(map(format_duration, known[:1] + known[-1:]))) or "-"
+
+    rows = [
+        (
+            *key,
+            sum(stats.count or 0 for stats in each),
+            spread([stats.p50 for stats in each]),
+            spread([stats.p99 for stats in each]),
+            format_duration(max((stats.max for stats in each if stats.max), default=None)),
+        )
+        for key, each in repeats.items()
+    ]
+    origins = " and ".join(sorted({run.origin for run in runs.values()}))
+    columns = ["Configuration", "Series", ">Samples", ">Median", ">p99", ">Max"]
+    output.table(f"{origins.capitalize()}, with the range over repeats", columns, rows)
+    notes = (note for run in runs.values() for note in run.notes if "preflight: " not in note)
+    for note in dict.fromkeys(notes):
+        output.say(f"note: {note}")
+    resumed = len(runner.outcome.resumed)
+    earlier = f", {resumed} of them from before" if resumed else ""
+    folder = shlex.quote(str(runner.folder))
+    output.say(f"Runs in {runner.folder}: {len(runs)}{earlier}.")
+    if any(s.quantity != "response" for run in runs.values() for s in run.series.values()):
+        output.say(f"Next: hyperlag calibrate {folder} -o profile.toml")
+    else:
+        output.say("Next: hyperlag validate SCENARIO --against VM.TASK=RUN")

@@ -1,0 +1,212 @@
+"""`hyperlag sweep`: a what-if grid."""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from hyperlag.cli.options import (
+    PATH,
+    check_option,
+    json_option,
+    open_scenario,
+    scenario_argument,
+    set_option,
+)
+from hyperlag.cli.terminal.output import emit_json, note, progress, say, table, warn
+
+if TYPE_CHECKING:
+    from hyperlag.model.studies.sweep import Sweep
+    from hyperlag.model.studies.trials import Method, Runner
+
+F = TypeVar("F", bound=Callable[..., Any])
+_METHODS: "dict[str, tuple[Method, ...]]" = {
+    "simulation": ("simulation",),
+    "analysis": ("analysis",),
+    "both": ("simulation", "analysis"),
+}
+_FILES = (".json", ".csv", ".html", ".svg", ".png", ".pdf")
+_ROWS = 200
+
+
+def worker_options(function: F) -> F:
+    jobs = click.option(
+        "-j", "--jobs", type=click.IntRange(1, 1024), help="Processes. Default: one per core."
+    )
+    cluster = click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler.")
+    return jobs(cluster(function))
+
+
+def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
+    from hyperlag.model.studies.cluster import on_cluster
+    from hyperlag.model.studies.processes import on_cores
+
+    if cluster is None:
+        return on_cores(jobs)
+    runner = on_cluster(cluster)
+    # Dask logs a traceback for each failure that the command reports in one line.
+    for name in ("distributed", "distributed.client", "tornado", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    return runner
+
+
+@click.command()
+@scenario_argument
+@click.argument("further", metavar="", nargs=-1)
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="PATH=A,B,C...",
+    help="Values of a key. An item may be a range: 1..4, 1ms..5ms:500us, 1ms..32ms:x2.",
+)
+@click.option(
+    "--variant", multiple=True, metavar="NAME:PATH=VALUE,...", help="A named set of changes."
+)
+@click.option("--variants", type=PATH, metavar="FILE", help="TOML with a table for each variant.")
+@click.option(
+    "-r", "--replications", type=click.IntRange(1), default=1, help="Seeds at each point."
+)
+@click.option(
+    "--method", type=click.Choice(list(_METHODS), case_sensitive=False), default="simulation"
+)
+@click.option(
+    "--metric",
+    "wanted",
+    multiple=True,
+    metavar="[NAME:]METRIC",
+    help="What to show and plot, like p99 or control.loop:miss_ratio.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    help=f"A folder for everything, or one {', '.join(_FILES)} file. A repeated command resumes.",
+)
+@set_option
+@worker_options
+@check_option
+@json_option
+def command(
+    scenario_file: Path,
+    further: tuple[str, ...],
+    vary: tuple[str, ...],
+    variant: tuple[str, ...],
+    variants: Path | None,
+    replications: int,
+    method: str,
+    wanted: tuple[str, ...],
+    output: Path | None,
+    settings: tuple[str, ...],
+    jobs: int | None,
+    cluster: str | None,
+    check: bool,
+    as_json: bool,
+) -> int:
+    """Simulate or analyze every combination of some settings."""
+    from hyperlag.cli.commands.validate import check_folder
+    from hyperlag.model.studies import grid
+    from hyperlag.model.studies.journal import open_journal
+    from hyperlag.model.studies.sweep import sweep
+
+    if further and not vary:
+        raise click.UsageError(f'"{further[0][:100]}" follows no option; put --vary before it.')
+    if not (vary or variant or variants or replications > 1):
+        raise click.UsageError("Nothing varies: give --vary, --variant or --replications.")
+    _check_metrics(wanted)
+    if output:
+        check_folder(_journal_file(output).parent)
+    named = (grid.read_variants(variants) if variants else {}) | grid.parse_variants(variant)
+    points = grid.grid(grid.parse_axes(vary + further), named)
+    scenario, runner = open_scenario(scenario_file, settings), choose_runner(jobs, cluster)
+    journal_file = output and _journal_file(output)
+    with (
+        open_journal(journal_file) if journal_file else nullcontext() as journal,
+        progress(f"{len(points)} points") as advance,
+    ):
+        result = sweep(
+            scenario,
+            points,
+            replications=replications,
+            methods=_METHODS[method],
+            runner=runner,
+            journal=journal,
+            progress=advance,
+        )
+    keys = result.headline(wanted)
+    if not keys:
+        warn([f"no point has the figure {', '.join(wanted)}, so the usual ones are shown"])
+        keys = result.headline()
+    if output:
+        _write(result, keys, output)
+    if as_json:
+        emit_json(result.to_json())
+    else:
+        _show(result, keys, output)
+    failed = [f"{r.point} failed: {r.error}" for r in result.results if r.error]
+    warn(failed[:20] + ([f"{len(failed) - 20} more points failed"] if failed[20:] else []))
+    return int(check and not all(point.meets_deadlines for point in result.results))
+
+
+def _check_metrics(wanted: Sequence[str]) -> None:
+    from hyperlag.model.base.errors import InputError, suggest
+    from hyperlag.model.studies.metrics import UNITS
+
+    for metric in (text.rpartition(":")[2] for text in wanted):
+        if metric not in UNITS:
+            raise InputError(f'--metric: "{metric}" is not known; {suggest(metric, UNITS)}')
+
+
+def _is_file(output: Path) -> bool:
+    return output.suffix.casefold() in _FILES and not output.is_dir()
+
+
+def _journal_file(output: Path) -> Path:
+    return output.with_name(f"{output.name}.journal") if _is_file(output) else output / "journal"
+
+
+def _write(result: "Sweep", keys: list[tuple[str, str, str]], output: Path) -> None:
+    from hyperlag.cli.report.spreadsheet import write_csv
+    from hyperlag.model.base.files import write_file
+
+    names = ("sweep.json", "sweep.csv", "sweep.html", "sweep.svg")
+    for path in [output] if _is_file(output) else [output / name for name in names]:
+        if path.suffix.casefold() == ".json":
+            write_file(path, json.dumps(result.to_json()))
+        elif path.suffix.casefold() == ".csv":
+            write_csv(path, *result.tidy())
+        else:
+            from hyperlag.cli.report.sweep import write_sweep
+
+            write_sweep(result, keys, path)
+    if _is_file(output):
+        _journal_file(output).unlink()
+
+
+def _show(result: "Sweep", keys: list[tuple[str, str, str]], output: Path | None) -> None:
+    """Figures side by side while they fit; else a table for each task, VM or camera."""
+    subjects: dict[str, list[tuple[str, str, str]]] = {}
+    for key in keys:
+        subjects.setdefault("" if len(keys) <= 6 else f"{key[0]} {key[1]}", []).append(key)
+    axes = list(result.coordinates(result.results[0]))
+    for title, own in list(subjects.items())[:20]:
+        headings = [f">{metric}" if title else f">{name}\n{metric}" for _, name, metric in own]
+        rows = [
+            [
+                *result.coordinates(point).values(),
+                *(point.figures.get(key, "failed" if point.error else "-") for key in own),
+            ]
+            for point in result.results[:_ROWS]
+        ]
+        table(title, [*axes, *headings], rows)
+    if len(result.results) > _ROWS or len(subjects) > 20:
+        say(f"At most {_ROWS} points and 20 tables are shown; -o and --json give all.")
+    say(result.method_note)
+    if result.resumed:
+        note(f"{result.resumed} runs were taken from the journal.")
+    if output:
+        say(f"Wrote {output}.")
+    warn(result.warnings[:20])

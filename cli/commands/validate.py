@@ -1,0 +1,199 @@
+"""`hyperlag validate`: predicted against measured."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hyperlag.cli import options
+from hyperlag.cli.terminal import output
+from hyperlag.model.base.errors import InputError
+
+if TYPE_CHECKING:
+    from hyperlag.validation.verdicts import SuiteResult, Validation
+
+FOLDER = Path("hyperlag-report")
+_LISTED = 100
+
+
+@contextmanager
+def watch(name: str) -> Iterator[Callable[[float], None]]:
+    """A line for each step, which a log keeps too, and a bar on a terminal."""
+    output.note(f"validating: {name}")
+    with output.progress(name) as advance:
+        yield advance
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse before the work, not after it."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest}: is a file; give -o a folder for the report")
+
+
+def _print_cases(suite: "SuiteResult") -> None:
+    from hyperlag.validation.wording import quantity, signed_error
+
+    rows = [
+        (
+            case.name,
+            quantity(case.predicted, case.group.unit),
+            quantity(case.measured, case.group.unit),
+            signed_error(case.error),
+            signed_error(case.baseline_error),
+            case.verdict + ("" if case.held_out else " (in-sample)"),
+        )
+        for case in suite.findings.cases
+    ]
+    output.table("", ("Case", ">Predicted", ">Measured", ">Error", ">Baseline's", "Verdict"), rows)
+    for note in suite.findings.notes:
+        output.say(note)
+
+
+def _print_summary(validation: "Validation") -> None:
+    suites = validation.suites
+    if len(suites) == 1 and len(suites[0].findings.cases) <= _LISTED:
+        _print_cases(suites[0])
+    aims = [
+        (suite.name, aim.title, aim.reached, aim.wanted, "met" if aim.met else "MISSED")
+        for suite in suites
+        for aim in suite.aims
+    ]
+    if aims:
+        output.table("", ("Suite", "Aim", "Reached", "Wanted", "Verdict"), aims)
+    verdicts = [
+        (
+            suite.name,
+            suite.summary,
+            *(suite.tally.count(verdict) for verdict in ("pass", "fail", "info")),
+            suite.evidence,
+        )
+        for suite in suites
+    ]
+    output.table("", ("Suite", "Verdict", ">Pass", ">Fail", ">Info", "Data"), verdicts)
+
+
+def deliver(validation: "Validation", folder: Path | None, as_json: bool) -> None:
+    """Write the report, if there is a folder for it, and print the verdicts."""
+    page = None
+    if folder is not None:
+        from hyperlag.cli.report.validation import write_report
+
+        output.note("drawing the report")
+        page = write_report(validation, folder)
+    if as_json:
+        output.emit_json(validation.to_json() | {"report": page and str(page)})
+    else:
+        _print_summary(validation)
+        output.say(f"Report: {page}")
+
+
+def _ratio(option: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    number, percent, rest = text.replace(",", ".").partition("%")
+    try:
+        if percent and not rest.strip() and 0 <= float(number) <= 1000:
+            return float(number) / 100
+    except ValueError:
+        pass
+    raise InputError(f'{option} "{text}": write a percentage from 0% to 1000%, like 5%')
+
+
+def _references(against: tuple[str, ...], further: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """After one --against may come more pairs, or more runs of the same task."""
+    subject = ""
+    for index, word in enumerate(against + further):
+        if index < len(against) or ("=" in word and not os.path.exists(word)):  # noqa: PTH110
+            ((subject, reference),) = options.pairs("--against", [word]).items()
+            yield subject, reference
+        elif len(against) > 1:  # the parser does not say which of them it followed
+            raise InputError(f'--against: "{word}" names no task; write it as VM.TASK={word}')
+        else:
+            yield subject, word
+
+
+@click.command()
+@click.argument("scenario_file", metavar="[SCENARIO]", type=options.PATH, required=False)
+@click.argument("further", metavar="", nargs=-1)
+@click.option("--suite", "suites", multiple=True, metavar="NAME", help="By default, all of them.")
+@click.option(
+    "--against",
+    multiple=True,
+    metavar="VM.TASK=RUN[#SERIES]...",
+    help="A stored run or a measurement file to hold that task of SCENARIO against.",
+)
+@click.option("--unit", help="The unit of a measurement file that states none, like us.")
+@click.option("--tolerance", metavar="N%", help="For SCENARIO's mean and quartiles.")
+@click.option("--tail-tolerance", metavar="N%", help="For its p90 and beyond, and its miss ratio.")
+@click.option("--target", metavar="T", help="Where --suite fresh measures; by default, here.")
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    type=options.PATH,
+    metavar="DIR",
+    help=f"For the report. Default: {FOLDER}; with --json, no report.",
+)
+@options.set_option
+@options.check_option
+@options.json_option
+def command(
+    scenario_file: Path | None,
+    further: tuple[str, ...],
+    suites: tuple[str, ...],
+    against: tuple[str, ...],
+    unit: str | None,
+    tolerance: str | None,
+    tail_tolerance: str | None,
+    target: str | None,
+    folder: Path | None,
+    settings: tuple[str, ...],
+    check: bool,
+    as_json: bool,
+) -> int:
+    """Hold predictions against measurements, and write a report.
+
+    Alone, it runs the suites minnowboard, ultrazed, sead3, kvm-tuning, xen, imx95 and fresh on
+    bundled data; only `--suite fresh` takes new measurements. With SCENARIO and --against, it
+    validates your own system.
+    """
+    folder = folder or (None if as_json else FOLDER)
+    if folder is not None:
+        check_folder(folder)
+    if scenario_file is None:
+        if against or unit or tolerance or tail_tolerance:
+            raise InputError("--against, --unit and the tolerances need a SCENARIO; name one")
+        from hyperlag.model.studies.grid import read_value
+        from hyperlag.validation.run import validate
+
+        changes = {key: read_value(text) for key, text in options.pairs("--set", settings).items()}
+        validation = validate(suites, settings=changes, target=target, folder=folder, watch=watch)
+    else:
+        if suites or target:
+            raise InputError(
+                f"{scenario_file}: --suite and --target take no SCENARIO; give one or the other, "
+                "and repeat --suite for each suite"
+            )
+        if not against:
+            raise InputError(
+                f"{scenario_file}: nothing to hold it against; add --against VM.TASK=RUN, "
+                "or use --suite NAME for a bundled suite"
+            )
+        from hyperlag.validation.own import validate_scenario
+        from hyperlag.validation.subjects import open_measurements
+
+        centre, tail = _ratio("--tolerance", tolerance), _ratio("--tail-tolerance", tail_tolerance)
+        scenario = options.open_scenario(scenario_file, settings)
+        measurements = [
+            measurement
+            for subject, reference in _references(against, further)
+            for measurement in open_measurements(subject, reference, unit)
+        ]
+        with watch(str(scenario_file)) as advance:
+            validation = validate_scenario(scenario, measurements, centre, tail, advance)
+    deliver(validation, folder, as_json)
+    return int(check and not validation.passes)

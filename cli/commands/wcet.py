@@ -1,0 +1,185 @@
+"""`hyperlag wcet`: the probabilistic worst case of measured samples."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hyperlag.cli.commands.inspect import read_file, reading_options, warnings_of
+from hyperlag.cli.options import PATH, json_option
+from hyperlag.cli.terminal.output import emit_json, say, table, warn
+from hyperlag.model.base.errors import InputError
+
+if TYPE_CHECKING:
+    from hyperlag.calibration.tails.wcet import Wcet
+    from hyperlag.model.measurements.runs import Series
+
+PREMISE = (
+    "It holds for the load that was measured, and cannot foresee a cause of delay that never "
+    "came in these samples. It is not a bound."
+)
+
+
+@click.command("wcet")
+@click.argument("file", metavar="RUN_OR_FILE", type=PATH)
+@click.option(
+    "--probability",
+    type=float,
+    required=True,
+    metavar="P",
+    help="How often one sample may exceed the answer, like 1e-6.",
+)
+@click.option(
+    "--confidence", type=float, default=0.95, show_default=True, help="Of the upper limit."
+)
+@click.option(
+    "--maximum-of",
+    type=click.FloatRange(1, 1e15),
+    metavar="N",
+    help="Also give the expected maximum of N samples.",
+)
+@click.option(
+    "--assume-independent", is_flag=True, help="Accept a histogram, whose order cannot be tested."
+)
+@click.option("--plot", type=PATH, metavar="FILE", help="Draw the exceedance: .svg, .png or .pdf.")
+@reading_options
+@json_option
+def command(
+    file: Path,
+    probability: float,
+    confidence: float,
+    maximum_of: float | None,
+    assume_independent: bool,
+    plot: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Estimate the time that samples exceed only with probability P."""
+    from hyperlag.calibration.tails.wcet import estimate_wcet, sample_count
+
+    if maximum_of is not None and not maximum_of.is_integer():
+        raise InputError(f"--maximum-of {maximum_of:g} is not a count; give one like 1e6")
+    run = read_file(file, **options)
+    results = {
+        name: estimate_wcet(series, probability, confidence, assume_independent)
+        for name, series in run.series.items()
+    }
+    # The answer for the file is that of its worst series, and there is none if any is declined.
+    worst = max(
+        results, key=lambda name: (bool(results[name].declined), results[name].upper_ns or 0)
+    )
+    if plot and sample_count(run.series[worst]):
+        from hyperlag.cli.report.tail import plot_tail
+
+        plot_tail(worst, run.series[worst], results[worst], plot)
+    warnings = warnings_of(run)
+    if plot and not sample_count(run.series[worst]):
+        warnings.append(f"{plot} was not written: there are no samples to draw")
+    if run.origin == "emulated":
+        warnings.append("the run is emulated, so its times say nothing about hardware")
+    entries = {name: _entry(run.series[name], wcet, maximum_of) for name, wcet in results.items()}
+    if as_json:
+        whole = {"worst": worst, "warnings": [*warnings, *results[worst].warnings]}
+        emit_json({**entries[worst], **whole, "premise": PREMISE, "series": entries})
+        return
+    _show(entries, worst)
+    warn(warnings + [f"{name}: {text}" for name, one in results.items() for text in one.warnings])
+
+
+def _entry(series: "Series", wcet: "Wcet", maximum_of: float | None) -> dict[str, Any]:
+    from hyperlag.calibration.tails.maxima import expected_maximum
+    from hyperlag.calibration.tails.wcet import sample_count
+
+    maximum = None
+    if maximum_of:
+        observed = maximum_of <= sample_count(series)
+        tail = None if wcet.declined else next((t for t in wcet.tails if t.fits), None)
+        time = expected_maximum(series, int(maximum_of), tail) if observed or tail else None
+        label = "observed" if observed else "extrapolated"
+        maximum = {"count": int(maximum_of), "time_ns": time, "label": label}
+    thresholds = [
+        {
+            "threshold_ns": round(tail.threshold),
+            "excesses": len(tail.excesses),
+            "shape": tail.shape,
+            "scale_ns": tail.scale,
+            "estimate_ns": round(float(tail.level(min(wcet.probability, tail.share))))
+            if tail.fits
+            else None,
+            "fits": tail.fits,
+            "chosen": tail is wcet.tail,
+        }
+        for tail in wcet.tails
+    ]
+    keys = ("probability", "confidence", "label", "estimate_ns", "lower_ns", "upper_ns", "warnings")
+    return {
+        **{key: getattr(wcet, key) for key in keys},
+        "declined": wcet.declined or None,
+        "stats_ns": series.stats.to_json(),
+        "expected_maximum": maximum,
+        "checks": [
+            asdict(check)
+            | {"passed": check.passed, "finding": None if check.passed else check.finding}
+            for check in wcet.checks
+        ],
+        "thresholds": thresholds,
+    }
+
+
+def _show(entries: dict[str, dict[str, Any]], worst: str) -> None:
+    from hyperlag.model.base.units import format_duration as time
+
+    entry = entries[worst]
+    columns = (">Samples", ">Largest seen", ">Estimate", ">Lower limit", ">Upper limit", "Basis")
+    table(
+        f"Exceeded with probability {entry['probability']:g} per sample "
+        f"({100 * entry['confidence']:g}% confidence)",
+        ("Series", *columns),
+        (
+            [name, f"{one['stats_ns']['count'] or 0:,}", time(one["stats_ns"]["max"])]
+            + [time(one[key]) for key in ("estimate_ns", "lower_ns", "upper_ns")]
+            + [one["label"] or "declined"]
+            for name, one in entries.items()
+        ),
+    )
+    _show_evidence(worst, entry)
+    for name, one in entries.items():
+        if one["declined"]:
+            say(f"{name}: no estimate: {one['declined']}.")
+        if maximum := one["expected_maximum"]:
+            known = f"{time(maximum['time_ns'])} ({maximum['label']})"
+            answer = "unknown without a fitted tail" if maximum["time_ns"] is None else known
+            say(f"{name}: the expected maximum of {maximum['count']:,} samples is {answer}.")
+    if not entry["declined"]:
+        say(f"Design with the upper limit, {time(entry['upper_ns'])}. {PREMISE}")
+
+
+def _show_evidence(name: str, entry: dict[str, Any]) -> None:
+    from hyperlag.model.base.units import format_duration as time
+
+    checks = [
+        [
+            c["name"],
+            c["method"],
+            f"{c['effect']:.3f}",
+            c["limit"],
+            f"{c['p_value']:.2g}",
+            "pass" if c["passed"] else "fail",
+        ]
+        for c in entry["checks"]
+    ]
+    fits = [
+        [
+            time(t["threshold_ns"]),
+            f"{t['excesses']:,}",
+            f"{t['shape']:.3f}",
+            time(t["estimate_ns"]),
+            "chosen" if t["chosen"] else "fits" if t["fits"] else "does not fit",
+        ]
+        for t in entry["thresholds"]
+    ]
+    if checks:
+        table(f"Tests of {name}", ("Test", "Method", ">Effect", ">Limit", ">p", "Verdict"), checks)
+    if fits:
+        table(f"Thresholds of {name}", (">Threshold", ">Above", ">Shape", ">Estimate", "Fit"), fits)

@@ -1,0 +1,217 @@
+"""A sweep as line plots or heat maps, and as a page that compares its points side by side."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from hyperlag.cli.report.pages import picture, render_page
+from hyperlag.cli.report.style import (
+    COLOURS,
+    INK,
+    LIMIT,
+    MARKERS,
+    drawing,
+    label,
+    number_axis,
+    save_figure,
+    time_axis,
+)
+from hyperlag.model.base.files import write_file
+from hyperlag.model.base.units import parse_duration
+from hyperlag.model.studies.metrics import UNITS, write_value
+from hyperlag.model.studies.sweep import PointResult, Sweep
+
+Key = tuple[str, str, str]
+_PANELS, _TICKS, _ROWS = 12, 16, 500
+_TITLES = {"ns": "Time", "ratio": "Missed over released", "verdict": "1 is yes", "count": "Count"}
+
+
+def _axes_of(sweep: Sweep) -> dict[str, list[str]]:
+    """The paths that take more than one value, with those values."""
+    values: dict[str, dict[str, None]] = {}
+    for result in sweep.results:
+        for path, value in sweep.coordinates(result).items():
+            values.setdefault(path, {})[value] = None
+    return {path: list(own) for path, own in values.items() if len(own) > 1}
+
+
+def _positions(values: Sequence[str]) -> tuple[list[float], bool] | None:
+    """The values as numbers, and whether they are times; None for words."""
+    for read in (float, parse_duration):
+        try:
+            numbers = [float(read(value)) for value in values]
+        except ValueError:
+            continue
+        return (numbers, read is not float) if all(map(math.isfinite, numbers)) else None
+    return None
+
+
+def _along(paths: dict[str, list[str]]) -> str | None:
+    """The path for the horizontal axis: one with numbers, and with the most values."""
+    return max(paths, key=lambda p: (bool(_positions(paths[p])), len(paths[p])), default=None)
+
+
+def _short(path: str) -> str:
+    """A key, with the name of its VM, task or device if it has one."""
+    parts = path.split(".")
+    return ".".join(parts[-2:] if len(parts) > 2 else parts[-1:])
+
+
+def _series(sweep: Sweep, along: str | None) -> dict[str, dict[str, PointResult]]:
+    """For each combination of the other paths, the points along one path."""
+    others = [path for path in _axes_of(sweep) if path != along]
+    series: dict[str, dict[str, PointResult]] = {}
+    for result in sweep.results:
+        at = sweep.coordinates(result)
+        name = ", ".join(
+            at[path] if path == "variant" else f"{_short(path)} {at[path]}" for path in others
+        )
+        series.setdefault(name, {})[at.get(along or "", "")] = result
+    return series
+
+
+def _columns(points: dict[str, PointResult], values: Sequence[str], key: Key) -> np.ndarray:
+    """Rows of value, low and high, with NaN where there is none."""
+    figures = [points[value].figures.get(key) if value in points else None for value in values]
+    rows = [(f.value, f.low, f.high) if f else (None,) * 3 for f in figures]
+    return np.array(rows, dtype=float).T
+
+
+def _name_ticks(axes: Axes, which: str, values: Sequence[str]) -> None:
+    shown = range(0, len(values), -(-len(values) // _TICKS))
+    names = [label(values[index], 28) for index in shown]
+    if which == "y":
+        axes.set_yticks(list(shown), names)
+    elif sum(map(len, names)) > 36:
+        axes.set_xticks(list(shown), names, rotation=35, ha="right")
+    else:
+        axes.set_xticks(list(shown), names)
+
+
+def _deadline(sweep: Sweep, key: Key) -> int | None:
+    outcomes = [result.simulations.get(0) or result.analysis for result in sweep.results]
+    entries = [outcome.get(f"{key[0]}s", {}).get(key[1], {}) for outcome in outcomes if outcome]
+    deadlines = {entry.get("deadline_ns") for entry in entries}
+    return deadlines.pop() if len(deadlines) == 1 and UNITS[key[2]] == "ns" else None
+
+
+def _lines(axes: Axes, sweep: Sweep, along: str | None, values: list[str], key: Key) -> None:
+    numeric = _positions(values) if along != "variant" else None
+    places = np.array(numeric[0] if numeric else range(len(values)))
+    order, series = np.argsort(places), _series(sweep, along)
+    plotted = []
+    for index, (name, points) in enumerate(series.items()):
+        value, low, high = _columns(points, values, key)[:, order]
+        shift = 0 if numeric else (index - (len(series) - 1) / 2) * 0.5 / len(series)
+        axes.errorbar(
+            places[order] + shift,
+            value,
+            np.maximum(np.nan_to_num([value - low, high - value]), 0),
+            color=COLOURS[index],
+            marker=MARKERS[index] if len(values) <= 40 else "",
+            linestyle="-" if numeric else "",
+            elinewidth=0.8,
+            label=label(name, 60),
+        )
+        plotted += value[np.isfinite(value)].tolist()
+    if deadline := _deadline(sweep, key):
+        axes.axhline(deadline, color=LIMIT, linestyle="--", linewidth=1, label="deadline")
+        plotted.append(deadline)
+    top, unit = max(plotted, default=0), UNITS[key[2]]
+    log = top > 30 * min(plotted, default=0) > 0
+    if not log:
+        axes.set_ylim(-0.04 * axes.get_ylim()[1], axes.get_ylim()[1] * 1.05)
+    if unit == "ns":
+        time_axis(axes, "y", "Time", top, log)
+    else:
+        number_axis(axes, "y", _TITLES.get(unit, unit), log)
+    wide = bool(numeric) and places.max() > 20 * places.min() > 0
+    if numeric and numeric[1]:
+        time_axis(axes, "x", label(along), places.max(), wide)
+    elif numeric:
+        number_axis(axes, "x", label(along), wide)
+    else:
+        _name_ticks(axes, "x", values)
+        axes.set(xlabel=label(along or ""), xlim=(-0.5, len(values) - 0.5))
+
+
+def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: Key) -> None:
+    series = _series(sweep, along)
+    cells = np.array([_columns(points, values, key)[0] for points in series.values()])
+    known = cells[np.isfinite(cells)] if np.isfinite(cells).any() else np.zeros(1)
+    low, high = float(known.min()), float(known.max())
+    scale = LogNorm(low, high) if high > 30 * low > 0 else Normalize(low, max(high, low + 1e-12))
+    image = axes.imshow(cells, norm=scale, aspect="auto", origin="lower", interpolation="nearest")
+    _name_ticks(axes, "x", values)
+    _name_ticks(axes, "y", list(series))
+    axes.set_xlabel(label(along))
+    axes.grid(visible=False)
+    if len(values) <= 6 and len(series) <= 12:
+        rows = list(series.values())
+        for (row, column), value in np.ndenumerate(cells):
+            point = rows[row].get(values[column])
+            missing = "failed" if point and point.error else "none" if key[2] == "bound" else "-"
+            text = missing if np.isnan(value) else write_value(value, key[2], 3)
+            ink = "white" if not np.isnan(value) and scale(value) < 0.5 else INK
+            axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)
+        return
+    middle = math.sqrt(low * high) if isinstance(scale, LogNorm) else (low + high) / 2
+    ticks = sorted({low, middle, high})
+    bar = axes.figure.colorbar(image, ax=axes)
+    bar.set_ticks(ticks, labels=[write_value(tick, key[2], 3) for tick in ticks])
+    bar.minorticks_off()
+
+
+def _draw(sweep: Sweep, keys: Sequence[Key], heat: bool) -> Figure:
+    paths = _axes_of(sweep)
+    along = _along(paths)
+    keys = keys[:_PANELS]
+    rows, columns = -(-len(keys) // 2), min(len(keys), 2)
+    with drawing(5 * columns + 1, 3 * rows + 0.4) as figure:
+        entries: dict[str, Artist] = {}
+        for number, key in enumerate(keys, 1):
+            axes = figure.add_subplot(rows, columns, number)
+            basis = "analytical" if key[2] in ("bound", "schedulable") else "simulated"
+            axes.set_title(f"{label(key[1], 30)}: {key[2]} ({basis})")
+            if heat and along:
+                _heat_map(axes, sweep, along, paths[along], key)
+            else:
+                _lines(axes, sweep, along, paths[along] if along else [""], key)
+                handles, names = axes.get_legend_handles_labels()
+                entries |= {name: h for name, h in zip(names, handles, strict=True) if name}
+        if entries:
+            place: Any = "outside lower center"  # matplotlib's annotations lack it
+            figure.legend(entries.values(), entries, loc=place, ncols=2 * columns)
+    return figure
+
+
+def _kinds(sweep: Sweep) -> list[tuple[str, bool]]:
+    """Lines while their colours can be told apart, and heat maps wherever two paths vary."""
+    paths = _axes_of(sweep)
+    along = _along(paths)
+    kinds = [("By setting", False)] if len(_series(sweep, along)) <= len(COLOURS) else []
+    return kinds + ([("Heat maps", True)] if len(paths) > 1 else [])
+
+
+def write_sweep(sweep: Sweep, keys: Sequence[Key], path: Path) -> None:
+    """A page if `path` ends in .html; else its first picture."""
+    kinds = _kinds(sweep)
+    if path.suffix.casefold() != ".html":
+        save_figure(_draw(sweep, keys, kinds[0][1]), path)
+        return
+    page = render_page(
+        "sweep.html",
+        sweep=sweep,
+        name=Path(sweep.scenario.where).name,
+        keys=keys[:40],
+        points=sweep.results[:_ROWS],
+        pictures=[picture(_draw(sweep, keys, heat), title) for title, heat in kinds],
+    )
+    write_file(path, page)

@@ -1,0 +1,198 @@
+"""A simulation's result on the terminal."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from hyperlag.cli.report.worst import explain, worst_tasks
+from hyperlag.cli.terminal.output import paragraph, say, table
+from hyperlag.model.analysis import Analysis
+from hyperlag.model.base.units import format_duration as time
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.platform.profile import STAGES
+from hyperlag.model.simulation.results import WAITING, Result, TaskResult
+from hyperlag.validation.wording import percent
+
+if TYPE_CHECKING:
+    from hyperlag.model.studies.phasing import PhasingSearch
+    from hyperlag.model.studies.uncertainty import Interval, Spread
+
+_TIMES = [">Mean", ">p99", ">Max"]
+
+
+def _times(stats: Stats) -> list[str]:
+    return [time(stats.mean), time(stats.p99), time(stats.max)]
+
+
+def _share(share: float) -> str:
+    return "<0.001%" if 0 < share < 1e-5 else percent(share)
+
+
+def _misses(name: str, task: TaskResult) -> str:
+    low, high = map(percent, task.miss_ratio_interval)
+    return (
+        f"{name} missed {task.missed:,} of {task.released:,}: {percent(task.miss_ratio)} "
+        f"(95% interval {low} to {high}), at most {task.longest_miss_run:,} in a row."
+    )
+
+
+def show(result: Result, analysis: Analysis) -> None:
+    say(f"Simulated {time(result.duration_ns)} on {result.profile}, seed {result.seed}.\n")
+    _show_tasks(result, analysis)
+    _show_devices(result, analysis)
+    _show_cores(result)
+    _show_worst_job(result)
+    if result.assumed_costs:
+        costs = ", ".join(f"{c.name} ({time(c.mean_ns)})" for c in result.assumed_costs)
+        paragraph(f"Costs that are assumed, not measured: {costs}.")
+
+
+def _show_tasks(result: Result, analysis: Analysis) -> None:
+    rows = [
+        [
+            name,
+            f"{task.released:,}",
+            f"{task.missed:,}",
+            *_times(task.response_ns),
+            time(analysis.tasks[name].bound_ns),
+            time(task.deadline_ns),
+        ]
+        for name, task in result.tasks.items()
+        if not analysis.tasks[name].busy
+    ] + [
+        [
+            f"chain {name}",
+            f"{chain.started:,}",
+            f"{chain.missed:,}",
+            *_times(chain.latency_ns),
+            time(analysis.chains[name].bound_ns),
+            time(chain.deadline_ns),
+        ]
+        for name, chain in result.chains.items()
+    ]
+    if rows:
+        title = "Responses: simulated, beside the analytical bound"
+        table(title, ["Task", ">Jobs", ">Missed", *_TIMES, ">Bound", ">Deadline"], rows)
+
+
+def _show_devices(result: Result, analysis: Analysis) -> None:
+    lines = result.interrupts
+    if lines:
+        table(
+            "Interrupt latency, to the start of the handler",
+            ["Interrupt", ">Count", ">Median", *_TIMES, ">Bound"],
+            (
+                [
+                    name,
+                    f"{line.raised:,}",
+                    time(line.latency_ns.p50),
+                    *_times(line.latency_ns),
+                    time(analysis.interrupts[name].bound_ns),
+                ]
+                for name, line in lines.items()
+            ),
+        )
+        stages = [
+            stage.replace("_", " ").replace("vm", "VM").replace("isr", "ISR") for stage in STAGES
+        ]
+        table(
+            "Mean latency by stage",
+            ["Interrupt", *(f">{heading}" for heading in ("delay", *stages, "waiting"))],
+            (
+                [name, *(time(s.mean) for s in (i.delay_ns, *i.stages_ns.values(), i.waiting_ns))]
+                for name, i in lines.items()
+            ),
+        )
+    if result.cameras:
+        table(
+            "Cameras",
+            [
+                "Camera",
+                ">Frames",
+                ">Dropped",
+                ">Per second",
+                ">Frame time",
+                ">Mean age",
+                ">Max age",
+            ],
+            (
+                [
+                    name,
+                    f"{c.frames:,}",
+                    f"{c.dropped:,}",
+                    f"{c.frame_rate:.2f}",
+                    time(c.frame_time_ns.mean),
+                    time(c.frame_age_ns.mean),
+                    time(c.frame_age_ns.max),
+                ]
+                for name, c in result.cameras.items()
+            ),
+        )
+
+
+def _show_cores(result: Result) -> None:
+    rows = []
+    for number, core in enumerate(result.cores):
+        shares = {cause: ns / result.duration_ns for cause, ns in core.time_ns.items()}
+        work, idle = shares.pop("work"), shares.pop("idle") + shares.pop("guest_idle")
+        largest = sorted(filter(shares.__getitem__, shares), key=shares.__getitem__)[::-1][:3]
+        causes = ", ".join(f"{cause} {_share(shares[cause])}" for cause in largest)
+        rows.append([number, *map(_share, (work, idle, sum(shares.values()))), causes])
+    table("Time by core", ["Core", ">Work", ">Idle", ">Overhead", "Mostly"], rows)
+    shares_text = ", ".join(f"{name} {vm.cpu_share:.3g}" for name, vm in result.vms.items())
+    paragraph(f"Guest work, in cores: {shares_text}.")
+    if result.power is not None:
+        each = "".join(f"; {j:.3g} J a job of {n}" for n, j in result.power.joules_per_job.items())
+        paragraph(f"Power: {result.power.mean_watts:.2f} W on average{each}.")
+
+
+def _show_worst_job(result: Result) -> None:
+    for name in worst_tasks(result)[:1]:
+        job = result.tasks[name].worst_job
+        assert job is not None
+        paragraph(explain(name, result.tasks[name]))
+        parts = sorted(job.breakdown_ns.items(), key=lambda part: -part[1])
+        rows = [[time(ns), WAITING[cause]] for cause, ns in parts if ns]
+        if len(rows) > 1:
+            table("", [">Time", f"Cause, for the job due at {time(job.due_ns)}"], rows)
+
+
+def show_phasing(search: "PhasingSearch") -> None:
+    rows = [[name, time(task.own_ns), time(task.worst_ns)] for name, task in search.tasks.items()]
+    table(f"Longest response in {search.trials} phasings", ["Task", ">As given", ">Worst"], rows)
+    for name, task in search.tasks.items():
+        if task.settings:
+            words = (f"--set {shlex.quote(f'{k}={v}')}" for k, v in task.settings.items())
+            say(f"For {name}: {' '.join(words)}\n")
+
+
+def show_spreads(spreads: "dict[str, Spread]") -> None:
+    def span(interval: "Interval | None") -> str:
+        return "-" if interval is None else " to ".join(map(time, interval))
+
+    table(
+        "The middle 90% over profiles that the evidence would also allow",
+        ["Task", ">Missed", *_TIMES],
+        (
+            [
+                name,
+                " to ".join(map(percent, s.miss_ratio)),
+                *map(span, (s.mean_ns, s.p99_ns, s.max_ns)),
+            ]
+            for name, s in spreads.items()
+        ),
+    )
+
+
+def show_verdict(result: Result) -> None:
+    for name, task in result.tasks.items():
+        if task.missed:
+            say(_misses(name, task))
+        elif task.deadline_ns and not task.completed:
+            say(f"{name} completed no job, so this run says nothing about its deadline.")
+    for name, chain in result.chains.items():
+        if chain.missed:
+            say(f"Chain {name} missed {chain.missed:,} of {chain.started:,}.")
+    judged = [task for task in result.tasks.values() if task.deadline_ns and task.completed]
+    if result.meets_deadlines and judged:
+        limit = percent(max(task.miss_ratio_interval[1] for task in judged))
+        say(f"No deadline was missed. A run this long shows only miss ratios above {limit}.")

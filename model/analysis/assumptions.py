@@ -1,0 +1,89 @@
+"""What one pass of the analysis takes for granted, and the worst costs that follow from it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from hyperlag.model.analysis.demand import NoBound, need
+from hyperlag.model.base.distributions import Discrete, Floats
+from hyperlag.model.platform.costs import ResolvedCost
+
+SupplyModel = Literal["scheduler", "periodic", "workload"]
+Stage = Literal["queued", "delay", "handled", "response"]
+"""From the instant when it is due: a line reaches its thread, an interrupt reaches its vCPU, its
+handler has ended, a job has completed."""
+STALL_RISK = 1e-9
+ESTIMATE_QUANTILE = 0.999
+_BINS = 256
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    supply: SupplyModel = "scheduler"
+    stall_risk: float | None = None
+    """None leaves stalls out."""
+    estimate: bool = False
+    """Put a plausible figure wherever there is no guarantee. The outcome is then no bound."""
+    assumed_at: Literal["low", "high"] | None = None
+    """Move each assumed cost's mean to this end of its range."""
+    cost_scale: float = 1
+    _worst: dict[int, tuple[ResolvedCost, int | None]] = field(default_factory=dict, init=False)
+    prices: dict[tuple[str, ...], int] = field(default_factory=dict, init=False)
+    """Sums of worst costs, by their names."""
+    paths: dict[str, dict[str, int]] = field(default_factory=dict, init=False)
+    """The stages of each interrupt source's dearest path. Neither changes from round to round."""
+
+    def worst(self, cost: ResolvedCost, owner: str = "") -> int:
+        if id(cost) not in self._worst:
+            self._worst[id(cost)] = cost, self._maximum(cost)  # holding it keeps the id unique
+        if (maximum := self._worst[id(cost)][1]) is None:
+            what = f"the {cost.name} of {owner}" if owner else f"the cost {cost.name}"
+            raise NoBound(f"{what} has an unbounded distribution; give it a maximum")
+        return maximum
+
+    @property
+    def consulted(self) -> list[ResolvedCost]:
+        return [cost for cost, _ in self._worst.values()]
+
+    def _maximum(self, cost: ResolvedCost) -> int | None:
+        maximum = cost.maximum
+        if maximum is None and self.estimate:
+            maximum = math.ceil(cost.scale * cost.distribution.quantile(ESTIMATE_QUANTILE))
+        if maximum is None or not (self.assumed_at and cost.basis == "assumed" and cost.range):
+            return maximum
+        mean = cost.range[self.assumed_at == "high"] * self.cost_scale
+        return math.ceil(maximum * mean / cost.expectation if cost.expectation else mean)
+
+
+def least(cost: ResolvedCost) -> int:
+    return max(0, math.floor(cost.scale * (cost.distribution.minimum - (cost.scale != 1))))
+
+
+def masses(cost: ResolvedCost, top: int) -> tuple[Floats, Floats]:
+    """Values up to `top` and their probabilities, with no draw above the value that stands for it.
+
+    Whatever lies beyond `top` is counted at `top`.
+    """
+    distribution = cost.distribution
+    if isinstance(distribution, Discrete):
+        values, probabilities = distribution.atoms
+        return np.minimum(np.ceil(values * cost.scale), top), probabilities
+    bottom = min(max(least(cost), 1), top)
+    grids = np.linspace(bottom, top, 4 * _BINS), np.geomspace(bottom, top, _BINS)
+    values = np.unique(np.ceil(np.concatenate(grids)).clip(max=top))
+    beyond = np.append(distribution.exceedance(values[:-1] / cost.scale), 0.0)
+    return values, np.maximum(-np.diff(beyond, prepend=1.0), 0)
+
+
+class Feedback:
+    """Bounds that other bounds depend on, as the previous round found them; at first zero."""
+
+    def __init__(self) -> None:
+        self.values: dict[tuple[Stage, str], int | NoBound] = {}
+        self.read: dict[tuple[Stage, str], int | NoBound] = {}
+
+    def __call__(self, kind: Stage, name: str) -> int:
+        value = self.read[kind, name] = self.values.get((kind, name), 0)
+        return need(value)

@@ -1,0 +1,177 @@
+"""A sufficient test for a guest with several vCPUs, which schedules its tasks globally.
+
+The guest assigns a job to a vCPU without knowing whether that holds a core. So each job counts
+with the longest time that it can spend assigned, and waits only while every vCPU has a rival.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from hyperlag.model.analysis.demand import (
+    ONCE,
+    AtMost,
+    Demand,
+    Load,
+    NoBound,
+    attempt,
+    divide_up,
+    total,
+)
+from hyperlag.model.analysis.guests import Guests
+from hyperlag.model.analysis.response import (
+    Bound,
+    Contest,
+    backlog_bound,
+    crowd,
+    least_of,
+    response_bound,
+)
+from hyperlag.model.analysis.sources import cores_of
+from hyperlag.model.analysis.supply import DEDICATED, Leftover
+from hyperlag.model.scenario.workload import ResolvedTask
+
+
+class _Lanes:
+    """What each of the VM's vCPUs leaves for tasks."""
+
+    overheads: tuple[Demand, ...] = ()
+
+    def __init__(self, guests: Guests, vm: str) -> None:
+        vcpus, masking = guests.system.vcpus[vm], Load("blocking", ONCE, guests.masking(vm))
+        self.each = [
+            Leftover(guests.platform(vcpu).supply, (*guests.before_tasks(vcpu), masking))
+            for vcpu in vcpus
+        ]
+        self.ipi = guests.host.busy(cores_of(vcpus))
+        self.rate = min(lane.rate for lane in self.each)
+        self.lag = self.ipi + max(lane.lag for lane in self.each)
+
+    def in_one_go(self, work: int) -> int:
+        return self.ipi + max(lane.time_for(work) for lane in self.each)
+
+    def in_pieces(self, work: int) -> int:
+        """The first piece's lag is included; each further piece adds one."""
+        return divide_up(self.lag + work / self.rate)
+
+
+class _OwnCores:
+    """vCPUs that never lose their cores. An interrupt stops only one of them, so it is enough to
+    count each once in the whole window, rather than in every piece of every job."""
+
+    def __init__(self, guests: Guests, vm: str) -> None:
+        vcpus, host = guests.system.vcpus[vm], guests.host
+        cores = cores_of(vcpus)
+        late = host.busy(cores)
+        self.overheads: tuple[Demand, ...] = (
+            *(load.delayed(late) for load in host.loads(cores)),
+            *host.stalls(cores, late),
+            *guests.sharing.handling(guests.layout.bound_for(cores), "handled"),
+        )
+
+    def in_one_go(self, work: int) -> int:
+        return work
+
+    in_pieces = in_one_go
+
+
+class _Job:
+    def __init__(self, guests: Guests, task: ResolvedTask, view: type[_Lanes | _OwnCores]) -> None:
+        self.guests, self.workload, self.task = guests, guests.workload, task
+        self.lanes = guests.once(view.__name__, task.vm, lambda: view(guests, task.vm))
+        self.vcpus = guests.system.vms[task.vm].vcpus
+        self.late, self.cost = guests.released(task), self.workload.cost(task)
+        absent = self.workload.never_beside(task)
+        rivals, lower = guests.split(task)
+        self.rivals = [other for other in rivals if other.name not in absent]
+        self.blockers = [o for o in lower if o.given.sections and o.name not in absent]
+
+    def bound(self) -> Bound:
+        task, workload = self.task, self.workload
+        if len(self.rivals) + len(self.blockers) < self.vcpus:  # never displaced
+            return self._queue(self.lanes.in_one_go(self.cost), [])
+        loads = [attempt(self._occupancy, other, True) for other in self.rivals]
+        if self.guests.system.vms[task.vm].scheduler == "edf":
+            first = attempt(self._against, list(map(self._due_sooner, self.rivals, loads)))
+            alone = workload.most_pending(task) == 1
+            if isinstance(first, Bound) and (
+                alone or first.total <= workload.arrivals(task).distance(1)
+            ):
+                return first
+        sections = [attempt(self._occupancy, other, False) for other in self.blockers]
+        return self._against([*loads, *sections])
+
+    def _occupancy(self, other: ResolvedTask, whole: bool) -> Load:
+        """For how long its jobs, or only their sections, can be assigned a vCPU."""
+        sections = sum(section.length for section in other.given.sections)
+        work = self.workload.cost(other) if whole else sections
+        cost, response = self.lanes.in_pieces(work), self.guests.feedback("response", other.name)
+        # A job that reaches into the window with all its work cannot have begun any later.
+        reach = max(0, response - cost * whole)
+        return Load("other_tasks", self.workload.arrivals(other).delayed(reach), cost)
+
+    def _due_sooner(self, other: ResolvedTask, load: Load | NoBound) -> Demand | NoBound:
+        """Only the jobs of `other` whose deadlines come before that of one job of ours."""
+        if isinstance(load, NoBound) or other.given.sections:
+            return load
+        response = self.guests.feedback("response", other.name)
+        reach = self.guests.lead(self.task, other) + 1 + response
+        return AtMost(load, Fraction(self.workload.arrivals(other).count(reach) * load.cost))
+
+    def _resumptions(self) -> list[Load]:
+        """Whichever job a rival displaces starts anew on some vCPU."""
+        cost = self.lanes.in_pieces(self.workload.switch(self.task.vm))
+        return [
+            Load("switches", ONCE, cost)
+            if other.release == "busy"
+            else replace(self._occupancy(other, False), cause="switches", cost=cost)
+            for other in self.rivals
+            if cost
+        ]
+
+    def _against(self, rivals: Sequence[Demand | NoBound]) -> Bound:
+        groups = [rival if isinstance(rival, NoBound) else [rival] for rival in rivals]
+        waiting = crowd("other_tasks", groups, self.vcpus)
+        return self._queue(self.lanes.in_pieces(self.cost), [*self._resumptions(), waiting])
+
+    def _queue(self, assigned: int, above: Sequence[Demand]) -> Bound:
+        above = [*above, *self.lanes.overheads]
+
+        def in_busy_window() -> Bound:
+            own = Load("own_work", self.workload.arrivals(self.task).delayed(self.late), assigned)
+            return response_bound(Contest(own, DEDICATED, (*above,)), self.guests.effort)
+
+        found = [attempt(in_busy_window)]
+        if pending := self.workload.most_pending(self.task):
+            found.append(attempt(backlog_bound, assigned, pending, DEDICATED, above))
+        slowed = assigned - self.cost
+        return least_of(found).plus(
+            {"delivery": self.late, "own_work": -slowed, "assigned": slowed}
+        )
+
+
+def _is_light(guests: Guests, vm: str) -> bool:
+    """The density test of global EDF (Goossens, Funk and Baruah): then no job is late."""
+    workload, guest = guests.workload, guests.system.vms[vm]
+    tasks = [task for task in workload.by_vm[vm] if task.release != "busy"]
+    if guest.scheduler != "edf" or any(task.given.sections or not task.deadline for task in tasks):
+        return False
+    lanes, densities = _Lanes(guests, vm), []
+    for task in tasks:
+        arrivals = workload.arrivals(task)
+        room = min(task.deadline or 0, arrivals.distance(1)) - guests.released(task)
+        if room <= 0 or arrivals.burst > 1:
+            return False
+        assigned = lanes.in_pieces(workload.cost(task)) + lanes.in_pieces(workload.switch(vm))
+        densities.append(Fraction(assigned, room))
+    return total(densities) <= guest.vcpus - (guest.vcpus - 1) * max(densities)
+
+
+def on_several(guests: Guests, task: ResolvedTask) -> Bound:
+    own_cores = guests.layout.is_static(cores_of(guests.system.vcpus[task.vm]))
+    found = [attempt(lambda: _Job(guests, task, _OwnCores if own_cores else _Lanes).bound())]
+    light = guests.once("density", task.vm, lambda: attempt(_is_light, guests, task.vm) is True)
+    if light and task.deadline:
+        cost = guests.workload.cost(task)
+        found.append(Bound({"own_work": cost, "density": task.deadline - cost}))
+    return least_of(found)

@@ -1,0 +1,141 @@
+"""Who shares which core, and where each interrupt goes: what stays the same in every round."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from hyperlag.model.analysis.sources import InterruptSource, cores_of, find_sources
+from hyperlag.model.analysis.stalls import Lengths
+from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
+from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.threads import thread_name, with_interrupt_threads
+from hyperlag.model.scenario.workload import ResolvedTask
+
+T = TypeVar("T")
+
+
+def _gather(by_core: Mapping[int, Sequence[T]], cores: Iterable[int]) -> list[T]:
+    return list({id(item): item for core in sorted(cores) for item in by_core[core]}.values())
+
+
+def _find_loops(tasks: Mapping[str, ResolvedTask]) -> dict[str, tuple[ResolvedTask, ...]]:
+    """For each task that lies on a loop, the tasks of that loop."""
+    loops: dict[str, tuple[ResolvedTask, ...]] = {}
+    seen = set()
+    for task in tasks.values():
+        path = []
+        while task.in_loop and task.name not in seen:
+            seen.add(task.name)
+            path.append(task.name)
+            task = tasks[str(task.releaser)]
+        if task.name in path:
+            names = path[path.index(task.name) :]
+            loops.update(dict.fromkeys(names, tuple(tasks[name] for name in names)))
+    return loops
+
+
+class Topology:
+    def __init__(self, system: System) -> None:
+        self.system = system = with_interrupt_threads(system)
+        self.threads = {
+            thread_name(name): line
+            for name, line in system.lines.items()
+            if thread_name(name) in system.vms
+        }
+        """The line that each interrupt thread serves."""
+        self.loops = _find_loops(system.tasks)
+        self.tasks_of: dict[str, list[ResolvedTask]] = {vm: [] for vm in system.vms}
+        for task in system.tasks.values():
+            self.tasks_of[task.vm].append(task)
+        self.stalls = system.costs.stalls
+        self.stall_lengths: dict[tuple[int, int], Lengths] = {}
+        """By stall and longest length; filled as they are needed."""
+        self.sources = {source.name: source for source in find_sources(system)}
+        self.pools = {core: pool for pool in system.pools for core in pool.cores}
+        self._vcpus: dict[int, list[ResolvedVcpu]] = defaultdict(list)
+        self._landing: dict[int, list[InterruptSource]] = defaultdict(list)
+        self._bound: dict[int, list[InterruptSource]] = defaultdict(list)
+        self._targeting: dict[ResolvedVcpu, list[InterruptSource]] = defaultdict(list)
+        self._releasing: dict[str, list[InterruptSource]] = defaultdict(list)
+        self._aborting = {t.vm for t in system.tasks.values() if t.given.overrun == "abort"}
+        self._neighbours: dict[frozenset[int], list[ResolvedVcpu]] = {}
+        for vcpu in (vcpu for pool in system.pools for vcpu in pool.vcpus):
+            for core in vcpu.cores:
+                self._vcpus[core].append(vcpu)
+        for source in self.sources.values():
+            for core in source.lands:
+                self._landing[core].append(source)
+            for core in cores_of(source.targets):
+                self._bound[core].append(source)
+            for vcpu in source.targets:
+                self._targeting[vcpu].append(source)
+            if source.task and source.releases:
+                self._releasing[source.task.name].append(source)
+
+    def pool_of(self, vcpu: ResolvedVcpu) -> ResolvedPool:
+        return self.pools[vcpu.cores[0]]
+
+    def vcpus_on(self, cores: Iterable[int]) -> list[ResolvedVcpu]:
+        key = frozenset(cores)
+        if key not in self._neighbours:
+            self._neighbours[key] = _gather(self._vcpus, key)
+        return self._neighbours[key]
+
+    def neighbours(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
+        return [other for other in self.vcpus_on(vcpu.cores) if other is not vcpu]
+
+    def landing_on(self, cores: Iterable[int]) -> list[InterruptSource]:
+        return _gather(self._landing, cores)
+
+    def bound_for(self, cores: Iterable[int]) -> list[InterruptSource]:
+        """The interrupts of the vCPUs that may run on these cores."""
+        return _gather(self._bound, cores)
+
+    def sources_of(self, vcpu: ResolvedVcpu) -> list[InterruptSource]:
+        return self._targeting[vcpu]
+
+    def releasing(self, task: str) -> list[InterruptSource]:
+        return self._releasing[task]
+
+    def runs_vms(self, cores: Iterable[int]) -> bool:
+        """Whether an interrupt there can meet a guest that exits."""
+        return any(self.system.vms[vcpu.vm].kind == "vm" for vcpu in self.vcpus_on(cores))
+
+    def rule(self, vcpu: ResolvedVcpu) -> str:
+        """The host scheduler, or under Linux the scheduling class."""
+        scheduler = self.pool_of(vcpu).settings.scheduler
+        return self.system.vms[vcpu.vm].scheduling_class if scheduler == "linux" else scheduler
+
+    def is_server(self, vcpu: ResolvedVcpu) -> bool:
+        budgeted = self.system.vms[vcpu.vm].budget is not None
+        return budgeted and self.rule(vcpu) in ("fp", "edf", "rtds", "deadline")
+
+    def is_static(self, cores: Iterable[int]) -> bool:
+        """Whether these cores never switch, nor enter a guest but for an interrupt."""
+        return all(self.pools[core].settings.scheduler == "null" for core in cores)
+
+    def is_local(self, source: InterruptSource) -> bool:
+        """Whether it lands on the one core that its vCPU can run on, and goes straight on."""
+        one_core = len(source.lands) == 1 and cores_of(source.targets) == source.lands
+        return one_core and not self.is_threaded(source)
+
+    def is_private(self, source: InterruptSource) -> bool:
+        """Whether its core runs a guest only when its own vCPU is awake."""
+        alone = self.is_local(source) and len(self.vcpus_on(source.lands)) == 1
+        return (
+            alone
+            and source.vm not in self._aborting
+            and len(self.system.vcpus[source.vm or ""]) == 1
+        )
+
+    def may_kick(self, source: InterruptSource) -> bool:
+        return bool(source.targets) and not self.is_local(source)
+
+    def may_bypass(self, source: InterruptSource) -> bool:
+        if source.vm is None or source.kind == "message":
+            return False
+        delivery = source.line.delivery if source.line else self.system.vms[source.vm].delivery
+        return delivery == "direct" or (delivery == "posted" and source.kind in ("device", "ipi"))
+
+    def is_threaded(self, source: InterruptSource) -> bool:
+        return source.line is not None and thread_name(source.line.name) in self.threads

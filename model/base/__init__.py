@@ -1,0 +1,1 @@
+"""Times, errors, files and distributions: what every other part builds on."""

@@ -1,0 +1,394 @@
+"""Distributions of times. Each is defined by its quantile function, so one uniform number per
+draw serves them all, and costs that must move together can share that number."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
+    model_validator,
+)
+
+from hyperlag.model.base.description import Description, Duration, PositiveDuration
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.units import write_duration
+
+Floats = NDArray[np.float64]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Distribution(Description):
+    """Nanoseconds, never negative. A simulated draw is the quantile rounded to the nearest."""
+
+    @abstractmethod
+    def quantile(self, probability: ArrayLike) -> Floats: ...
+
+    @abstractmethod
+    def exceedance(self, time: ArrayLike) -> Floats:
+        """P(value > time), computed directly so that far tails keep their precision."""
+
+    @property
+    @abstractmethod
+    def expectation(self) -> float: ...
+
+    @cached_property
+    def _extremes(self) -> tuple[int, int | None]:
+        top = float(self.quantile(1.0))
+        return round(float(self.quantile(0.0))), round(top) if math.isfinite(top) else None
+
+    @property
+    def minimum(self) -> int:
+        return self._extremes[0]
+
+    @property
+    def maximum(self) -> int | None:
+        """The largest possible draw; None if there is none."""
+        return self._extremes[1]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.minimum == self.maximum
+
+    def __eq__(self, other: object) -> bool:
+        # By fields alone: cached arrays have no truth value.
+        return isinstance(other, Distribution) and self.model_dump() == other.model_dump()
+
+
+class Discrete(Distribution):
+    """A finite set of values."""
+
+    @abstractmethod
+    def masses(self) -> tuple[ArrayLike, ArrayLike]:
+        """Values and their weights, in any order."""
+
+    @cached_property
+    def atoms(self) -> tuple[Floats, Floats]:
+        """The possible values in rising order, and their probabilities."""
+        values, weights = (np.asarray(part, dtype=float) for part in self.masses())
+        order = np.argsort(values, kind="stable")
+        order = order[weights[order] > 0]
+        return values[order], weights[order] / weights.sum()
+
+    @cached_property
+    def _cumulative(self) -> Floats:
+        return np.cumsum(self.atoms[1])[:-1]
+
+    def quantile(self, probability: ArrayLike) -> Floats:
+        values = self.atoms[0]
+        share = np.asarray(probability, dtype=float)
+        index = np.searchsorted(self._cumulative, share, side="right")
+        return np.where(share >= 1, values[-1], values[index])
+
+    def exceedance(self, time: ArrayLike) -> Floats:
+        values, probabilities = self.atoms
+        tail = np.append(np.cumsum(probabilities[::-1])[::-1], 0.0)
+        return np.asarray(tail[np.searchsorted(values, np.asarray(time), side="right")])
+
+    @property
+    def expectation(self) -> float:
+        return float(self.atoms[0] @ self.atoms[1])
+
+
+class Constant(Discrete):
+    distribution: Literal["constant"] = "constant"
+    value: Duration
+
+    def masses(self) -> tuple[ArrayLike, ArrayLike]:
+        return [self.value], [1]
+
+    @property
+    def minimum(self) -> int:
+        return self.value
+
+    @property
+    def maximum(self) -> int:
+        return self.value
+
+
+class Table(Discrete):
+    distribution: Literal["table"] = "table"
+    values: tuple[Duration, ...] = Field(min_length=1)
+    probabilities: tuple[Probability, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.values) != len(self.probabilities):
+            raise ValueError("values and probabilities differ in length; give one of each per row")
+        if abs(sum(self.probabilities) - 1) > 1e-6:
+            raise ValueError(f"probabilities add up to {sum(self.probabilities):g}; make it 1")
+        return self
+
+    def masses(self) -> tuple[ArrayLike, ArrayLike]:
+        return self.values, self.probabilities
+
+
+class Samples(Discrete):
+    """Measured values, drawn at random with replacement."""
+
+    distribution: Literal["samples"] = "samples"
+    file: str
+    """A stored run, a table or a single column; relative to the scenario."""
+    column: str | None = None
+    """The table's column or the run's series, if there are several."""
+    unit: str | None = None
+    """Needed unless the header or the values state it."""
+    _masses: tuple[ArrayLike, ArrayLike] = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _load(self, info: ValidationInfo) -> Self:
+        from hyperlag.model.measurements.samples import read_samples
+
+        path = Path((info.context or {}).get("folder", "."), self.file).absolute()
+        try:
+            self._masses = read_samples(path, self.column, self.unit)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        # Absolute, so that a copy with other settings finds the same file.
+        object.__setattr__(self, "file", str(path))
+        return self
+
+    def masses(self) -> tuple[ArrayLike, ArrayLike]:
+        return self._masses
+
+
+class Piecewise(Distribution):
+    """A quantile function made of straight lines."""
+
+    @property
+    @abstractmethod
+    def knots(self) -> tuple[Floats, Floats]:
+        """Probabilities from 0 to 1, and the values there."""
+
+    def quantile(self, probability: ArrayLike) -> Floats:
+        return np.asarray(np.interp(np.asarray(probability, dtype=float), *self.knots))
+
+    def exceedance(self, time: ArrayLike) -> Floats:
+        probabilities, values = self.knots
+        return np.asarray(np.interp(np.asarray(time, dtype=float), values, 1 - probabilities, 1, 0))
+
+    @property
+    def expectation(self) -> float:
+        probabilities, values = self.knots
+        return float(np.trapezoid(values, probabilities))
+
+
+class Uniform(Piecewise):
+    distribution: Literal["uniform"] = "uniform"
+    min: Duration
+    max: Duration
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min is above max; swap them")
+        return self
+
+    @cached_property
+    def knots(self) -> tuple[Floats, Floats]:
+        return np.array([0.0, 1.0]), np.array([self.min, self.max], dtype=float)
+
+
+class Quantiles(Piecewise):
+    """Straight lines between stated quantiles: the form that calibration writes."""
+
+    distribution: Literal["quantiles"] = "quantiles"
+    probabilities: tuple[Probability, ...] = Field(min_length=2)
+    values: tuple[Duration, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        probabilities, values = self.knots
+        if len(probabilities) != len(values):
+            raise ValueError("values and probabilities differ in length; give one of each per knot")
+        if probabilities[0] != 0 or probabilities[-1] != 1:
+            raise ValueError("probabilities must run from 0 to 1; add the minimum and the maximum")
+        if (np.diff(probabilities) < 0).any() or (np.diff(values) < 0).any():
+            raise ValueError("probabilities and values may never fall; sort them")
+        return self
+
+    @cached_property
+    def knots(self) -> tuple[Floats, Floats]:
+        return np.array(self.probabilities), np.array(self.values, dtype=float)
+
+
+class Gaussian(Distribution):
+    """A rising function of a normal variable, truncated to [min, max].
+
+    `mean` and `std` describe it before truncation.
+    """
+
+    mean: PositiveDuration
+    std: PositiveDuration
+    min: Duration = 0
+    max: Duration | None = None
+    """Without it there is no worst case, and so no analytical bound."""
+
+    @abstractmethod
+    def _score(self, time: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _time(self, score: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _partial_mean(self, low: float, high: float) -> float: ...
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.min <= self.mean <= self._top or self.min == self.max:
+            raise ValueError("the mean must lie between min and max; widen them")
+        return self
+
+    @property
+    def _top(self) -> float:
+        return math.inf if self.max is None else self.max
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        low, high = self._score(np.array([self.min, self._top], dtype=float))
+        return float(low), float(high)
+
+    @property
+    def minimum(self) -> int:
+        return self.min
+
+    @property
+    def maximum(self) -> int | None:
+        return self.max
+
+    def quantile(self, probability: ArrayLike) -> Floats:
+        from scipy.special import ndtri
+
+        low, high = (_normal_below(score) for score in self._limits)
+        scores = ndtri(low + np.asarray(probability, dtype=float) * (high - low))
+        return np.asarray(np.clip(self._time(np.asarray(scores)), self.min, self._top))
+
+    def exceedance(self, time: ArrayLike) -> Floats:
+        from scipy.special import ndtr
+
+        low, high = self._limits
+        scores = np.clip(self._score(np.maximum(np.asarray(time, dtype=float), 0)), low, high)
+        return np.asarray((ndtr(-scores) - ndtr(-high)) / (ndtr(-low) - ndtr(-high)))
+
+    @property
+    def expectation(self) -> float:
+        low, high = self._limits
+        return self._partial_mean(low, high) / (_normal_below(high) - _normal_below(low))
+
+
+def _normal_below(score: float) -> float:
+    return math.erfc(-score / math.sqrt(2)) / 2
+
+
+class Normal(Gaussian):
+    distribution: Literal["normal"] = "normal"
+
+    def _score(self, time: Floats) -> Floats:
+        return (time - self.mean) / self.std
+
+    def _time(self, score: Floats) -> Floats:
+        return self.mean + self.std * score
+
+    def _partial_mean(self, low: float, high: float) -> float:
+        density = (math.exp(-low * low / 2) - math.exp(-high * high / 2)) / math.sqrt(math.tau)
+        return self.mean * (_normal_below(high) - _normal_below(low)) + self.std * density
+
+
+class LogNormal(Gaussian):
+    distribution: Literal["lognormal"] = "lognormal"
+
+    @property
+    def _shape(self) -> float:
+        return math.sqrt(math.log1p((self.std / self.mean) ** 2))
+
+    def _score(self, time: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(time / self.mean) / self._shape + self._shape / 2
+
+    def _time(self, score: Floats) -> Floats:
+        return self.mean * np.exp(self._shape * (score - self._shape / 2))
+
+    def _partial_mean(self, low: float, high: float) -> float:
+        return self.mean * (_normal_below(high - self._shape) - _normal_below(low - self._shape))
+
+
+class Exponential(Distribution):
+    distribution: Literal["exponential"] = "exponential"
+    mean: PositiveDuration
+
+    def quantile(self, probability: ArrayLike) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.asarray(-self.mean * np.log1p(-np.asarray(probability, dtype=float)))
+
+    def exceedance(self, time: ArrayLike) -> Floats:
+        return np.asarray(np.exp(-np.maximum(np.asarray(time, dtype=float), 0) / self.mean))
+
+    @property
+    def expectation(self) -> float:
+        return float(self.mean)
+
+
+_KINDS: dict[str, type[Distribution]] = {
+    "constant": Constant,
+    "uniform": Uniform,
+    "normal": Normal,
+    "lognormal": LogNormal,
+    "exponential": Exponential,
+    "table": Table,
+    "samples": Samples,
+    "quantiles": Quantiles,
+}
+
+
+def constant(nanoseconds: float) -> Constant:
+    return Constant.model_construct(value=round(nanoseconds))
+
+
+def quantiles(probabilities: ArrayLike, nanoseconds: ArrayLike) -> Quantiles:
+    """Build a quantile function from numbers, rounding to whole nanoseconds."""
+    values = [f"{value:.0f}ns" for value in np.asarray(nanoseconds, dtype=float)]
+    return Quantiles.model_validate(
+        {"probabilities": np.asarray(probabilities, dtype=float).tolist(), "values": values}
+    )
+
+
+def _read(given: object, info: ValidationInfo) -> Distribution:
+    if isinstance(given, Distribution):
+        return given
+    if not isinstance(given, dict):
+        try:
+            return Constant.model_validate({"value": given})
+        except ValueError as error:
+            raise error.errors()[0]["ctx"]["error"] from None  # type: ignore[attr-defined]
+    table = {str(key).casefold(): value for key, value in given.items()}
+    if "distribution" not in table:
+        raise ValueError(f'add the key "distribution", with one of {", ".join(_KINDS)}')
+    kind = str(table["distribution"]).casefold().replace("-", "").replace("_", "")
+    if kind not in _KINDS:
+        raise ValueError(f'unknown distribution "{kind}"; {suggest(kind, _KINDS)}')
+    return _KINDS[kind].model_validate(table | {"distribution": kind}, context=info.context)
+
+
+def _write(distribution: Distribution) -> str | dict[str, Any]:
+    if isinstance(distribution, Constant):
+        return write_duration(distribution.value)
+    return distribution.model_dump(mode="json", exclude_none=True)
+
+
+_WRITTEN_FORMS = (
+    str | Constant | Uniform | Normal | LogNormal | Exponential | Table | Samples | Quantiles
+)
+Time = Annotated[
+    Distribution,
+    PlainValidator(_read, json_schema_input_type=_WRITTEN_FORMS),
+    PlainSerializer(_write),
+]
+"""A field that holds a constant, like "5us", or a table with the key `distribution`."""

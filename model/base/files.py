@@ -1,0 +1,130 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import codecs
+import os
+import secrets
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
+
+
+def bundled(*parts: str) -> Path:
+    """A data file or folder that ships with the package."""
+    return Path(str(files("hyperlag"))).joinpath(*parts)
+
+
+def is_file(path: Path) -> bool:
+    """Also False for a name that the system refuses, where `Path.is_file` raises."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def detect_encoding(head: bytes) -> str:
+    """The codec for a file that starts with `head`: by its mark, else by its content."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for codec, high_bytes in (("utf-16-le", head[1:512:2]), ("utf-16-be", head[0:512:2])):
+        if high_bytes and high_bytes.count(0) > 0.8 * len(high_bytes):
+            return codec
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
+    """A whole file of at most `limit` bytes, with any line ends turned into newlines."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"{path}: cannot be read ({reason}); check the path") from None
+    if len(content) > limit:
+        raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB; check the path")
+    text = content.decode(detect_encoding(content), errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(text: str, where: str) -> dict[str, Any]:
+    """Parse TOML; a syntax error quotes its line."""
+    too_deep = InputError(f"{where}: nested more than {limits.NESTING} deep; flatten it")
+    # The parser's time grows with the square of a dotted key's length.
+    if any(line.partition("=")[0].count(".") > 2000 for line in text.split("\n")):
+        raise too_deep
+    try:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"{where}: not valid TOML: {error}{_syntax_remedy(text, error)}") from None
+    level: list[Any] = [document]
+    for _ in range(limits.NESTING):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, dict | list)
+        ]
+    if level:
+        raise too_deep
+    return document
+
+
+def _syntax_remedy(text: str, error: ValueError) -> str:
+    number = str(error).rpartition("at line ")[2].partition(",")[0]
+    line = text.split("\n")[int(number) - 1].strip() if number.isdigit() else ""
+    if any(quote in line for quote in "\u201c\u201d\u2018\u2019"):
+        remedy = 'replace the curly quotes with straight ones (")'
+    elif "\xa0" in line:
+        remedy = "replace the non-breaking space with an ordinary one"
+    elif line.startswith("```"):
+        remedy = "remove the lines of the Markdown fence"
+    elif "twice" in str(error) or "overwrite" in str(error):
+        remedy = "keep one of the two"
+    else:
+        remedy = 'write key = value, with times and words in quotes, like period = "10ms"'
+    return f": {line[:80]!r}; {remedy}" if line else f"; {remedy}"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), str(path))
+
+
+def refuse_overwrite(path: Path, force: bool) -> None:
+    """Guard a file that may be the only copy of a user's work."""
+    if not force and path.is_file() and path.stat().st_size:
+        raise InputError(f"{path}: already exists; choose another path, or add --force")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    target = path.resolve()  # write through a link instead of replacing it
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path}: is a folder or a device; give the path of a file")
+    scratch = target.with_name(f".hyperlag-{secrets.token_hex(6)}{target.suffix[:16]}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be written ({error.strerror}); choose another path"
+        ) from None
+    finally:
+        if os.path.lexists(scratch):
+            scratch.unlink()
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,0 +1,1 @@
+"""Measured data: samples, histograms, summaries, intervals and the run format."""

@@ -1,0 +1,1 @@
+"""What a board and its hypervisor cost, and under which conditions."""

@@ -1,0 +1,212 @@
+"""A profile: what a platform costs, under which conditions, and how each figure is known."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from hyperlag.model.base.description import (
+    Conditions,
+    Description,
+    Duration,
+    Period,
+    check_version,
+)
+from hyperlag.model.base.distributions import Time
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import bundled, is_file, read_toml
+
+VERSION = 1
+
+STAGES = ("vm_exit", "after_exit", "host_isr", "host_scheduling", "before_entry", "vm_entry")
+COSTS = {
+    "wire": "a device's signal reaching the core; occupies no core",
+    "idle_exit": "an idle core waking up; occupies no core",
+    "vm_exit": "the hardware leaving the guest",
+    "after_exit": "the hypervisor saving state before it takes the interrupt",
+    "host_isr": "the host's interrupt handler",
+    "host_scheduling": "waking a blocked vCPU: the scheduler call and the switch from idle",
+    "before_entry": "injecting the interrupt and restoring state",
+    "vm_entry": "the hardware entering the guest",
+    "direct_delivery": "a posted or directly mapped interrupt reaching a running guest",
+    "guest_handler": "the guest's handler, for timers and where the scenario gives none",
+    "guest_wakeup": "the guest making a task ready and returning to it",
+    "task_switch": "a vCPU changing from one task to another",
+    "vcpu_switch": "a core changing from one vCPU to another",
+    "scheduler_tick": "a timer of the host scheduler: a tick, or the end of a slice or budget",
+    "kernel_exit": "an exit handled in the hypervisor, there and back",
+    "user_exit": "an exit handled in user space, there and back",
+    "irq_thread": "the thread of a threaded host interrupt",
+    "message_copy": "copying a message between VMs, whatever its size",
+    "message_copy_per_kib": "copying each KiB of a message",
+    "frame_interval": "the time between a camera's frames; occupies no core",
+    "frame_capture": "fetching and decoding a frame",
+    "frame_processing": "processing and drawing a frame",
+}
+
+Basis = Literal["measured", "inferred", "assumed"]
+Origin = Literal["measured", "published", "emulated"]
+Delivery = Literal["reinject", "posted", "direct"]
+GuestKind = Literal["vm", "container", "process"]
+Vwfi = Literal["trap", "native"]
+
+
+class CostCase(Description):
+    """A time under some conditions. Words must match; numbers are interpolated."""
+
+    when: Conditions = {}
+    time: Time
+    samples: int | None = Field(default=None, ge=0)
+    """How many measurements stand behind it: its maximum is only the largest of those."""
+    mean_interval: tuple[Duration, Duration] | None = None
+    """A 95% interval on its mean."""
+
+
+class Evidence(Description):
+    basis: Basis
+    reason: str = ""
+    """How the figure was obtained, or why it is a fair assumption."""
+
+
+class Cost(Evidence):
+    """One cost: a `time`, `cases` by conditions, or a `share` of one of the profile's totals."""
+
+    time: Time | None = None
+    samples: int | None = Field(default=None, ge=0)
+    cases: tuple[CostCase, ...] = ()
+    share: float | None = Field(default=None, ge=0, le=1)
+    of: str | None = None
+    together: str | None = None
+    """Costs with one label take the same quantile within an interrupt, so their quantiles add up.
+    Shares of a total do so by default, which keeps the total's distribution intact."""
+    range: tuple[Duration, Duration] | None = None
+    """For an assumed cost: the least and the greatest mean that would be plausible."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.time is not None) + bool(self.cases) + (self.share is not None) != 1:
+            raise ValueError('give exactly one of "time", "cases" and "share"')
+        if (self.share is None) != (self.of is None):
+            raise ValueError('"share" and "of" go together; give both')
+        if self.basis == "assumed" and not (self.reason and self.range):
+            raise ValueError('an assumed cost needs a "reason" and a "range"; add them')
+        if self.range and self.range[0] > self.range[1]:
+            raise ValueError("the range runs backwards; swap its ends")
+        return self
+
+    @property
+    def all_cases(self) -> tuple[CostCase, ...]:
+        if self.time is None:
+            return self.cases
+        return (CostCase(time=self.time, samples=self.samples),)
+
+
+class StallCase(CostCase):
+    every: Period
+    """The mean time between the starts of stalls on one core."""
+
+
+class Stall(Evidence):
+    """Time taken from a core at random, however high the load."""
+
+    idle_only: bool = False
+    """They begin only on an idle core, as when a host lends a halted vCPU's core to others."""
+    cases: tuple[StallCase, ...] = Field(min_length=1)
+
+
+class FactorCase(Description):
+    when: Conditions = {}
+    factor: float = Field(gt=0, le=1000)
+
+
+class Slowdown(Evidence):
+    cases: tuple[FactorCase, ...] = Field(min_length=1)
+
+
+class Power(Evidence):
+    """watts = base + per busy core x busy cores + joules per frame x frames per second."""
+
+    base_watts: float = Field(ge=0)
+    watts_per_busy_core: float = 0
+    joules_per_frame: float = 0
+
+
+class Source(Description):
+    """One series that the profile was fitted on."""
+
+    name: str
+    origin: Origin
+    digest: str
+    """Of the content, so that validation can tell in-sample data under any file name."""
+    credit: str = ""
+    conditions: Conditions = {}
+
+
+class Profile(Description):
+    format: Literal["hyperlag-profile"] = "hyperlag-profile"
+    version: Literal[1] = 1
+    name: str
+    description: str = ""
+    kind: GuestKind = "vm"
+    """What a scenario's VMs are unless it says otherwise; likewise `delivery` and `vwfi`."""
+    delivery: Delivery = "reinject"
+    vwfi: Vwfi = "trap"
+    conditions: Conditions = {}
+    """The default value of each condition."""
+    fitted_on: tuple[Source, ...] = ()
+    totals: dict[str, Cost] = {}
+    """End-to-end times, of which costs take shares."""
+    costs: dict[str, Cost] = {}
+    stalls: dict[str, Stall] = {}
+    slowdown: dict[Literal["work", "stages"], Slowdown] = {}
+    power: Power | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, cost in self.costs.items():
+            if name not in COSTS:
+                raise ValueError(f'costs: unknown cost "{name}"; {suggest(name, COSTS)}')
+            if cost.of is not None and cost.of not in self.totals:
+                remedy = suggest(cost.of, self.totals)
+                raise ValueError(f'costs.{name}.of: no total is named "{cost.of}"; {remedy}')
+        for name, total in self.totals.items():
+            if total.share is not None:
+                raise ValueError(f'totals.{name}: cannot be a share; give "time" or "cases"')
+        return self
+
+    def to_toml(self) -> str:
+        import tomli_w
+
+        return tomli_w.dumps({"format": self.format, "version": self.version} | self.to_document())
+
+
+IDEAL = Profile(name="ideal", description="No costs at all: scheduling alone.")
+
+
+def bundled_profiles() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("hardware-runs", "profiles").glob("*.toml"))}
+
+
+def locate_profile(reference: str, folder: Path) -> str:
+    """The canonical form of a reference: a bundled name as it is, a path made absolute."""
+    names = [IDEAL.name, *bundled_profiles()]
+    if reference.casefold() in names:
+        return reference.casefold()
+    path = (folder / reference).absolute()
+    if not is_file(path):
+        raise InputError(
+            f'"{reference}" is neither a bundled profile nor a file in {folder}; '
+            f"{suggest(reference, names)}"
+        )
+    return str(path)
+
+
+def load_profile(reference: str | Path) -> Profile:
+    """Open "ideal", a bundled profile by name, or a file."""
+    located = locate_profile(str(reference), Path.cwd())
+    if located == IDEAL.name:
+        return IDEAL
+    path = bundled_profiles().get(located, Path(located))
+    document = read_toml(path)
+    check_version(document, VERSION, str(path))
+    return Profile.from_document(document, str(path), path.parent)

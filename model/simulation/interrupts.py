@@ -1,0 +1,159 @@
+"""Builds the machine's interrupt lines: devices, timers, ticks, IPIs and messages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hyperlag.model.base.distributions import Exponential
+from hyperlag.model.machine import state
+from hyperlag.model.machine.machine import Machine
+from hyperlag.model.machine.outcomes import LineOutcomes
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.scenario.devices import Camera, Interrupt
+from hyperlag.model.scenario.system import ResolvedInterrupt, System
+from hyperlag.model.scenario.threads import thread_name
+from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.simulation import streams
+
+PATH = (
+    "wire",
+    "idle_exit",
+    "vm_exit",
+    "after_exit",
+    "host_isr",
+    "host_work",
+    "host_scheduling",
+    "before_entry",
+    "vm_entry",
+    "direct_delivery",
+    "guest_handler",
+    "guest_wakeup",
+)
+"""The order in which `machine.interrupts.draw` reads a row."""
+
+
+def exponential(mean: int) -> Exponential:
+    return Exponential.model_construct(mean=mean)
+
+
+class LineBuilder:
+    def __init__(self, system: System, machine: Machine, backlog: int) -> None:
+        self.backlog = backlog
+        self.system = system
+        self.machine = machine
+        self.seed = system.scenario.seed
+        self.costs: dict[state.InterruptSourceState, dict[str, Sequence[ResolvedCost]]] = {}
+        """For each line, the costs of each part of its path."""
+
+    def _add(self, name: str, **replaced: Sequence[ResolvedCost]) -> state.InterruptSourceState:
+        """A line that takes the profile's costs, without a wire, but for those `replaced`."""
+        replaced = {"wire": (), "host_work": ()} | replaced
+        path = {part: replaced.get(part) or () for part in PATH}
+        path |= {part: [self.system.costs[part]] for part in PATH if part not in replaced}
+        costs = streams.rows(self.seed, f"path/{name}", list(path.values()))
+        line = state.InterruptSourceState(len(self.machine.lines), name, costs)
+        line.capacity = self.backlog
+        self.machine.lines.append(line)
+        self.costs[line] = path
+        return line
+
+    def for_core(self, number: int) -> state.InterruptSourceState:
+        kept = ("vm_exit", "after_exit", "before_entry", "vm_entry")
+        return self._add(f"core {number}", **{part: () for part in PATH if part not in kept})
+
+    def _is_direct(self, vm: str, *, timer: bool) -> bool:
+        given = self.system.vms[vm]
+        modes = ("direct",) if timer else ("direct", "posted")
+        return given.kind == "vm" and given.delivery in modes
+
+    def timer(self, task: ResolvedTask, target: state.TaskState) -> None:
+        given = task.given
+        line = self._add(f"timer {task.name}")
+        line.task, line.needs_job = target, True
+        line.is_free = line.costs.fixed == 0
+        line.is_direct = self._is_direct(task.vm, timer=True)
+        line.first = given.offset
+        if given.period:
+            line.first, line.gaps = streams.arrivals(
+                self.seed,
+                line.name,
+                gap=given.period,
+                extra_gap=given.extra_gap,
+                offset=given.offset,
+                jitter=given.jitter,
+            )
+
+    def for_vcpu(self, vm: str, vcpu: state.Vcpu) -> None:
+        """Its tick, and the IPI by which its siblings reach it. Neither piles up."""
+        given = self.system.vms[vm]
+        if given.tick:
+            tick = self._add(f"tick {vcpu.unit.name}", guest_handler=[self.system.tick_handler(vm)])
+            tick.vcpu, tick.capacity = vcpu, 1
+            tick.is_direct = self._is_direct(vm, timer=True)
+            tick.first, tick.gaps = streams.arrivals(
+                self.seed, "", gap=given.tick, offset=given.tick
+            )
+        if given.vcpus > 1:
+            ipi = self._add(f"ipi {vcpu.unit.name}", guest_wakeup=())
+            ipi.vcpu, ipi.capacity = vcpu, 1
+            ipi.is_direct = self._is_direct(vm, timer=False)
+            vcpu.ipi = None if ipi.costs.fixed == 0 else ipi
+
+    def message(
+        self, sender: ResolvedTask, receiver: state.TaskState
+    ) -> state.InterruptSourceState:
+        copy = [self.system.costs["message_copy"]]
+        if sender.given.message_bytes:
+            per_kib = self.system.costs["message_copy_per_kib"]
+            copy.append(replace(per_kib, scale=per_kib.scale * sender.given.message_bytes / 1024))
+        line = self._add(f"message {receiver.unit.name}", host_isr=copy)
+        line.task, line.needs_job, line.is_message = receiver, True, True
+        return line
+
+    def device(
+        self,
+        device: ResolvedInterrupt,
+        guests: dict[str, state.GuestState],
+        tasks: dict[str, state.TaskState],
+    ) -> state.InterruptSourceState:
+        thread = tasks.get(thread_name(device.name))
+        host_work = [device.handler] if device.vm is None else []
+        host_work += [device.capture] if device.capture else []
+        line = self._add(
+            device.name,
+            wire=[self.system.costs["wire"]],
+            host_work=host_work if thread is None else (),
+            guest_handler=[device.handler] if device.vm else (),
+            guest_wakeup=[self.system.costs["guest_wakeup"]] if device.task else (),
+        )
+        line.is_device = True
+        line.outcomes = LineOutcomes()
+        line.core = None if device.core is None else self.machine.cores[device.core]
+        line.task = tasks[device.task] if device.task else None
+        line.needs_job = isinstance(device.given, Camera)
+        if device.vm is not None:
+            line.vcpu = guests[device.vm].vcpus[device.given.vcpu]
+            line.is_direct = (
+                device.delivery != "reinject" and line.vcpu.guest.virtualized and not device.capture
+            )
+        if thread is not None:
+            line.thread, thread.serves = thread, line
+        self._set_arrivals(line, device)
+        return line
+
+    def _set_arrivals(self, line: state.InterruptSourceState, device: ResolvedInterrupt) -> None:
+        given = device.given
+        pattern = given if isinstance(given, Interrupt) else Interrupt.model_construct()
+        if device.period is None or pattern.arrival == "external":
+            return
+        poisson = pattern.arrival == "poisson"
+        line.first, line.gaps = streams.arrivals(
+            self.seed,
+            f"interrupt {device.name}",
+            gap=pattern.min_gap if poisson else device.period,
+            extra_gap=exponential(device.period - pattern.min_gap) if poisson else None,
+            offset=given.offset,
+            jitter=given.jitter,
+            burst=pattern.burst,
+            burst_gap=pattern.burst_gap,
+            starts_with_gap=poisson,
+        )

@@ -1,0 +1,215 @@
+"""What a simulation found. Every figure here is simulated: a maximum is not a bound."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.platform.profile import COSTS, STAGES
+
+WAITING = {
+    "own_work": "its own work",
+    "earlier_jobs": "waiting for earlier jobs of the same task",
+    "interrupt_path": "interrupts on their way through the hypervisor",
+    "guest_kernel": "the guest's interrupt handlers and wake-ups",
+    "other_tasks": "other tasks of the same VM",
+    "other_vms": "waiting for the host scheduler to give its vCPU a core",
+    "throttled": "its vCPU being out of budget, or outside its slot",
+    "switches": "switches between tasks or vCPUs, and the host scheduler",
+    "exits": "VM exits that jobs cause",
+    "stalls": "stalls of the core",
+}
+"""The causes that a response divides into, with their meanings."""
+
+CORE_TIME = {
+    "work": "guests' tasks",
+    "idle": "nothing to run, or leaving an idle state",
+    **{stage: COSTS[stage] for stage in STAGES},
+    "host_work": "the host's own interrupt handlers, and frame capture on this core",
+    "direct_delivery": COSTS["direct_delivery"],
+    "guest_handler": "guests' interrupt handlers and ticks",
+    "guest_wakeup": COSTS["guest_wakeup"],
+    "task_switch": COSTS["task_switch"],
+    "vcpu_switch": COSTS["vcpu_switch"],
+    "scheduler_tick": COSTS["scheduler_tick"],
+    "exits": "VM exits that jobs cause",
+    "stall": "stalls",
+    "message_copy": "copying messages between VMs",
+    "halt_polling": "a halted vCPU polling before it sleeps",
+    "guest_idle": "an idle guest that keeps its core",
+}
+"""The causes that a core's time divides into. A trace also shows "idle_exit" apart from "idle"."""
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Every sample, in bins at most 0.2% wide. `values` are the bins' middles, rising."""
+
+    values: tuple[int, ...] = ()
+    counts: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class WorstJob:
+    due_ns: int
+    response_ns: int
+    """Until it completed; or until it was aborted or the run ended, if it never did."""
+    completed: bool
+    breakdown_ns: dict[str, int]
+    """By the causes in `WAITING`. They add up to the response exactly."""
+
+    @property
+    def main_cause(self) -> str:
+        """The largest part other than its own work, if there is any."""
+        waits = {k: ns for k, ns in self.breakdown_ns.items() if ns and k != "own_work"}
+        return max(waits, key=waits.__getitem__, default="own_work")
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """One entry per completed job, in order of completion."""
+
+    due_ns: NDArray[np.int64]
+    response_ns: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    released: int
+    completed: int
+    late: int
+    """Completed after the deadline."""
+    missed: int
+    """Late, aborted, skipped, or still unfinished past the deadline at the end."""
+    aborted: int
+    skipped: int
+    miss_ratio: float
+    """Missed over released; 0 if nothing was released."""
+    miss_ratio_interval: tuple[float, float]
+    """95%, widened for clustered misses. With no miss: 0 to the one-sided upper limit."""
+    longest_miss_run: int
+    deadline_ns: int | None
+    response_ns: Stats
+    jitter_ns: int | None
+    """The longest response less the shortest."""
+    cpu_share: float
+    worst_job: WorstJob | None
+    histogram: Histogram = field(repr=False, metadata={"json": False})
+    jobs: Jobs | None = field(default=None, repr=False, metadata={"json": False})
+
+
+@dataclass(frozen=True)
+class VmResult:
+    cpu_share: float
+    """Guest work over elapsed time, in cores."""
+    held_share: float
+    """Time that its vCPUs held a core, overheads included: what its budget paid for."""
+
+
+@dataclass(frozen=True)
+class InterruptResult:
+    raised: int
+    lost: int
+    """Dropped because too many were waiting: an interrupt storm."""
+    latency_ns: Stats
+    """To the start of the guest's handler: the stages, the delay and the waiting together."""
+    stages_ns: dict[str, Stats]
+    """Each of the six, over all delivered interrupts; zero where a stage did not apply."""
+    delay_ns: Stats
+    """The wire, leaving an idle state, and direct delivery."""
+    waiting_ns: Stats
+    """Behind other interrupts, stalls, switches, and for the vCPU to get a core."""
+    histogram: Histogram = field(repr=False, metadata={"json": False})
+    latencies_ns: NDArray[np.int64] | None = field(
+        default=None, repr=False, metadata={"json": False}
+    )
+
+
+@dataclass(frozen=True)
+class CameraResult:
+    frames: int
+    processed: int
+    dropped: int
+    frame_rate: float
+    """Processed frames per second."""
+    frame_time_ns: Stats
+    """From one completed frame to the next: a whole turn of the loop."""
+    frame_age_ns: Stats
+    """From a frame's arrival to the end of its processing."""
+
+
+@dataclass(frozen=True)
+class ChainResult:
+    started: int
+    completed: int
+    missed: int
+    miss_ratio: float
+    deadline_ns: int | None
+    latency_ns: Stats
+    histogram: Histogram = field(repr=False, metadata={"json": False})
+
+
+@dataclass(frozen=True)
+class CoreResult:
+    time_ns: dict[str, int]
+    """By cause. It adds up to the duration exactly."""
+
+
+@dataclass(frozen=True)
+class PowerResult:
+    mean_watts: float
+    energy_joules: float
+    joules_per_job: dict[str, float]
+    """The whole platform's energy over each task's completed jobs, or its camera's frames."""
+    basis: str
+
+
+@dataclass(frozen=True)
+class AssumedCost:
+    name: str
+    mean_ns: float
+    range_ns: tuple[int, int] | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """What one core did for a stretch of time."""
+
+    core: int
+    start_ns: int
+    end_ns: int
+    cause: str
+    vcpu: str | None
+    """As "VM/INDEX"."""
+    subject: str | None
+    """The task that ran, or the interrupt whose stage this was."""
+
+
+@dataclass(frozen=True)
+class Result:
+    duration_ns: int
+    seed: int
+    profile: str
+    tasks: dict[str, TaskResult]
+    vms: dict[str, VmResult]
+    interrupts: dict[str, InterruptResult]
+    cameras: dict[str, CameraResult]
+    chains: dict[str, ChainResult]
+    cores: tuple[CoreResult, ...]
+    power: PowerResult | None
+    assumed_costs: tuple[AssumedCost, ...]
+    warnings: tuple[str, ...]
+    trace: tuple[Span, ...] = field(default=(), repr=False, metadata={"json": False})
+    label: str = "simulated"
+
+    @property
+    def meets_deadlines(self) -> bool:
+        outcomes: list[TaskResult | ChainResult] = [*self.tasks.values(), *self.chains.values()]
+        return not any(outcome.missed for outcome in outcomes)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(plain(self))
