@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import variance
 
+from hyperlag.model.measurements.intervals import wilson_interval
+
 _T_QUANTILE = 2.04  # Student's t at 97.5%, for the 31 degrees of freedom of 32 batches
 
 
@@ -21,7 +23,4 @@ def miss_ratio_interval(batch_misses: Sequence[int], released: int) -> tuple[flo
     ratio = missed / released
     independent = released * ratio * (1 - ratio)
     clustering = len(batch_misses) * variance(batch_misses) / independent if independent else 1
-    spread = _T_QUANTILE**2 * max(clustering, 1) / released
-    middle = (ratio + spread / 2) / (1 + spread)
-    half = math.sqrt(spread * ratio * (1 - ratio) + spread**2 / 4) / (1 + spread)
-    return min(max(middle - half, 0.0), ratio), max(min(middle + half, 1.0), ratio)
+    return wilson_interval(ratio, released / max(clustering, 1), _T_QUANTILE)

@@ -11,6 +11,7 @@ import numpy as np
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_here
@@ -118,13 +119,6 @@ class Acceptance:
     """With `low`, Wilson's 95% interval."""
 
 
-def _wilson(successes: int, count: int) -> tuple[float, float]:
-    from scipy.stats import binomtest
-
-    interval = binomtest(successes, count).proportion_ci(method="wilson")
-    return float(interval.low), float(interval.high)
-
-
 def _accepted(outcome: Outcome) -> bool:
     if "error" in outcome:
         raise InputError(outcome["error"])
@@ -164,6 +158,14 @@ def acceptance(
         if progress:
             progress(done / (len(cells) * sets))
     return [
-        Acceptance(scheduler, profile.name, load, sets, count, count / sets, *_wilson(count, sets))
+        Acceptance(
+            scheduler,
+            profile.name,
+            load,
+            sets,
+            count,
+            count / sets,
+            *wilson_interval(count / sets, sets),
+        )
         for (scheduler, profile, load), count in zip(cells, counts, strict=True)
     ]
