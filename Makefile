@@ -4,7 +4,7 @@ BUILD_INPUTS := pyproject.toml constraints.txt .packaging/hook.py \
 	$(wildcard model/machine/*.py model/machine/policies/*.py)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-slow test-hardware lint install clean
+.PHONY: demo test test-slow test-hardware lint docs install clean
 
 demo: install
 	$(BIN)/hyperlag demo
@@ -26,6 +26,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

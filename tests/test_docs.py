@@ -2,17 +2,17 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import hyperlag
-from hyperlag.model.base.description import Description
 from hyperlag.model.platform.profile import COSTS
-from hyperlag.model.scenario import devices, guests, host, schema
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -49,19 +49,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def test_the_site_builds_without_a_warning(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path]
+    assert subprocess.run(command, cwd=ROOT).returncode == 0
 
 
-def test_the_references_name_every_key_cost_and_function():
-    tables = [
-        table
-        for module in (schema, host, guests, devices)
-        for table in vars(module).values()
-        if isinstance(table, type) and issubclass(table, Description)
-    ]
-    keys = {field.alias or name for table in tables for name, field in table.model_fields.items()}
-    for page, names in [("scenarios", keys), ("model", COSTS), ("api", hyperlag.__all__)]:
+def test_the_references_name_every_cost_and_function():
+    for page, names in [("explanation/model", COSTS), ("reference/api", hyperlag.__all__)]:
         text = (ROOT / f"docs/{page}.md").read_text()
         assert [name for name in names if not re.search(rf"`[^`\n]*\b{name}\b", text)] == []

@@ -1,7 +1,7 @@
 """hyperlag: will a real-time task in a virtual machine meet its deadline?
 
-This file names the whole public API; docs/api.md describes it. Names are imported on first use,
-so that a simulation does not wait for SciPy or matplotlib.
+This file names the whole public API; docs/reference/api.md describes it. Names are imported on
+first use, so that a simulation does not wait for SciPy or matplotlib.
 """
 
 from importlib import import_module

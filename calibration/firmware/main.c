@@ -1,4 +1,4 @@
-/* Takes commands from a built-in script, then from the serial line. See docs/firmware.md. */
+/* Takes commands from a built-in script, then from the serial line. See docs/how-to/firmware.md. */
 #include "experiments.h"
 #include "records.h"
 

@@ -89,7 +89,7 @@ def test_imx95_at_three_aggressors_from_one_and_five():
             profile = calibrate(runs[::2]).profile
             errors.append(abs(path_mean(profile, HALTED, aggressors=3) / three - 1))
             straight.append(abs((one + five) / 2 / three - 1))
-    assert np.median(errors) == pytest.approx(0.21, abs=0.005)  # as docs/profiles.md says
+    assert np.median(errors) == pytest.approx(0.21, abs=0.005)  # as docs/reference/profiles.md says
     assert np.median(straight) == pytest.approx(0.86, abs=0.005)
 
 

@@ -1,0 +1,38 @@
+site_name: hyperlag
+use_directory_urls: false # so that site/index.html works without a server
+theme:
+  name: readthedocs
+  highlightjs: false # it would be fetched from the network
+extra_css: [tables.css]
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+nav:
+  - index.md
+  - tutorial.md
+  - How-to guides:
+      - how-to/converting.md
+      - how-to/studies.md
+      - how-to/study-xen.md
+      - how-to/study-camera.md
+      - how-to/study-hellfire.md
+      - how-to/importing.md
+      - how-to/measuring.md
+      - how-to/kvm-stages.md
+      - how-to/firmware.md
+      - how-to/calibration.md
+      - how-to/wcet.md
+  - Reference:
+      - reference/scenarios.md
+      - reference/profiles.md
+      - reference/formats.md
+      - reference/api.md
+  - Explanation:
+      - explanation/model.md
+      - explanation/schedulers.md
+      - explanation/schedulers-xen.md
+      - explanation/analysis.md
+      - explanation/validation.md
+      - explanation/benchmarks.md
+      - explanation/architecture.md
