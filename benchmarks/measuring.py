@@ -16,9 +16,9 @@ from hyperlag.calibration.harness.catalog import open_target
 from hyperlag.calibration.harness.network import read_output
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.runner import Runner, Step
+from hyperlag.cli.formatting import percent, quantity, signed_error, tolerance
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.validation.run import validate
-from hyperlag.validation.wording import percent, quantity, signed_error, tolerance
 
 REPEATS = 3
 

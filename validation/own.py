@@ -15,18 +15,19 @@ from hyperlag.model.measurements.statistics import PERCENTILES
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.simulation.results import Histogram, Result
-from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.context import Context
-from hyperlag.validation.criteria import Criteria, Group, load_criteria
-from hyperlag.validation.matching import (
+from hyperlag.validation.cases import Case, Criteria, Distributions, Findings, Group, load_criteria
+from hyperlag.validation.samples import (
     STATISTICS,
     Simulated,
     measured_figure,
     measured_histogram,
+    path_means,
     provenance,
+    share_above,
+    share_interval,
 )
-from hyperlag.validation.samples import path_means, share_above, share_interval
 from hyperlag.validation.subjects import Subject, SubjectMeasurement, find_subject
+from hyperlag.validation.suites import Context
 from hyperlag.validation.verdicts import SuiteResult, Validation
 from hyperlag.validation.wording import duration
 

@@ -6,9 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.validation.context import Context
-from hyperlag.validation.criteria import load_criteria
-from hyperlag.validation.suites import SUITES
+from hyperlag.validation.cases import load_criteria
+from hyperlag.validation.suites import SUITES, Context
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
 Watcher = Callable[[str], AbstractContextManager[Callable[[float], None]]]

@@ -11,7 +11,7 @@ from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation.results import Result
-from hyperlag.validation.matching import Simulated, simulated_samples
+from hyperlag.validation.samples import Simulated, simulated_samples
 
 Kind = Literal["response", "wake-up latency", "frame time", "interrupt latency", "chain latency"]
 

@@ -5,8 +5,7 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
-from hyperlag.validation.cases import Case, Findings, Verdict
-from hyperlag.validation.criteria import Aim, Criteria, Group
+from hyperlag.validation.cases import Aim, Case, Criteria, Findings, Group, Verdict
 from hyperlag.validation.samples import distance
 from hyperlag.validation.wording import percent, quantity, tolerance
 

@@ -1,7 +1,7 @@
 """Figures as a reader sees them, on a page or a terminal."""
 
 from hyperlag.model.base.units import format_duration
-from hyperlag.validation.criteria import Group, Unit
+from hyperlag.validation.cases import Group, Unit
 
 
 def duration(nanoseconds: float | None) -> str:

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from hyperlag.cli.formatting import duration
 from hyperlag.cli.report import style
 from hyperlag.cli.report.style import drawing, label, number_axis, shared_legend, time_axis
 from hyperlag.validation.cases import Case, Verdict
 from hyperlag.validation.verdicts import SuiteResult
-from hyperlag.validation.wording import duration
 
 _WIDEST_ERROR = 60
 """Percent. Larger errors are drawn at the edge."""

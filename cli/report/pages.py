@@ -9,8 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from hyperlag import __version__
+from hyperlag.cli import formatting
 from hyperlag.cli.report.style import figure_bytes
-from hyperlag.validation import wording
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ def _templates() -> Environment:
     )
     environment.filters.update(
         count="{:,}".format,
-        duration=wording.duration,
-        percent=wording.percent,
-        quantity=wording.quantity,
-        signed_error=wording.signed_error,
-        tolerance=wording.tolerance,
+        duration=formatting.duration,
+        percent=formatting.percent,
+        quantity=formatting.quantity,
+        signed_error=formatting.signed_error,
+        tolerance=formatting.tolerance,
     )
     return environment
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from hyperlag.cli.formatting import duration
 from hyperlag.cli.report.distributions import distribution_rows, stacked_bars
 from hyperlag.cli.report.gantt import gantt
 from hyperlag.cli.report.pages import Picture, picture, render_page
@@ -23,7 +24,6 @@ from hyperlag.model.simulation.results import (
 )
 from hyperlag.validation.cases import Distributions
 from hyperlag.validation.samples import path_means
-from hyperlag.validation.wording import duration
 
 _GANTT_EVENTS = 400
 _PLOTS = 6

@@ -1,10 +1,10 @@
 """The worst job of a simulation: which it is, why it was late, and what ran around it."""
 
+from hyperlag.cli.formatting import duration, percent
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import WAITING, Result, Span, TaskResult
-from hyperlag.validation.wording import duration, percent
 
 Window = tuple[int, int]
 

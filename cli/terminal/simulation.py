@@ -3,6 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
+from hyperlag.cli.formatting import percent
 from hyperlag.cli.report.worst import explain, worst_tasks
 from hyperlag.cli.terminal.output import paragraph, say, table
 from hyperlag.model.analysis import Analysis
@@ -10,7 +11,6 @@ from hyperlag.model.base.units import format_duration as time
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import STAGES
 from hyperlag.model.simulation.results import WAITING, Result, TaskResult
-from hyperlag.validation.wording import percent
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.phasing import PhasingSearch

@@ -5,20 +5,19 @@ import shutil
 
 import pytest
 
-from hyperlag.validation.context import Context
 from hyperlag.validation.run import validate
-from hyperlag.validation.suites import fresh, fresh_campaign
+from hyperlag.validation.suites import Context, fresh
 
 pytestmark = pytest.mark.hardware
 
 
 def test_a_campaign_is_recorded_in_order_and_replays_to_the_same_cases(tmp_path, monkeypatch):
-    plans = shutil.copytree(fresh_campaign.PLANS, tmp_path / "plans")
+    plans = shutil.copytree(fresh.PLANS, tmp_path / "plans")
     for path in plans.iterdir():
         length = "200ms" if path.stem in ("probes", "workloads") else "1s"
         text = re.sub(r'duration = ".*"', f'duration = "{length}"', path.read_text())
         path.write_text(re.sub(r"(repeats|frames) = [0-9]+", r"\1 = 1", text))
-    monkeypatch.setattr(fresh_campaign, "PLANS", plans)
+    monkeypatch.setattr(fresh, "PLANS", plans)
     (live,) = validate(["fresh"], folder=tmp_path).suites
     (folder,) = tmp_path.glob("fresh-*")
     probes, workloads = (

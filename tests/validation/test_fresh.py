@@ -9,10 +9,9 @@ from hyperlag.calibration.harness.plan import load_plan
 from hyperlag.model.measurements.runs import load_run
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
-from hyperlag.validation.context import Context
-from hyperlag.validation.criteria import load_criteria
-from hyperlag.validation.suites import fresh
-from hyperlag.validation.suites.fresh_campaign import PLANS
+from hyperlag.validation.cases import load_criteria
+from hyperlag.validation.suites import Context, fresh
+from hyperlag.validation.suites.fresh import PLANS
 from hyperlag.validation.suites.fresh_predictions import CONTROL, mean_idle_ns
 
 needs_campaign = pytest.mark.skipif(not fresh.STORED.is_dir(), reason="no campaign is stored")

@@ -9,11 +9,9 @@ from support.pages import Page
 
 from hyperlag.calibration.fitting.bundled import bundled_run
 from hyperlag.cli.report.validation import write_report
-from hyperlag.validation.cases import Findings
-from hyperlag.validation.context import Context
-from hyperlag.validation.criteria import load_criteria
+from hyperlag.validation.cases import Findings, load_criteria
 from hyperlag.validation.run import validate
-from hyperlag.validation.suites import imx95, minnowboard, sead3, ultrazed
+from hyperlag.validation.suites import Context, imx95, minnowboard, sead3, ultrazed
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
 DOUBLED = {"platform.cost_scale": 2, "duration": "2s"}

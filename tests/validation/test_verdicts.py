@@ -7,8 +7,7 @@ import pytest
 from hyperlag.cli.report.spreadsheet import csv_text
 from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation import samples
-from hyperlag.validation.cases import Case, Findings
-from hyperlag.validation.criteria import Aim, Criteria, Group
+from hyperlag.validation.cases import Aim, Case, Criteria, Findings, Group
 from hyperlag.validation.verdicts import Score, SuiteResult, Validation, judge_aim
 
 TEN_PERCENT = Group(title="ten", relative=0.1)

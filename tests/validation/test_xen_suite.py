@@ -3,7 +3,7 @@
 import pytest
 
 from hyperlag.validation.run import validate
-from hyperlag.validation.suites.xen_recordings import Response
+from hyperlag.validation.suites.xen import Response
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.profile import COSTS, IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import Histogram, Result, TaskResult
-from hyperlag.validation.context import Context
+from hyperlag.validation.suites import Context
 
 Statistic = Literal["p50", "p99", "above", "ratio"]
 

@@ -8,8 +8,8 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.context import Context
-from hyperlag.validation.matching import Simulated, measured_figure, provenance
+from hyperlag.validation.samples import Simulated, measured_figure, provenance
+from hyperlag.validation.suites import Context
 
 _KERNELS = {"native": "imx95-native", "xen": "imx95-xen", "xen-static": "imx95-xen"}
 _LOADS = ("cpumem", "cpumem100k", "cpumem1m")

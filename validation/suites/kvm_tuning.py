@@ -4,8 +4,8 @@ from functools import partial
 
 from hyperlag.model.simulation.results import InterruptResult
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.context import Context, bundled_scenario
 from hyperlag.validation.samples import path_means
+from hyperlag.validation.suites import Context, bundled_scenario
 from hyperlag.validation.wording import duration
 
 _TUNINGS = ("prioritised", "shielded")

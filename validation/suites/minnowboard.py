@@ -13,8 +13,8 @@ from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.validation.cases import Case, Findings
-from hyperlag.validation.context import Context, bundled_scenario
-from hyperlag.validation.matching import provenance
+from hyperlag.validation.samples import provenance
+from hyperlag.validation.suites import Context, bundled_scenario
 
 _PLATFORMS = {"native": "Native", "docker": "Docker", "kvm": "KVM"}
 _THREE = ("320x240", "640x480", "1280x720")

@@ -12,8 +12,8 @@ from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.context import Context, bundled_scenario
-from hyperlag.validation.matching import STATISTICS, Simulated, measured_figure, provenance
+from hyperlag.validation.samples import STATISTICS, Simulated, measured_figure, provenance
+from hyperlag.validation.suites import Context, bundled_scenario
 
 _TASKS = {"encode": "encode", "decode": "decode", "ping_rtt": "ping"}
 _EXPERIMENTS = {

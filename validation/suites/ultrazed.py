@@ -3,9 +3,14 @@
 from hyperlag.calibration.fitting.bundled import bundled_run, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.context import Context, bundled_scenario
-from hyperlag.validation.matching import STATISTICS, Simulated, measured_figure, provenance
-from hyperlag.validation.samples import path_means
+from hyperlag.validation.samples import (
+    STATISTICS,
+    Simulated,
+    measured_figure,
+    path_means,
+    provenance,
+)
+from hyperlag.validation.suites import Context, bundled_scenario
 
 _GROUPS = {"mean": "mean", "max": "maximum", **dict.fromkeys(("p25", "p50", "p75"), "quartiles")}
 _NAMES = {key: f"{name} latency" for key, name in STATISTICS.items()} | {"max": "maximum of 700"}
