@@ -27,11 +27,15 @@ class AxiLatency(CProbe):
     sources = ("axi_reader.c", "axi.h", "mmio.h", "probe.h")
 
     capture: str = Field(default="capture", min_length=1)
-    """A UIO device's name or path; likewise `pulses`."""
+    """The name or path of the capture timer's UIO device."""
     pulses: str = Field(default="pulses", min_length=1)
+    """The same for the timer that makes the pulses."""
     clock_hz: int = Field(default=100_000_000, ge=10**6, le=10**9)
+    """The rate of both timers."""
     interval: Interval = 10**7
+    """The time between interrupts."""
     samples: int = Field(default=700, ge=1, le=MOST_SAMPLES)
+    """How many interrupts to time."""
     halted: bool = False
     """How the firmware waits. With a script this only declares it: that is "bench 0 1"."""
 

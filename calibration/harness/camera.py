@@ -54,9 +54,11 @@ class CameraProbe(Probe):
     resolutions: tuple[Annotated[str, AfterValidator(_tidy_resolution)], ...] = Field(
         default=THESIS_RESOLUTIONS, min_length=1, max_length=64
     )
+    """A list like ["640x480"]; by default the 17 of Guthrie's MinnowBoard thesis."""
     frames: int = Field(default=490, ge=1, le=100_000)
     """At each resolution, after the `discard` that warm up."""
     discard: int = Field(default=10, ge=0, le=10_000)
+    """Frames that only warm up."""
     display: bool = False
     """Show each frame, as the thesis did. It needs a screen and an OpenCV that can use it."""
     python: str | None = None

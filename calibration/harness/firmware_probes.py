@@ -100,6 +100,7 @@ class FirmwareTrap(FirmwareProbe):
     """A read that the hypervisor must emulate: the GIC's distributor, or MIPS's PRId."""
 
     samples: int = Field(default=2000, ge=1, le=CAPACITY // 2)
+    """How many traps to time."""
 
     def take(self, session: Session, trial: Repetition) -> dict[str, Series]:
         result = session.run(f"trap {_WARMUP_READS}", f"trap {self.samples}", seconds=1)
@@ -122,6 +123,7 @@ class FirmwareLatency(FirmwareProbe):
     """The timer's expiry to the handler's first instruction, spinning and then halted."""
 
     interval: Interval = 10**6
+    """The time between interrupts. It varies by 6%, so as not to lock on to a tick."""
     neighbour: bool = False
     """Declares that another guest spins on this core, so that a wake-up includes a switch."""
 
@@ -170,6 +172,7 @@ class FirmwareGaps(FirmwareProbe):
     """Time that is taken from a guest that spins alone on its core with interrupts off."""
 
     threshold: PositiveDuration = 500
+    """The shortest gap that counts."""
 
     def take(self, session: Session, trial: Repetition) -> dict[str, Series]:
         times = (trial.warmup_ns, trial.duration_ns)
@@ -207,6 +210,7 @@ class FirmwareAdpcm(FirmwareProbe):
     """IMA ADPCM encoding and decoding of one block of sound, each timed by the wall clock."""
 
     cycles: int = Field(default=1000, ge=1, le=CAPACITY // 2)
+    """How often to encode and decode the block."""
     block: int = Field(default=8000, ge=1, le=65536)
     """16-bit samples."""
     ping: Ping | None = None

@@ -87,6 +87,7 @@ class KvmStagesProbe(CProbe):
     sources = ("kvm_guest.c", "kvm_guest_code.S", "kvm_guest.h", "probe.h")
 
     interval: Interval = 10**6
+    """The time between interrupts."""
     exits: int = Field(default=2000, ge=1, le=10_000)
     """Round trips of each kind: CPUID, which KVM handles, and a port, which user space does."""
 

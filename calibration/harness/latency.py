@@ -56,6 +56,7 @@ class TimerProbe(CProbe):
 
     program = "wakeup"
     interval: Period = 1_000_000
+    """The time between wake-ups."""
     busy: bool = False
     """Keep the core out of idle with a thread of the lowest class."""
 
@@ -105,6 +106,8 @@ class Bursts(CProbe):
 
 
 class Exit(Bursts):
+    """The round trip of a VM exit and entry, caused by CPUID. It needs an x86 guest."""
+
     program = "trap"
 
     def measure(self, trial: Repetition) -> ProbeReading:
@@ -121,6 +124,8 @@ class Exit(Bursts):
 
 
 class Switch(Bursts):
+    """A task switch: half a semaphore round trip between two threads on one core."""
+
     program = "switch"
 
     def measure(self, trial: Repetition) -> ProbeReading:
@@ -135,6 +140,8 @@ class Switch(Bursts):
 
 
 class Gaps(CProbe):
+    """Holes of more than about 2 µs in a spinning thread's execution."""
+
     program = "gaps"
 
     def measure(self, trial: Repetition) -> ProbeReading:

@@ -19,8 +19,11 @@ class BackgroundLoad(Description):
     """Numbers of stress-ng workers; "each" is one for each core that the load may use."""
 
     cpu: Workers = 0
+    """Workers that compute."""
     memory: Workers = 0
+    """Workers that stress memory."""
     io: Workers = 0
+    """Workers that do input and output."""
     memory_mib: int = Field(default=64, ge=1, le=2**20)
     """For each memory worker."""
     cores: Literal["all", "others", "same"] = "all"

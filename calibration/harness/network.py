@@ -26,11 +26,16 @@ def read_output(content: bytes) -> Run:
 
 
 class Ping(Probe):
+    """A network round trip."""
+
     address: str = Field(default="127.0.0.1", pattern=r"^[A-Za-z0-9:][A-Za-z0-9:.%_-]{0,252}$")
+    """The address to ping."""
     sender: Literal["target", "here"] = "target"
     """here: this machine pings `address`, which is then the target's own."""
     interval: Period = 20_000_000
+    """The time between pings."""
     payload_bytes: int = Field(default=56, ge=16, le=65_507)
+    """The size of each ping's data."""
 
     def check(self, duration_ns: int) -> None:
         if not _SHORTEST_INTERVAL_NS <= self.interval <= duration_ns:

@@ -57,11 +57,15 @@ Name = Annotated[str, AfterValidator(_check_name)]
 
 class Plan(Description):
     version: Literal[1] = 1
+    """The version of the file format."""
     description: str = ""
+    """A line that `hyperlag list` shows."""
     repeats: int = Field(default=3, ge=1, le=1000)
+    """How many runs to take of each configuration."""
     duration: Length = 10 * 10**9
     """Of each run, after its warm-up."""
     warmup: Warmup = 10**9
+    """How long each run goes on before samples count."""
     conditions: Conditions = {}
     """Recorded in every run."""
     loads: dict[Name, BackgroundLoad] = {}
@@ -69,7 +73,9 @@ class Plan(Description):
     tunings: dict[Name, ProbeSettings] = {}
     """In addition to none, pinned, fifo and shielded."""
     power: Meter | None = None
+    """With a meter, each series carries its mean power."""
     measurements: dict[Name, Annotated[Probe, PlainValidator(_read_probe)]] = Field(min_length=1)
+    """What to measure, by name."""
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @model_validator(mode="after")

@@ -60,7 +60,9 @@ class Meter(Description):
     column: int = Field(default=-1, ge=-1000, le=1000)
     """log and command: the field that holds the power, from 1; -1 is the last."""
     unit: Literal["w", "mw", "uw"] = "w"
+    """The unit of the readings."""
     interval: PositiveDuration = 500_000_000
+    """The time between readings."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -150,13 +150,19 @@ class Probe(Description):
     """A table under [measurements]. A subclass adds its own keys and takes the measurement."""
 
     probe: str
+    """Which of the probes below to run."""
     loads: Names = ("none",)
+    """The loads to run it under; by default none."""
     tunings: Names = ("none",)
+    """The tunings to run it under; by default none."""
     duration: Length | None = None
-    """Default: the plan's; likewise `warmup` and `repeats`."""
+    """Default: the plan's."""
     warmup: Warmup | None = None
+    """Default: the plan's."""
     repeats: int | None = Field(default=None, ge=1, le=1000)
+    """Default: the plan's."""
     conditions: Conditions = {}
+    """Recorded in each of its runs."""
 
     tools: ClassVar[tuple[str, ...]] = ()
     """Programs that it needs on a Linux target."""

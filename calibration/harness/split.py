@@ -26,6 +26,9 @@ _OURS_ONLY = {"sched/sched_wakeup": 'comm == "hyperlag-wakeup"'}
 
 
 class TimerSplit(TimerProbe):
+    """The same wake-up in three parts, by tracepoints. It needs root, and takes at most 20,000
+    wake-ups a run."""
+
     def check(self, duration_ns: int) -> None:
         super().check(duration_ns)
         if duration_ns // self.interval > _MOST_WAKEUPS:

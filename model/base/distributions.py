@@ -100,7 +100,9 @@ class Discrete(Distribution):
 
 class Constant(Discrete):
     distribution: Literal["constant"] = "constant"
+    """Names this kind of distribution."""
     value: Duration
+    """The time."""
 
     def masses(self) -> tuple[ArrayLike, ArrayLike]:
         return [self.value], [1]
@@ -116,8 +118,11 @@ class Constant(Discrete):
 
 class Table(Discrete):
     distribution: Literal["table"] = "table"
+    """Names this kind of distribution."""
     values: tuple[Duration, ...] = Field(min_length=1)
+    """The possible times."""
     probabilities: tuple[Probability, ...]
+    """One for each value; they add up to 1."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -135,6 +140,7 @@ class Samples(Discrete):
     """Measured values, drawn at random with replacement."""
 
     distribution: Literal["samples"] = "samples"
+    """Names this kind of distribution."""
     file: str
     """A stored run, a table or a single column; relative to the scenario."""
     column: str | None = None
@@ -183,8 +189,11 @@ class Piecewise(Distribution):
 
 class Uniform(Piecewise):
     distribution: Literal["uniform"] = "uniform"
+    """Names this kind of distribution."""
     min: Duration
+    """The shortest time."""
     max: Duration
+    """The longest time."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -201,8 +210,11 @@ class Quantiles(Piecewise):
     """Straight lines between stated quantiles: the form that calibration writes."""
 
     distribution: Literal["quantiles"] = "quantiles"
+    """Names this kind of distribution."""
     probabilities: tuple[Probability, ...] = Field(min_length=2)
+    """They rise from 0 to 1."""
     values: tuple[Duration, ...]
+    """The time at each probability."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -227,8 +239,11 @@ class Gaussian(Distribution):
     """
 
     mean: PositiveDuration
+    """The mean before truncation."""
     std: PositiveDuration
+    """The standard deviation before truncation."""
     min: Duration = 0
+    """The shortest time."""
     max: Duration | None = None
     """Without it there is no worst case, and so no analytical bound."""
 
@@ -290,6 +305,7 @@ def _normal_below(score: float) -> float:
 
 class Normal(Gaussian):
     distribution: Literal["normal"] = "normal"
+    """Names this kind of distribution."""
 
     def _score(self, time: Floats) -> Floats:
         return (time - self.mean) / self.std
@@ -304,6 +320,7 @@ class Normal(Gaussian):
 
 class LogNormal(Gaussian):
     distribution: Literal["lognormal"] = "lognormal"
+    """Names this kind of distribution."""
 
     @property
     def _shape(self) -> float:
@@ -322,7 +339,9 @@ class LogNormal(Gaussian):
 
 class Exponential(Distribution):
     distribution: Literal["exponential"] = "exponential"
+    """Names this kind of distribution."""
     mean: PositiveDuration
+    """The mean. There is no worst case, and so no analytical bound."""
 
     def quantile(self, probability: ArrayLike) -> Floats:
         with np.errstate(divide="ignore"):

@@ -55,7 +55,9 @@ class CostCase(Description):
     """A time under some conditions. Words must match; numbers are interpolated."""
 
     when: Conditions = {}
+    """The conditions under which it holds."""
     time: Time
+    """A time or a distribution."""
     samples: int | None = Field(default=None, ge=0)
     """How many measurements stand behind it: its maximum is only the largest of those."""
     mean_interval: tuple[Duration, Duration] | None = None
@@ -64,6 +66,7 @@ class CostCase(Description):
 
 class Evidence(Description):
     basis: Basis
+    """Whether it was measured, inferred or assumed."""
     reason: str = ""
     """How the figure was obtained, or why it is a fair assumption."""
 
@@ -72,10 +75,15 @@ class Cost(Evidence):
     """One cost: a `time`, `cases` by conditions, or a `share` of one of the profile's totals."""
 
     time: Time | None = None
+    """A time or a distribution, for all conditions."""
     samples: int | None = Field(default=None, ge=0)
+    """How many measurements stand behind `time`."""
     cases: tuple[CostCase, ...] = ()
+    """Times by conditions."""
     share: float | None = Field(default=None, ge=0, le=1)
+    """The fraction that it takes of a total."""
     of: str | None = None
+    """The name of that total."""
     together: str | None = None
     """Costs with one label take the same quantile within an interrupt, so their quantiles add up.
     Shares of a total do so by default, which keeps the total's distribution intact."""
@@ -112,54 +120,76 @@ class Stall(Evidence):
     idle_only: bool = False
     """They begin only on an idle core, as when a host lends a halted vCPU's core to others."""
     cases: tuple[StallCase, ...] = Field(min_length=1)
+    """Their lengths and rates, by conditions."""
 
 
 class FactorCase(Description):
     when: Conditions = {}
+    """The conditions under which it holds."""
     factor: float = Field(gt=0, le=1000)
+    """What times are multiplied by."""
 
 
 class Slowdown(Evidence):
     cases: tuple[FactorCase, ...] = Field(min_length=1)
+    """Factors by conditions."""
 
 
 class Power(Evidence):
     """watts = base + per busy core x busy cores + joules per frame x frames per second."""
 
     base_watts: float = Field(ge=0)
+    """The power with every core idle."""
     watts_per_busy_core: float = 0
+    """What each busy core adds."""
     joules_per_frame: float = 0
+    """What each camera frame adds."""
 
 
 class Source(Description):
     """One series that the profile was fitted on."""
 
     name: str
+    """The run and its series."""
     origin: Origin
+    """Whether it was measured, published or emulated."""
     digest: str
     """Of the content, so that validation can tell in-sample data under any file name."""
     credit: str = ""
+    """Whose measurement it is."""
     conditions: Conditions = {}
+    """What it was measured under."""
 
 
 class Profile(Description):
     format: Literal["hyperlag-profile"] = "hyperlag-profile"
+    """Marks the file as a profile."""
     version: Literal[1] = 1
+    """The version of the file format."""
     name: str
+    """The name that results show."""
     description: str = ""
+    """A line that `hyperlag list` shows."""
     kind: GuestKind = "vm"
     """What a scenario's VMs are unless it says otherwise; likewise `delivery` and `vwfi`."""
     delivery: Delivery = "reinject"
+    """The default for a scenario's `delivery`."""
     vwfi: Vwfi = "trap"
+    """The default for a scenario's `vwfi`."""
     conditions: Conditions = {}
     """The default value of each condition."""
     fitted_on: tuple[Source, ...] = ()
+    """The data behind the profile."""
     totals: dict[str, Cost] = {}
     """End-to-end times, of which costs take shares."""
     costs: dict[str, Cost] = {}
+    """The costs of the model, by name."""
     stalls: dict[str, Stall] = {}
+    """The sources of stalls, by name."""
     slowdown: dict[Literal["work", "stages"], Slowdown] = {}
+    """Factors on the tasks' `work`, or on the profile's costs (`stages`)."""
     power: Power | None = None
+    """The model of the board's power."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

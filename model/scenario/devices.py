@@ -16,13 +16,17 @@ class Device(Description):
     rate: Period | None = None
     """Another name for `period`."""
     offset: Duration = 0
+    """The time of the first interrupt."""
     jitter: Duration = 0
+    """Each interrupt is late by up to this much, uniformly."""
     vcpu: int = Field(default=0, ge=0)
+    """The vCPU that it interrupts."""
     core: CoreNumber | None = None
     """Where the physical interrupt lands. Default: the core that its vCPU last ran on."""
     handler: Time | None = None
     """The guest's handler (default: the profile's); without a VM, the host's own work."""
     delivery: Delivery | None = None
+    """How it reaches the guest; by default as the VM says."""
     thread_priority: int = Field(default=50, ge=1, le=99)
     """linux with threaded_irqs: the FIFO priority of its thread."""
 
@@ -47,6 +51,7 @@ class Interrupt(Device):
     burst: int = Field(default=1, ge=1, le=10_000)
     """Interrupts per arrival."""
     burst_gap: Duration = 0
+    """The time between the interrupts of a burst."""
     releases: str | None = None
     """A task of the VM."""
 
@@ -71,10 +76,13 @@ class Camera(Device):
     """A frame source. Without a period it takes the profile's `frame_interval`."""
 
     vm: str
+    """The VM that receives the frames."""
     releases: str
     """The task that processes each frame."""
     width: int = Field(default=640, ge=1, le=100_000)
+    """In pixels. The resolution selects the profile's costs."""
     height: int = Field(default=480, ge=1, le=100_000)
+    """In pixels."""
     buffers: int = Field(default=4, ge=1, le=1000)
     """Frames held, the one in work included. With none free a new frame is dropped."""
     capture: Time | None = None
@@ -93,3 +101,4 @@ class Chain(Description):
     tasks: tuple[str, ...] = Field(min_length=2)
     """Each as "VM.TASK"."""
     deadline: PositiveDuration | None = None
+    """The longest latency allowed."""

@@ -34,9 +34,11 @@ class Section(Description):
     """A stretch of each job during which it holds others up. It ends with the job at the latest."""
 
     kind: Literal["non_preemptible", "interrupts_off", "lock"] = "non_preemptible"
+    """What it holds up. A lock needs a VM with one vCPU."""
     at: Duration = 0
     """How much of the job's work comes before it."""
     length: PositiveDuration
+    """How much of the job's work it covers."""
     lock: str | None = None
     """For a lock, its name. Its ceiling is the highest priority among the VM's tasks that take it.
     In an EDF guest a lock is a non-preemptible section."""
@@ -52,13 +54,16 @@ class Exits(Description):
     """Exits that each job causes, by where they are handled."""
 
     kernel: int = Field(default=0, ge=0, le=10_000)
+    """Exits that the hypervisor handles."""
     user: int = Field(default=0, ge=0, le=10_000)
+    """Exits that user space handles."""
 
 
 class Task(Description):
     """Released by its own timer (`period`), by whatever names it in `releases`, or `busy`."""
 
     period: Period | None = None
+    """The time between releases, or their rate."""
     extra_gap: Time | None = None
     """Makes the task sporadic: releases are the period plus this much apart."""
     cost: Time | None = None
@@ -68,6 +73,7 @@ class Task(Description):
     priority: Priority | None = None
     """Higher is more urgent. Default: deadline-monotonic, below every stated priority."""
     offset: Duration = 0
+    """The time of the first release."""
     jitter: Duration = 0
     """Each release is late by up to this much, uniformly."""
     overrun: Literal["queue", "skip", "abort"] = "queue"
@@ -77,10 +83,13 @@ class Task(Description):
     releases: References = ()
     """Tasks released as each job completes: "TASK", or "VM.TASK" by a message to another VM."""
     message_bytes: int = Field(default=0, ge=0, le=2**30)
+    """The size of each message to another VM."""
     initial: bool = False
     """Release one job at the offset, to start a loop of tasks that release each other."""
     sections: tuple[Section, ...] = Field(default=(), max_length=100)
+    """Stretches of each job that hold others up."""
     exits: Exits = Exits()
+    """The VM exits that each job causes."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -103,11 +112,13 @@ class Vm(Description):
     kind: GuestKind | None = None
     """A container or a process takes no VM exit. Default: the profile's."""
     vcpus: int = Field(default=1, ge=1, le=limits.CORES)
+    """The number of virtual CPUs."""
     cores: Cores | None = None
     """Affinity; by default every core of its pool."""
     pinning: tuple[Cores, ...] | None = None
     """An affinity for each vCPU, in place of `cores`."""
     pool: str | None = None
+    """The pool that it runs in; by default the hypervisor's own."""
     scheduler: Literal["fp", "edf"] = "fp"
     """Inside the guest; global across its vCPUs."""
     budget: PositiveDuration | None = None
@@ -134,10 +145,13 @@ class Vm(Description):
     preemptible: bool = True
     """hellfire: fast delivery may take over its quantum."""
     delivery: Delivery | None = None
+    """How interrupts reach it; by default as the hypervisor says."""
     tick: Period | None = None
     """The period of the guest's own timer tick, on each vCPU."""
     tick_handler: Time | None = None
+    """The cost of each tick."""
     tasks: dict[Name, Task] = {}
+    """Its tasks, by name."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

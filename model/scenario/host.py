@@ -30,7 +30,9 @@ class StallSource(Description):
     every: Period
     """The mean time between stalls on each core; they arrive as a Poisson process."""
     length: Time
+    """How long each stall lasts."""
     cores: Cores | None = None
+    """The cores that stall; by default all."""
     idle_only: bool = False
     """True spares a core that has work; the stall then delays only a wake-up."""
 
@@ -39,6 +41,7 @@ class Platform(Description):
     profile: str = "ideal"
     """A bundled name, a path relative to this file, or "ideal" (no costs)."""
     cores: int = Field(default=1, ge=1, le=limits.CORES)
+    """The number of cores. They are numbered from 0."""
     conditions: Conditions = {}
     """Picks among the profile's calibrated conditions, like { stress = "cpu" }."""
     costs: dict[str, Time] = {}
@@ -71,7 +74,9 @@ class Slot(Description):
     vm: str | None = None
     """Left out, the slot is idle."""
     vcpu: int = Field(default=0, ge=0)
+    """Which of the VM's vCPUs runs."""
     length: PositiveDuration
+    """How long the slot lasts."""
 
 
 class Scheduling(Description):
@@ -129,3 +134,4 @@ class Pool(Scheduling):
     """Cores with a scheduler of their own. The hypervisor's scheduler keeps the others."""
 
     cores: Cores
+    """The cores that belong to the pool."""

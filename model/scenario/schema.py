@@ -21,18 +21,29 @@ VERSION = 1
 
 class Scenario(Description):
     version: Literal[1] = 1
+    """The version of the file format."""
     extends: str | None = None
     """A file or bundled scenario whose keys this one adds to and replaces."""
     description: str = ""
+    """A line that `hyperlag list` shows."""
     duration: PositiveDuration = 10**10
+    """How much time to simulate."""
     seed: int = Field(default=1, ge=0, lt=2**63)
+    """The same seed gives the same random draws."""
     platform: Platform = Platform()
+    """The board and its costs."""
     hypervisor: Hypervisor = Hypervisor()
+    """The host's scheduler and its settings."""
     pools: dict[Name, Pool] = {}
+    """Groups of cores with schedulers of their own."""
     vms: dict[Name, Vm] = Field(min_length=1, max_length=limits.VMS)
+    """The virtual machines, by name."""
     interrupts: dict[Name, Interrupt] = Field(default={}, max_length=limits.INTERRUPTS)
+    """The devices' interrupts, by name."""
     cameras: dict[Name, Camera] = Field(default={}, max_length=limits.INTERRUPTS)
+    """The cameras, by name."""
     chains: dict[Name, Chain] = {}
+    """Sequences of tasks that are timed end to end."""
     _where: str = PrivateAttr("<scenario>")
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
