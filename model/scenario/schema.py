@@ -27,7 +27,11 @@ class Scenario(Description):
     description: str = ""
     """A line that `hyperlag list` shows."""
     duration: PositiveDuration = 10**10
-    """How much time to simulate."""
+    """How much time to simulate, shared among the phasings. Left out, it is 10 s, or longer where
+    the deadlines, the periods or the rates of stalls need more."""
+    phasing: Literal["unknown", "aligned"] = "unknown"
+    """What an `offset` that is left out means. With "unknown" a simulation covers many phasings;
+    "aligned" makes each such offset 0, which is the textbook case."""
     seed: int = Field(default=1, ge=0, lt=2**63)
     """The same seed gives the same random draws."""
     platform: Platform = Platform()
