@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from hyperlag.model.analysis.demand import NoBound, need
 from hyperlag.model.base.distributions import Discrete, Floats
 from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.theory.demand import NoBound, need
 
 SupplyModel = Literal["scheduler", "periodic", "workload"]
 Stage = Literal["queued", "delay", "handled", "response"]

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import masses
-from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt, need
 from hyperlag.model.analysis.sources import InterruptSource
 from hyperlag.model.analysis.stalls import Lengths, StallDemand
-from hyperlag.model.analysis.supply import DEDICATED, Leftover
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
+from hyperlag.model.theory.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt, need
+from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 Cores = frozenset[int]
 _EXIT = ("vm_exit", "after_exit")

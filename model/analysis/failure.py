@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hyperlag.model.analysis.convolution import Masses, add_up
-from hyperlag.model.analysis.demand import NEVER, Arrivals, divide_up
-from hyperlag.model.analysis.supply import Supply, supplied
+from hyperlag.model.theory.demand import NEVER, Arrivals, divide_up
+from hyperlag.model.theory.supply import Supply, supplied
 
 _CHECKPOINTS = 6
 _STEPS = 300

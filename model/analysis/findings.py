@@ -6,16 +6,16 @@ from functools import cached_property
 
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions
-from hyperlag.model.analysis.demand import NoBound, attempt, need
 from hyperlag.model.analysis.hosts import guarantee
-from hyperlag.model.analysis.response import Bound
 from hyperlag.model.analysis.results import ChainBound, InterruptBound, TaskBound, VmSupply
 from hyperlag.model.analysis.solver import Solution, solve
-from hyperlag.model.analysis.supply import Leftover
 from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.response import Bound
+from hyperlag.model.theory.supply import Leftover
 
 
 def _total(bound: Bound | NoBound) -> int | None:

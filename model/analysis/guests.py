@@ -7,7 +7,13 @@ from typing import TypeVar
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import merged
-from hyperlag.model.analysis.demand import (
+from hyperlag.model.analysis.hosts import guarantee
+from hyperlag.model.analysis.sharing import Guarantee, Sharing
+from hyperlag.model.analysis.sources import InterruptSource, cores_of
+from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.scenario.threads import thread_name
+from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.demand import (
     ONCE,
     Demand,
     Load,
@@ -15,8 +21,7 @@ from hyperlag.model.analysis.demand import (
     attempt,
     need,
 )
-from hyperlag.model.analysis.hosts import guarantee
-from hyperlag.model.analysis.response import (
+from hyperlag.model.theory.response import (
     Bound,
     Contest,
     Peer,
@@ -24,12 +29,7 @@ from hyperlag.model.analysis.response import (
     least_of,
     response_bound,
 )
-from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.sources import InterruptSource, cores_of
-from hyperlag.model.analysis.supply import DEDICATED, Supply
-from hyperlag.model.scenario.placement import ResolvedVcpu
-from hyperlag.model.scenario.threads import thread_name
-from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.supply import DEDICATED, Supply
 
 T = TypeVar("T")
 _NO_DEADLINE = 2**70

@@ -4,11 +4,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hyperlag.model.analysis import linux, servers, slots
-from hyperlag.model.analysis.demand import NoBound, attempt, need
 from hyperlag.model.analysis.means import CREDIT2_ROUND, FAIR_SLICE
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.supply import DEDICATED, Periodic
 from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.supply import DEDICATED, Periodic
 
 MOST_VCPUS = 256
 """That can meet on a core. The work is quadratic in them."""

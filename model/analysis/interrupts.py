@@ -1,8 +1,8 @@
 """When each source's interrupts fall due at worst, and what one costs."""
 
-from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, divide_up
 from hyperlag.model.analysis.sources import InterruptSource
 from hyperlag.model.analysis.workload import Workload, line_arrivals
+from hyperlag.model.theory.demand import ONCE, Arrivals, Load, divide_up
 
 
 def due_times(source: InterruptSource, workload: Workload) -> Arrivals:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from hyperlag.model.analysis.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt
 from hyperlag.model.analysis.servers import describe
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.supply import DEDICATED, Leftover, Periodic
 from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt
+from hyperlag.model.theory.supply import DEDICATED, Leftover, Periodic
 
 
 def real_time(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:

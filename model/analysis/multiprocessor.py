@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from hyperlag.model.analysis.demand import (
+from hyperlag.model.analysis.guests import Guests
+from hyperlag.model.analysis.sources import cores_of
+from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.demand import (
     ONCE,
     AtMost,
     Demand,
@@ -18,8 +21,7 @@ from hyperlag.model.analysis.demand import (
     divide_up,
     total,
 )
-from hyperlag.model.analysis.guests import Guests
-from hyperlag.model.analysis.response import (
+from hyperlag.model.theory.response import (
     Bound,
     Contest,
     backlog_bound,
@@ -27,9 +29,7 @@ from hyperlag.model.analysis.response import (
     least_of,
     response_bound,
 )
-from hyperlag.model.analysis.sources import cores_of
-from hyperlag.model.analysis.supply import DEDICATED, Leftover
-from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 
 class _Lanes:

@@ -7,16 +7,16 @@ import numpy as np
 from hyperlag.model.analysis import failure
 from hyperlag.model.analysis.assumptions import least, masses
 from hyperlag.model.analysis.convolution import Masses, add_up
-from hyperlag.model.analysis.demand import Arrivals, NoBound, attempt
 from hyperlag.model.analysis.failure import JobStream, Race
 from hyperlag.model.analysis.guests import Guests
-from hyperlag.model.analysis.response import Bound
 from hyperlag.model.analysis.results import MissProbability
 from hyperlag.model.analysis.solver import Solution
-from hyperlag.model.analysis.supply import DEDICATED, Leftover
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.demand import Arrivals, NoBound, attempt
+from hyperlag.model.theory.response import Bound
+from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 CUT_OFF = 1e-18
 """An unbounded cost is taken never to exceed the value that it exceeds this rarely."""

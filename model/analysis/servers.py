@@ -9,9 +9,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from hyperlag.model.analysis.demand import Demand, NoBound, attempt, spread
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.supply import (
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.demand import Demand, NoBound, attempt, spread
+from hyperlag.model.theory.supply import (
     DEDICATED,
     Best,
     Contended,
@@ -21,8 +23,6 @@ from hyperlag.model.analysis.supply import (
     Supply,
     supplied,
 )
-from hyperlag.model.base.units import format_duration
-from hyperlag.model.scenario.placement import ResolvedVcpu
 
 _MOST_PERIODS = 100
 """In the cycle after which all periods end together. Beyond it, each counts as the worst one."""

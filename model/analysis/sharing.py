@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import HostWork, merged
-from hyperlag.model.analysis.demand import (
+from hyperlag.model.analysis.sources import InterruptSource
+from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.demand import (
     ONCE,
     Arrivals,
     Demand,
@@ -15,10 +17,8 @@ from hyperlag.model.analysis.demand import (
     attempt,
     deferrable,
 )
-from hyperlag.model.analysis.response import crowd
-from hyperlag.model.analysis.sources import InterruptSource
-from hyperlag.model.analysis.supply import Supply
-from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.response import crowd
+from hyperlag.model.theory.supply import Supply
 
 _CLASSES = {"deadline": 2, "fifo": 1, "rr": 1, "fair": 0}
 

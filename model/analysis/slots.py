@@ -1,12 +1,12 @@
 """What a vCPU is guaranteed by a time table (ARINC 653) or by Hellfire's quanta."""
 
-from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, NoBound
-from hyperlag.model.analysis.response import Contest, Peer, response_bound
 from hyperlag.model.analysis.servers import describe
 from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.analysis.supply import DEDICATED, Leftover, Nested, Periodic, SlotSupply, Supply
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.theory.demand import ONCE, Arrivals, Load, NoBound
+from hyperlag.model.theory.response import Contest, Peer, response_bound
+from hyperlag.model.theory.supply import DEDICATED, Leftover, Nested, Periodic, SlotSupply, Supply
 
 
 def _slot_overhead(sharing: Sharing, vcpu: ResolvedVcpu) -> int:

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
 from hyperlag.model.analysis.cores import HostWork
-from hyperlag.model.analysis.demand import NoBound, attempt, need
 from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.multiprocessor import on_several
-from hyperlag.model.analysis.response import EFFORT, Bound
 from hyperlag.model.analysis.sharing import Sharing
 from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.system import System
+from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.response import EFFORT, Bound
 
 MOST_SOURCES = 2000
 """Tasks and interrupts that can meet on a core. The search is quadratic in them."""

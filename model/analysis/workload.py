@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 
 from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions, Feedback, least
-from hyperlag.model.analysis.demand import ONCE, Arrivals, Load, NoBound, attempt, need
 from hyperlag.model.analysis.stalls import poisson_limit
 from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Section
 from hyperlag.model.scenario.system import ResolvedInterrupt
 from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.demand import ONCE, Arrivals, Load, NoBound, attempt, need
 
 
 def line_arrivals(line: ResolvedInterrupt, premise: Assumptions) -> Arrivals:

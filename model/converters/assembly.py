@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hyperlag.model.base import limits
+from hyperlag.model.base.cpusets import write_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.cpusets import write_cpu_set
 from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm, Settings, scenario_name
 from hyperlag.model.scenario.host_rules import POOL_SETTINGS, VM_SETTINGS
 

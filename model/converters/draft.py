@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from hyperlag.model.base import limits
+from hyperlag.model.base.cpusets import CpuSet
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
-from hyperlag.model.converters.cpusets import CpuSet
 
 FIRST_POOL = "Pool-0"
 XEN_SCHEDULERS = ("credit", "credit2", "rtds", "null", "arinc653")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from shlex import quote
 from xml.sax.saxutils import escape
 
+from hyperlag.model.base.cpusets import write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
-from hyperlag.model.converters.cpusets import write_cpu_set
 from hyperlag.model.converters.draft import FIRST_POOL, XEN_SCHEDULERS
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.placement import DEFAULT_POOL, ResolvedPool

@@ -9,9 +9,9 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from hyperlag.model.base import limits
+from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
-from hyperlag.model.converters.cpusets import parse_cpu_set
 from hyperlag.model.converters.draft import Draft, DraftVm, Settings, microseconds, whole_number
 
 _KINDS = {"kvm": "vm", "qemu": "vm", "xen": "vm", "lxc": "container"}

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from hyperlag.model.base import limits
+from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.cpusets import parse_cpu_set
 from hyperlag.model.converters.draft import Draft, DraftVm, whole_number, written_microseconds
 
 Value = str | list["Value"]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hyperlag.model.base import limits
+from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.cpusets import parse_cpu_set
 from hyperlag.model.converters.draft import (
     FIRST_POOL,
     Draft,

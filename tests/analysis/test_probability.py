@@ -6,9 +6,9 @@ from support.sketch import HOG, MS, alone, table, task
 
 from hyperlag.model.analysis import analyze, failure
 from hyperlag.model.analysis.convolution import Masses, add_up
-from hyperlag.model.analysis.demand import Arrivals
-from hyperlag.model.analysis.supply import DEDICATED
 from hyperlag.model.simulation.run import simulate
+from hyperlag.model.theory.demand import Arrivals
+from hyperlag.model.theory.supply import DEDICATED
 
 
 def probability(scenario, name="vm.t", **options):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlag.model.analysis.demand import Arrivals, Load, spread
 from hyperlag.model.analysis.stalls import poisson_limit
-from hyperlag.model.analysis.supply import (
+from hyperlag.model.theory.demand import Arrivals, Load, spread
+from hyperlag.model.theory.supply import (
     DEDICATED,
     Contended,
     Leftover,

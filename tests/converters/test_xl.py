@@ -1,7 +1,7 @@
 import pytest
 
+from hyperlag.model.base.cpusets import parse_cpu_set, write_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.cpusets import parse_cpu_set, write_cpu_set
 
 MS = 10**6
 CONFIG = """\

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
-from hyperlag.model.analysis.demand import Demand, NoBound, divide_up, summed, total
+from hyperlag.model.theory.demand import Demand, NoBound, divide_up, summed, total
 
 _ROUNDS = 1000
 _ROUNDS_IN_ALL = 50_000

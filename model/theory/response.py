@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from math import ceil
 
-from hyperlag.model.analysis.demand import (
+from hyperlag.model.theory.demand import (
     Demand,
     GlobalInterference,
     Load,
@@ -20,7 +20,7 @@ from hyperlag.model.analysis.demand import (
     summed,
     total,
 )
-from hyperlag.model.analysis.supply import Leftover, Supply, overload
+from hyperlag.model.theory.supply import Leftover, Supply, overload
 
 EFFORT = 200_000
 """Evaluations of one demand after which a search gives way to the closed form."""

@@ -1,0 +1,1 @@
+"""Demand, supply and response times: the scheduling theory that knows no scenario."""
