@@ -4,7 +4,7 @@ BUILD_INPUTS := pyproject.toml constraints.txt .packaging/hook.py \
 	$(wildcard model/machine/*.py model/machine/policies/*.py)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-slow test-hardware lint docs install clean
+.PHONY: demo test test-slow test-hardware lint docs refresh-docs install clean
 
 demo: install
 	$(BIN)/hyperlag demo
@@ -29,6 +29,10 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
+
+refresh-docs: .venv/installed-dev
+	$(BIN)/python scripts/key_reference.py
+	HYPERLAG_REFRESH=1 $(BIN)/pytest -q tests/test_docs.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

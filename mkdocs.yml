@@ -25,6 +25,7 @@ nav:
       - how-to/wcet.md
   - Reference:
       - reference/scenarios.md
+      - reference/keys.md
       - reference/profiles.md
       - reference/formats.md
       - reference/api.md

@@ -1,9 +1,17 @@
-"""Runs the manual's examples, page by page, each page in a scratch folder of its own."""
+"""Runs the manual's examples, each page in a scratch folder, and compares what they print.
 
+A `console` block may show, below a command, whole paragraphs of its output. A `text` block right
+after a `python` block does the same. `make refresh-docs` rewrites those that have changed, and
+replaces a paragraph of three dots with the whole output.
+"""
+
+import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
+from difflib import get_close_matches
 from pathlib import Path
 
 import pytest
@@ -13,34 +21,78 @@ from hyperlag.model.platform.profile import COSTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+KEYS = runpy.run_path(str(ROOT / "scripts/key_reference.py"))
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
-def examples(page):
-    for language, body in BLOCK.findall(page.read_text()):
-        if language in ("console", "python") or re.match(r"# \S+\.\w+\n", body):
-            yield language, body
+def paragraphs(text):
+    text = re.sub(r" +$", "", text, flags=re.MULTILINE).strip("\n")
+    return re.split(r"\n\n+", text) if text else []
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
-def test_examples_run(page, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def as_printed(shown, output):
+    """The paragraphs of the output that are most like those shown."""
+    printed = paragraphs(output)
+    if shown.strip() != "...":
+        by_shape = {re.sub(r"[\d\s]+", " ", paragraph): paragraph for paragraph in printed}
+        printed = [
+            paragraph if paragraph in printed else by_shape[nearest]
+            for paragraph in paragraphs(shown)
+            for nearest in get_close_matches(re.sub(r"[\d\s]+", " ", paragraph), by_shape, 1, 0)
+        ]
+    return "\n\n".join(printed) + "\n" if printed else ""
+
+
+def with_current_output(page, cli, capsys):
     variables = {}
-    for language, body in examples(page):
+
+    def run_command(match):
+        program, *arguments = shlex.split(match[1].replace("\\\n", " "), comments=True)
+        assert program == "hyperlag", match[1]
+        outcome = cli(*arguments)
+        expected = re.search(r"# exits with (\d)", match[1])
+        assert outcome.status == (int(expected[1]) if expected else 0), f"{match[1]}\n{outcome.err}"
+        return f"$ {match[1]}\n{as_printed(match[2], outcome.out)}"
+
+    def run_block(match):
+        language, body, shown = match.groups()
+        if language == "console":
+            return match[0].replace(body, COMMAND.sub(run_command, body), 1)
         if language == "python":
+            capsys.readouterr()
             exec(compile(body, page.name, "exec"), variables)
-        elif language != "console":
+            if shown:
+                printed = as_printed(shown, capsys.readouterr().out)
+                return f"```python\n{body}```\n\n```text\n{printed}```"
+        if re.match(r"# \S+\.\w+\n", body):
             Path(body.split()[1]).write_text(body)
-        for line in body.replace("\\\n", " ").splitlines() if language == "console" else ():
-            if line.startswith("$ "):
-                program, *arguments = shlex.split(line[2:], comments=True)
-                assert program == "hyperlag", line
-                outcome = cli(*arguments)
-                assert outcome.status == 0, f"{line}\n{outcome.err}"
+        return match[0]
+
+    return BLOCK.sub(run_block, page.read_text())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```(console|python)", page.read_text())],
+    ids=lambda page: page.name,
+)
+def test_examples_print_what_the_page_shows(page, cli, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
+    current = with_current_output(page, cli, capsys)
+    if os.environ.get("HYPERLAG_REFRESH"):
+        page.write_text(current)
+    assert page.read_text() == current, "run `make refresh-docs`, then reread the page's prose"
+
+
+def test_a_changed_or_vanished_figure_is_noticed():
+    assert as_printed("took 2 ms\n", "Title\n\ntook 3 ms\n\nA note\n") == "took 3 ms\n"
+    assert as_printed("took 2 ms\n", "") == ""
+
+
+@pytest.mark.parametrize("page", [PAGES[0], ROOT / "hardware-runs/README.md"], ids=["top", "runs"])
+def test_links_from_outside_the_site_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists(), target
@@ -49,12 +101,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_site_builds_without_a_warning(tmp_path):
+def test_the_site_builds_with_every_page_and_link(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "-d", tmp_path]
     assert subprocess.run(command, cwd=ROOT).returncode == 0
 
 
-def test_the_references_name_every_cost_and_function():
+def test_the_key_reference_is_current():
+    assert KEYS["PAGE"].read_text() == KEYS["render"](), "run `python scripts/key_reference.py`"
+
+
+def test_the_manual_names_every_cost_and_public_name():
     for page, names in [("explanation/model", COSTS), ("reference/api", hyperlag.__all__)]:
         text = (ROOT / f"docs/{page}.md").read_text()
         assert [name for name in names if not re.search(rf"`[^`\n]*\b{name}\b", text)] == []
+
+
+def test_examples_import_only_public_names():
+    private = re.compile(r"^(?:from|import) hyperlag\.\w+", re.MULTILINE)
+    assert [page.name for page in PAGES if private.search(page.read_text())] == []

@@ -25,6 +25,9 @@ _EXPORTS = {
     "model.studies.tuning.search": ["tune"],
     "model.measurements.runs": ["Run", "Series", "save_run"],
     "calibration.readers": ["read_measurements"],
+    "model.uncertainty": ["perturbed"],
+    "calibration.empirical": ["empirical"],
+    "calibration.fitting.bundled": ["bundled_runs"],
     "calibration.fitting.calibrate": ["calibrate"],
     "calibration.fitting.setup": ["Setup"],
     "calibration.fitting.writing": ["save_profile"],
@@ -34,6 +37,8 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
+    from hyperlag.calibration.empirical import empirical as empirical
+    from hyperlag.calibration.fitting.bundled import bundled_runs as bundled_runs
     from hyperlag.calibration.fitting.calibrate import calibrate as calibrate
     from hyperlag.calibration.fitting.setup import Setup as Setup
     from hyperlag.calibration.fitting.writing import save_profile as save_profile
@@ -63,6 +68,7 @@ if TYPE_CHECKING:
     from hyperlag.model.studies.grid import grid as grid
     from hyperlag.model.studies.sweep import sweep as sweep
     from hyperlag.model.studies.tuning.search import tune as tune
+    from hyperlag.model.uncertainty import perturbed as perturbed
     from hyperlag.validation.run import validate as validate
 else:
     __all__ = sorted(_MODULES)

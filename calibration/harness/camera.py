@@ -45,7 +45,7 @@ def _tidy_resolution(text: str) -> str:
 
 
 class CameraProbe(Probe):
-    """It runs for its `frames`, whatever the plan's duration."""
+    """Tracks a red blob in each frame. It runs for its `frames`, whatever the plan's duration."""
 
     meters_itself = True
     source: str = "auto"

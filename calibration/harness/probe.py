@@ -86,9 +86,9 @@ class ProbeSettings(Description):
     priority: int | None = Field(default=None, ge=1, le=98)
     """SCHED_FIFO at this priority; left out, the normal class."""
     core: Annotated[int | Literal["last"], count_or("last", limits.CORES - 1)] | None = None
-    """Pin to this core."""
+    """Pin to this core: a number, or "last"."""
     shield: bool = False
-    """Move loads, other processes and movable interrupts off that core."""
+    """Move loads, other processes and movable interrupts off that core. Kernel threads stay."""
     governor: str | None = Field(default=None, pattern=r"^[a-z_]{1,30}$")
     """A cpufreq governor for every core."""
     idle_latency: Duration | None = None
@@ -147,7 +147,7 @@ class ProbeReading:
 
 
 class Probe(Description):
-    """A table under [measurements]. A subclass adds its own keys and takes the measurement."""
+    """One measurement of a plan. Each kind of probe adds keys of its own."""
 
     probe: str
     """Which of the probes below to run."""

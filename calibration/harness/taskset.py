@@ -47,7 +47,7 @@ Jobs = tuple[NDArray[np.int64], NDArray[np.int64]]
 
 
 class TaskSet(CProbe):
-    """The scenario sets classes and priorities. A tuning's core is where its core 0 goes."""
+    """Runs a scenario's tasks as threads. A tuning's core is where its core 0 goes."""
 
     program = "taskset"
     scenario: str

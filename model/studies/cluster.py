@@ -19,7 +19,7 @@ def on_cluster(address: str) -> Runner:
     try:
         import distributed
     except ImportError:
-        raise InputError('--cluster needs Dask; run pip install "hyperlag[cluster]"') from None
+        raise InputError('--cluster needs Dask; run pip install "dask[distributed]"') from None
     dask: Any = distributed  # it has few annotations
 
     def run(trials: Iterable[tuple[int, Trial]]) -> Iterator[tuple[int, Outcome]]:
