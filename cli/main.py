@@ -10,6 +10,7 @@ import click
 from hyperlag import __version__
 from hyperlag.cli.terminal.output import fail
 from hyperlag.model.base.errors import InputError, TargetError, suggest
+from hyperlag.model.base.files import protecting_inputs
 
 COMMANDS = {
     "demo": "demo",
@@ -62,7 +63,9 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in arguments
     try:
-        return int(hyperlag.main(arguments, prog_name="hyperlag", standalone_mode=False) or 0)
+        with protecting_inputs():
+            status = hyperlag.main(arguments, prog_name="hyperlag", standalone_mode=False)
+        return 0 if status is None else int(status)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2

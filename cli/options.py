@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -10,7 +11,9 @@ from hyperlag.model.base.errors import InputError
 
 if TYPE_CHECKING:
     from hyperlag.model.scenario.schema import Scenario
+    from hyperlag.model.studies.trials import Runner
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
 json_option = click.option(
@@ -19,7 +22,9 @@ json_option = click.option(
 check_option = click.option(
     "--check", is_flag=True, help="Exit with 1 if a deadline or a tolerance fails."
 )
-force_option = click.option("--force", is_flag=True, help="Overwrite an existing file.")
+force_option = click.option(
+    "--force", is_flag=True, help="Overwrite an existing file, unless it is an input."
+)
 scenario_argument = click.argument("scenario_file", metavar="SCENARIO", type=PATH)
 set_option = click.option(
     "--set",
@@ -43,8 +48,32 @@ def pairs(option: str, assignments: Iterable[str]) -> dict[str, str]:
 
 def open_scenario(path: Path, settings: Iterable[str] = ()) -> "Scenario":
     """A scenario file, or a bundled scenario by name, with --set applied."""
+    from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.scenario.schema import load_scenario
     from hyperlag.model.scenario.settings import parse_value
 
     changes = pairs("--set", settings)
-    return load_scenario(path, {key: parse_value(v) if v else None for key, v in changes.items()})
+    scenario = load_scenario(path, {k: parse_value(v) if v else None for k, v in changes.items()})
+    load_profile(scenario.platform.profile)  # so that the guard on outputs knows its files
+    return scenario
+
+
+def worker_options(function: Function) -> Function:
+    jobs = click.option(
+        "-j", "--jobs", type=click.IntRange(1, 1024), help="Processes. Default: one per core."
+    )
+    cluster = click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler.")
+    return jobs(cluster(function))
+
+
+def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
+    from hyperlag.model.studies.cluster import on_cluster
+    from hyperlag.model.studies.processes import on_cores
+
+    if cluster is None:
+        return on_cores(jobs)
+    runner = on_cluster(cluster)
+    # Dask logs a traceback for each failure that the command reports in one line.
+    for name in ("distributed", "distributed.client", "tornado", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    return runner

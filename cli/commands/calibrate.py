@@ -9,6 +9,7 @@ import click
 
 from hyperlag.cli.commands.inspect import read_file, reading_options, warnings_of
 from hyperlag.cli.options import PATH, force_option, json_option, pairs
+from hyperlag.cli.outputs import PICTURE, Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say, table, warn
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
@@ -78,10 +79,16 @@ def command(
 
     if not sources and recipe is None:
         raise InputError("nothing to calibrate from; give runs or files, or --recipe NAME")
-    _check_outputs([*sources, *native], output, plot, force)
+    if plot:
+        from hyperlag.cli.report.style import figure_format
+
+        figure_format(plot)
+    outputs = Output(output), Output(plot, PICTURE)
+    check_outputs(*outputs, force=force, inputs=map(Path, (*sources, *native)))
     start = bundled.recipe(recipe) if recipe else bundled.Recipe(name=output.stem or "calibrated")
     setup = _setup(start, options)
     runs, references = _open(sources, options), _open(native, options)
+    check_outputs(*outputs, force=force)  # now the runs inside folders are known too
     result = calibrate(
         bundled.bundled_runs(*start.runs) + runs,
         setup,
@@ -101,21 +108,6 @@ def command(
         _show(result)
         say(f"Wrote {output}" + (f" and {plot}" if plot else ""))
     warn(warnings)
-
-
-def _check_outputs(sources: Sequence[str], output: Path, plot: Path | None, force: bool) -> None:
-    from hyperlag.model.base.files import refuse_overwrite
-
-    inputs = {Path(source).resolve() for source in sources}
-    for path in (output, plot) if plot else (output,):
-        if path.resolve() in inputs:
-            raise InputError(f"{path}: is already an input or the profile; choose another path")
-        inputs.add(path.resolve())
-    refuse_overwrite(output, force)
-    if plot:
-        from hyperlag.cli.report.style import figure_format
-
-        figure_format(plot)
 
 
 def _setup(start: "Setup", options: dict[str, Any]) -> "Setup":

@@ -5,12 +5,8 @@ from pathlib import Path
 import click
 
 from hyperlag.cli.options import PATH, force_option, json_option, pairs, set_option
+from hyperlag.cli.outputs import Output, check_outputs, unchanged
 from hyperlag.cli.terminal.output import emit_json, say
-
-
-def _holds(path: Path, text: str) -> bool:
-    content = text.encode()
-    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
 @click.command()
@@ -39,8 +35,9 @@ def command(
     """
     import os
 
-    from hyperlag.model.base.files import refuse_overwrite, write_file
+    from hyperlag.model.base.files import write_file
     from hyperlag.model.converters.convert import convert
+    from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.studies.grid import read_value
 
     folder = output.absolute().parent if output else Path.cwd()
@@ -50,8 +47,9 @@ def command(
         changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile
     result = convert(files, folder=folder, cores=cores, into=into, settings=changes)
     if output:
+        load_profile(result.scenario.platform.profile)  # its files are inputs too
         # Repeating the command loses nothing, as long as nobody has edited its result.
-        refuse_overwrite(output, force or _holds(output, result.text))
+        check_outputs(Output(output, unchanged(result.text.encode())), force=force)
         write_file(output, result.text)
     if as_json:
         emit_json(

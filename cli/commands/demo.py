@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from hyperlag.cli import options
-from hyperlag.cli.commands.validate import FOLDER, check_folder, deliver, watch
+from hyperlag.cli.commands.validate import FOLDER, deliver, watch
+from hyperlag.cli.outputs import check_outputs, validation_folder
 
 
 @click.command()
@@ -19,10 +20,11 @@ from hyperlag.cli.commands.validate import FOLDER, check_folder, deliver, watch
     metavar="DIR",
     help="For report.html and its data.",
 )
+@options.force_option
 @options.json_option
-def command(folder: Path, as_json: bool) -> None:
+def command(folder: Path, force: bool, as_json: bool) -> None:
     """Calibrate from the bundled board runs, predict, validate, and write report.html."""
     from hyperlag.validation.run import validate
 
-    check_folder(folder)
+    check_outputs(*validation_folder(folder), force=force)
     deliver(validate(folder=folder, watch=watch), folder, as_json)

@@ -13,6 +13,7 @@ from hyperlag.cli.options import (
     scenario_argument,
     set_option,
 )
+from hyperlag.cli.outputs import Output, check_outputs, unchanged
 from hyperlag.cli.terminal.output import emit_json, say, warn
 
 
@@ -37,13 +38,13 @@ def command(
     as_json: bool,
 ) -> None:
     """Print a scenario's settings as xl, chrt or libvirt lines."""
-    from hyperlag.model.base.files import refuse_overwrite, write_file
+    from hyperlag.model.base.files import write_file
     from hyperlag.model.converters.export import export
 
     result = export(open_scenario(scenario_file, settings), tool)
     text = "\n".join(result.lines)
     if output:
-        refuse_overwrite(output, force)
+        check_outputs(Output(output, unchanged(f"{text}\n".encode())), force=force)
         write_file(output, text + "\n")
     if as_json:
         emit_json(asdict(result))

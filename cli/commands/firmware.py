@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from hyperlag.cli import options
+from hyperlag.cli.outputs import FIRMWARE, Output, check_outputs, unchanged
 from hyperlag.cli.terminal import output
 
 
@@ -31,7 +32,7 @@ def command(
 ) -> None:
     """Build the bare-metal measuring firmware for BOARD, or list the boards."""
     from hyperlag.calibration.harness.firmware_build import build_firmware
-    from hyperlag.model.base.files import refuse_overwrite, write_file
+    from hyperlag.model.base.files import write_file
 
     if board is None:
         _list_boards(as_json)
@@ -40,10 +41,12 @@ def command(
         raise click.UsageError("Name the folder to write to with -o.", click.get_current_context())
     built = build_firmware(board, options.pairs("--set", settings), script, compiler)
     files = {folder / name: content for name, content in built.items()}
-    for path, content in files.items():
-        # An example that the user has adapted is their work; an image can be built again.
-        if path.stem != "firmware" and path.is_file() and path.read_bytes() != content:
-            refuse_overwrite(path, force)
+    # An example that the user has adapted is their work; an image can be built again.
+    outputs = (
+        Output(path, FIRMWARE if path.stem == "firmware" else unchanged(content))
+        for path, content in files.items()
+    )
+    check_outputs(*outputs, force=force)
     for path, content in files.items():
         write_file(path, content)
     if as_json:

@@ -7,6 +7,7 @@ import click
 
 from hyperlag.cli.commands.inspect import describe, read_file, reading_options, show
 from hyperlag.cli.options import PATH, force_option, json_option, pairs
+from hyperlag.cli.outputs import Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say
 from hyperlag.model.base.errors import InputError, suggest
 
@@ -48,12 +49,9 @@ def command(
 ) -> None:
     """Store a measurement file as a run, to calibrate or validate with."""
     from hyperlag.model.base.description import parse_condition
-    from hyperlag.model.base.files import refuse_overwrite
     from hyperlag.model.measurements.runs import Quantity, save_run
 
-    if output.exists() and file.exists() and output.samefile(file):
-        raise InputError(f"{output}: is the file being imported; choose another path")
-    refuse_overwrite(output, force)
+    check_outputs(Output(output), force=force, inputs=[file])
     quantity = quantity and quantity.casefold().replace("-", "_")
     # Only a trace can say which stages it spans.
     known = [name for name in get_args(Quantity) if name != "stages"]
@@ -64,7 +62,7 @@ def command(
         raise InputError(f'--condition "{empty[0]}" has no value; write it as NAME=VALUE')
     values = {name.casefold(): parse_condition(value) for name, value in stated.items()}
     run = read_file(file, conditions=values, quantity=quantity, **options)
-    refuse_overwrite(output, force)  # a long read leaves time for another writer
+    check_outputs(Output(output), force=force)  # a long read leaves time for another writer
     save_run(run, output)
     if as_json:
         emit_json({"output": str(output), **describe(run)})

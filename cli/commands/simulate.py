@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from hyperlag.cli import options
+from hyperlag.cli.outputs import PAGE, TRACE, Output, check_outputs
 from hyperlag.cli.terminal import output
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import parse_duration
@@ -64,6 +65,7 @@ def _write_views(
     help="Repeat with profiles drawn from the costs' intervals and ranges.",
 )
 @options.check_option
+@options.force_option
 @options.json_option
 def command(
     scenario_file: Path,
@@ -75,6 +77,7 @@ def command(
     search_phasing: bool,
     uncertainty: int | None,
     check: bool,
+    force: bool,
     as_json: bool,
 ) -> int:
     """Simulate a scenario: response times, misses, and why the worst job was late."""
@@ -88,6 +91,7 @@ def command(
     traced = _window(window)
     scenario = options.open_scenario(scenario_file, settings)
     profile = load_profile(scenario.platform.profile)
+    check_outputs(Output(report, PAGE), Output(trace, TRACE), force=force)
     with output.progress("Simulating") as progress:
         result = simulate(scenario, engine=engine, profile=profile, progress=progress)
     analysis = analyze(scenario, profile)

@@ -8,8 +8,24 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from hyperlag.cli.commands.sweep import choose_runner, worker_options
-from hyperlag.cli.options import PATH, json_option, open_scenario, scenario_argument, set_option
+from hyperlag.cli.options import (
+    PATH,
+    choose_runner,
+    force_option,
+    json_option,
+    open_scenario,
+    scenario_argument,
+    set_option,
+    worker_options,
+)
+from hyperlag.cli.outputs import (
+    ACCEPTANCE_CSV,
+    ACCEPTANCE_JSON,
+    SENSITIVITY_CSV,
+    SENSITIVITY_JSON,
+    by_ending,
+    check_outputs,
+)
 from hyperlag.cli.terminal.output import emit_json, progress, say, table
 from hyperlag.model.base.errors import InputError
 
@@ -105,6 +121,7 @@ def _loads(text: str) -> list[float]:
 @click.option("--seed", type=click.IntRange(0), default=1)
 @_outputs
 @worker_options
+@force_option
 @json_option
 def acceptance(
     schedulers: tuple[str, ...],
@@ -121,6 +138,7 @@ def acceptance(
     outputs: tuple[Path, ...],
     jobs: int | None,
     cluster: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """The share of random task sets that meet their deadlines, against load."""
@@ -131,12 +149,14 @@ def acceptance(
     shortest, longest = sorted(_time("--periods", text) for text in (first, last or first))
     server = _time("--server-period", server_period)
     recipe = tasksets.TaskSetParameters(vms, tasks, (shortest, longest), server, guest)
+    loaded = [load_profile(name) for name in dict.fromkeys(("ideal", *profiles))]
+    check_outputs(*(by_ending(p, ACCEPTANCE_JSON, ACCEPTANCE_CSV) for p in outputs), force=force)
     with progress("Task sets") as advance:
         cells = tasksets.acceptance(
             recipe,
             list(dict.fromkeys(schedulers or ("null", "fp", "rtds", "arinc653"))),
             _loads(loads),
-            profiles=[load_profile(name) for name in dict.fromkeys(("ideal", *profiles))],
+            profiles=loaded,
             sets=sets,
             seed=seed,
             method="analysis" if by == "bound" else "simulation",
@@ -184,6 +204,7 @@ def acceptance(
 @set_option
 @_outputs
 @worker_options
+@force_option
 @json_option
 def sensitivity(
     scenario_file: Path,
@@ -195,14 +216,17 @@ def sensitivity(
     outputs: tuple[Path, ...],
     jobs: int | None,
     cluster: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Which cost matters most to a task's tail, and so is worth measuring better."""
     from hyperlag.model.studies import sensitivity as study
 
+    scenario = open_scenario(scenario_file, settings)
+    check_outputs(*(by_ending(p, SENSITIVITY_JSON, SENSITIVITY_CSV) for p in outputs), force=force)
     with progress("Costs") as advance:
         result = study.sensitivity(
-            open_scenario(scenario_file, settings),
+            scenario,
             task,
             metric=metric,
             change=change / 100,

@@ -1,29 +1,38 @@
 """`hyperlag sweep`: a what-if grid."""
 
 import json
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from hyperlag.cli.options import (
     PATH,
     check_option,
+    choose_runner,
+    force_option,
     json_option,
     open_scenario,
     scenario_argument,
     set_option,
+    worker_options,
+)
+from hyperlag.cli.outputs import (
+    SWEEP_CSV,
+    SWEEP_JSON,
+    Output,
+    by_ending,
+    check_outputs,
+    sweep_folder,
 )
 from hyperlag.cli.terminal.output import emit_json, note, progress, say, table, warn
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.sweep import Sweep
-    from hyperlag.model.studies.trials import Method, Runner
+    from hyperlag.model.studies.trials import Method
 
-F = TypeVar("F", bound=Callable[..., Any])
 _METHODS: "dict[str, tuple[Method, ...]]" = {
     "simulation": ("simulation",),
     "analysis": ("analysis",),
@@ -31,27 +40,6 @@ _METHODS: "dict[str, tuple[Method, ...]]" = {
 }
 _FILES = (".json", ".csv", ".html", ".svg", ".png", ".pdf")
 _ROWS = 200
-
-
-def worker_options(function: F) -> F:
-    jobs = click.option(
-        "-j", "--jobs", type=click.IntRange(1, 1024), help="Processes. Default: one per core."
-    )
-    cluster = click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler.")
-    return jobs(cluster(function))
-
-
-def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
-    from hyperlag.model.studies.cluster import on_cluster
-    from hyperlag.model.studies.processes import on_cores
-
-    if cluster is None:
-        return on_cores(jobs)
-    runner = on_cluster(cluster)
-    # Dask logs a traceback for each failure that the command reports in one line.
-    for name in ("distributed", "distributed.client", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    return runner
 
 
 @click.command()
@@ -89,6 +77,7 @@ def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
 @set_option
 @worker_options
 @check_option
+@force_option
 @json_option
 def command(
     scenario_file: Path,
@@ -104,24 +93,26 @@ def command(
     jobs: int | None,
     cluster: str | None,
     check: bool,
+    force: bool,
     as_json: bool,
 ) -> int:
     """Simulate or analyze every combination of some settings."""
-    from hyperlag.cli.commands.validate import check_folder
     from hyperlag.model.studies import grid
     from hyperlag.model.studies.journal import open_journal
-    from hyperlag.model.studies.sweep import sweep
+    from hyperlag.model.studies.sweep import read_inputs, sweep
 
     if further and not vary:
         raise click.UsageError(f'"{further[0][:100]}" follows no option; put --vary before it.')
     if not (vary or variant or variants or replications > 1):
         raise click.UsageError("Nothing varies: give --vary, --variant or --replications.")
     _check_metrics(wanted)
-    if output:
-        check_folder(_journal_file(output).parent)
     named = (grid.read_variants(variants) if variants else {}) | grid.parse_variants(variant)
     points = grid.grid(grid.parse_axes(vary + further), named)
     scenario, runner = open_scenario(scenario_file, settings), choose_runner(jobs, cluster)
+    outputs = _outputs(output) if output else []
+    if output and output.exists():
+        read_inputs(scenario, points)
+    check_outputs(*outputs, force=force)
     journal_file = output and _journal_file(output)
     with (
         open_journal(journal_file) if journal_file else nullcontext() as journal,
@@ -168,12 +159,15 @@ def _journal_file(output: Path) -> Path:
     return output.with_name(f"{output.name}.journal") if _is_file(output) else output / "journal"
 
 
+def _outputs(output: Path) -> list[Output]:
+    return [by_ending(output, SWEEP_JSON, SWEEP_CSV)] if _is_file(output) else sweep_folder(output)
+
+
 def _write(result: "Sweep", keys: list[tuple[str, str, str]], output: Path) -> None:
     from hyperlag.cli.report.spreadsheet import write_csv
     from hyperlag.model.base.files import write_file
 
-    names = ("sweep.json", "sweep.csv", "sweep.html", "sweep.svg")
-    for path in [output] if _is_file(output) else [output / name for name in names]:
+    for path in filter(None, (each.path for each in _outputs(output))):
         if path.suffix.casefold() == ".json":
             write_file(path, json.dumps(result.to_json()))
         elif path.suffix.casefold() == ".csv":

@@ -16,6 +16,7 @@ from hyperlag.cli.options import (
     scenario_argument,
     set_option,
 )
+from hyperlag.cli.outputs import Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, progress, say, table
 
 if TYPE_CHECKING:
@@ -69,14 +70,13 @@ def command(
     as_json: bool,
 ) -> int:
     """Find settings that meet every deadline and leave most CPU to the rest."""
-    from hyperlag.model.base.files import refuse_overwrite, write_file
+    from hyperlag.model.base.files import write_file
     from hyperlag.model.studies.editing import rewritten
     from hyperlag.model.studies.grid import read_value
     from hyperlag.model.studies.tuning.search import tune
 
     scenario = open_scenario(scenario_file, settings)
-    if output:
-        refuse_overwrite(output, force)
+    check_outputs(Output(output), force=force)
     with progress("Tuning") as advance:
         result = tune(
             scenario,

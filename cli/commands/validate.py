@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from hyperlag.cli import options
+from hyperlag.cli.outputs import check_outputs, validation_folder
 from hyperlag.cli.terminal import output
 from hyperlag.model.base.errors import InputError
 
@@ -25,13 +26,6 @@ def watch(name: str) -> Iterator[Callable[[float], None]]:
     output.note(f"validating: {name}")
     with output.progress(name) as advance:
         yield advance
-
-
-def check_folder(folder: Path) -> None:
-    """Refuse before the work, not after it."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest}: is a file; give -o a folder for the report")
 
 
 def _print_cases(suite: "SuiteResult") -> None:
@@ -140,6 +134,7 @@ def _references(against: tuple[str, ...], further: tuple[str, ...]) -> Iterator[
 )
 @options.set_option
 @options.check_option
+@options.force_option
 @options.json_option
 def command(
     scenario_file: Path | None,
@@ -153,6 +148,7 @@ def command(
     folder: Path | None,
     settings: tuple[str, ...],
     check: bool,
+    force: bool,
     as_json: bool,
 ) -> int:
     """Hold predictions against measurements, and write a report.
@@ -162,8 +158,7 @@ def command(
     validates your own system.
     """
     folder = folder or (None if as_json else FOLDER)
-    if folder is not None:
-        check_folder(folder)
+    outputs = validation_folder(folder) if folder else []
     if scenario_file is None:
         if against or unit or tolerance or tail_tolerance:
             raise InputError("--against, --unit and the tolerances need a SCENARIO; name one")
@@ -171,6 +166,7 @@ def command(
         from hyperlag.validation.run import validate
 
         changes = {key: read_value(text) for key, text in options.pairs("--set", settings).items()}
+        check_outputs(*outputs, force=force)
         validation = validate(suites, settings=changes, target=target, folder=folder, watch=watch)
     else:
         if suites or target:
@@ -193,6 +189,7 @@ def command(
             for subject, reference in _references(against, further)
             for measurement in open_measurements(subject, reference, unit)
         ]
+        check_outputs(*outputs, force=force)
         with watch(str(scenario_file)) as advance:
             validation = validate_scenario(scenario, measurements, centre, tail, advance)
     deliver(validation, folder, as_json)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hyperlag.cli.commands.inspect import read_file, reading_options, warnings_of
-from hyperlag.cli.options import PATH, json_option
+from hyperlag.cli.options import PATH, force_option, json_option
+from hyperlag.cli.outputs import PICTURE, Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say, table, warn
 from hyperlag.model.base.errors import InputError
 
@@ -44,6 +45,7 @@ PREMISE = (
 )
 @click.option("--plot", type=PATH, metavar="FILE", help="Draw the exceedance: .svg, .png or .pdf.")
 @reading_options
+@force_option
 @json_option
 def command(
     file: Path,
@@ -52,6 +54,7 @@ def command(
     maximum_of: float | None,
     assume_independent: bool,
     plot: Path | None,
+    force: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -60,6 +63,7 @@ def command(
 
     if maximum_of is not None and not maximum_of.is_integer():
         raise InputError(f"--maximum-of {maximum_of:g} is not a count; give one like 1e6")
+    check_outputs(Output(plot, PICTURE), force=force, inputs=[file])
     run = read_file(file, **options)
     results = {
         name: estimate_wcet(series, probability, confidence, assume_independent)

@@ -126,10 +126,15 @@ def _number(value: float) -> str:
 
 
 def figure_bytes(figure: Figure, kind: str = "svg", dpi: int = 150) -> bytes:
-    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    # Undated, so that equal figures are equal files; signed, so that a later run may replace them.
+    metadata: dict[str, dict[str, str | None]] = {
+        "svg": {"Creator": "hyperlag", "Date": None},
+        "pdf": {"Creator": "hyperlag", "CreationDate": None},
+        "png": {"Software": "hyperlag"},
+    }
     buffer = io.BytesIO()
     with _styled():
-        figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated)
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata=metadata[kind])
     return buffer.getvalue()
 
 

@@ -4,14 +4,17 @@ import codecs
 import os
 import secrets
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
+
+_inputs: ContextVar[set[Path]] = ContextVar("inputs")
 
 
 def bundled(*parts: str) -> Path:
@@ -42,6 +45,7 @@ def detect_encoding(head: bytes) -> str:
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
     """A whole file of at most `limit` bytes, with any line ends turned into newlines."""
+    note_input(path)
     try:
         with path.open("rb") as file:
             content = file.read(limit + 1)
@@ -99,15 +103,34 @@ def read_toml(path: Path) -> dict[str, Any]:
     return parse_toml(read_text(path), str(path))
 
 
-def refuse_overwrite(path: Path, force: bool) -> None:
-    """Guard a file that may be the only copy of a user's work."""
-    if not force and path.is_file() and path.stat().st_size:
-        raise InputError(f"{path}: already exists; choose another path, or add --force")
+@contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """Within the block, a file that has been read cannot be replaced."""
+    token = _inputs.set(set())
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_input(path: Path) -> None:
+    """Whatever opens a user's file calls this."""
+    _inputs.get(set()).add(path)
+
+
+def refuse_input(output: Path, unread: Iterable[Path] = ()) -> None:
+    """Raise if `output` is, under any name, a file that has been read or one of `unread`."""
+    if not is_file(output):
+        return
+    for path in (*_inputs.get(set()), *unread):
+        if is_file(path) and output.samefile(path):
+            raise InputError(f"{output}: is an input of this command; choose another path")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    refuse_input(path)
     target = path.resolve()  # write through a link instead of replacing it
     if target.exists() and not target.is_file():
         raise InputError(f"{path}: is a folder or a device; give the path of a file")

@@ -2,12 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+from pydantic import BaseModel
+
+from hyperlag import __version__
 from hyperlag.model.base.description import check_version
+from hyperlag.model.base.distributions import Samples
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.studies.trials import Outcome, Trial
 
@@ -27,10 +33,32 @@ class Journal:
         self.is_empty = False
 
 
-def trial_key(trial: Trial, document: Mapping[str, object]) -> str:
-    """`document` is the trial's scenario, with digests of its files in place of their paths."""
-    parts = [trial.version, trial.method, document]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+def trial_key(trial: Trial) -> str:
+    """A digest of all that the outcome depends on: the model's code, and the files as read."""
+    parts = [_model_digest(), trial.method, _content(trial.scenario), _content(trial.profile)]
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+
+
+@cache
+def _model_digest() -> str:
+    """The version number alone would miss the changes between two releases."""
+    digest = hashlib.sha256(__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _content(value: object) -> object:
+    """What a description states, without the paths of files, so that a folder may be moved."""
+    if isinstance(value, BaseModel):
+        stated = value.model_fields_set - {"profile", "file"}
+        content = {key: _content(item) for key, item in value if key in stated}
+        if isinstance(value, Samples):
+            content["file"] = hashlib.sha256(np.asarray(value.masses()).tobytes()).hexdigest()
+        return [type(value).__name__, content, "profile" in value.model_fields_set]
+    if isinstance(value, dict):
+        return {key: _content(item) for key, item in value.items()}
+    return [_content(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _entry(line: str) -> Outcome:

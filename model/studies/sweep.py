@@ -1,18 +1,16 @@
 """A scenario at many points. Replication n has the same seed at every point, and each source of
 randomness has a stream of its own, so points differ by their settings and not by their luck."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.platform.profile import Profile, bundled_profiles, load_profile
+from hyperlag.model.platform.profile import Profile, load_profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.settings import rewrite_paths
 from hyperlag.model.studies import metrics
 from hyperlag.model.studies.grid import Point
 from hyperlag.model.studies.journal import Journal, trial_key
@@ -147,7 +145,6 @@ class _Progress:
         self.settled = self.resumed = 0
         self._keys: dict[int, str] = {}
         self._profile: Callable[[str], Profile] = cache(load_profile)
-        self._digest: Callable[[str], str] = cache(_file_digest)
 
     def trials(self, plan: Sequence[tuple[Method, int]]) -> Iterator[tuple[int, Trial]]:
         for index, result in enumerate(self.results):
@@ -161,9 +158,7 @@ class _Progress:
             for number, (method, replication) in enumerate(plan, index * len(plan)):
                 trial = Trial(scenario, profile, method).replication(replication)
                 if self.journal is not None:
-                    key = trial_key(
-                        trial, rewrite_paths(trial.scenario.to_document(), self._digest)
-                    )
+                    key = trial_key(trial)
                     if key in self.journal.outcomes:
                         self.resumed += 1
                         self.file(number, plan, self.journal.outcomes[key])
@@ -187,13 +182,15 @@ class _Progress:
             result.simulations[replication] = outcome
 
 
-def _file_digest(reference: str) -> str:
-    """So that a journal's results are not reused after a profile or a samples file changed."""
-    path = bundled_profiles().get(reference, Path(reference))
-    if not path.is_file():
-        return reference
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def read_inputs(scenario: Scenario, points: Sequence[Point]) -> None:
+    """Open every file that the points name, so that the guard on outputs knows of them."""
+    seen: set[tuple[str | None, str, str]] = set()
+    for point in points:
+        changes = {(point.variant, *change) for change in [("", ""), *point.typed.items()]}
+        if not changes <= seen:
+            with suppress(InputError):  # the sweep reports it
+                load_profile(scenario.with_settings(point.settings).platform.profile)
+                seen |= changes
 
 
 def sweep(

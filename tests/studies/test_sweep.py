@@ -161,7 +161,7 @@ def test_a_warning_of_one_point_names_it(cli, rig):
 
 def test_a_file_in_place_of_the_folder_is_named(cli, rig):
     done = cli("sweep", rig, "--vary", "seed=1,2", "-o", rig)
-    assert (done.status, "give -o a folder" in done.err) == (2, True)
+    assert (done.status, "choose a folder" in done.err) == (2, True)
 
 
 def test_a_heat_map_tells_a_failed_point_from_one_without_misses(cli, rig, tmp_path):

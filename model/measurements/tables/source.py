@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.base.files import detect_encoding
+from hyperlag.model.base.files import detect_encoding, note_input
 
 BLOCK_BYTES = 2**20
 LINE_CHARACTERS = 2**20
@@ -165,6 +165,7 @@ def strip_console(text: str) -> tuple[str, int]:
 
 @contextmanager
 def open_source(path: Path, progress: Progress | None = None) -> Iterator[TextSource]:
+    note_input(path)
     try:
         file = path.open("rb")
     except (OSError, ValueError) as error:
