@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from hyperlag.cli.terminal.output import progress
 from hyperlag.model.base.errors import InputError
 
 if TYPE_CHECKING:
+    from hyperlag.model.measurements.runs import Run
     from hyperlag.model.scenario.schema import Scenario
     from hyperlag.model.studies.trials import Runner
 
@@ -77,3 +79,47 @@ def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
     for name in ("distributed", "distributed.client", "tornado", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     return runner
+
+
+_READING_OPTIONS = (
+    click.option(
+        "--unit",
+        metavar="UNIT",
+        help="For a file that states none: ns, us, ms, s, a tick like 10ns, or cycles@1.2GHz.",
+    ),
+    click.option("--column", metavar="NAME", help="Keep only this column, thread or exit reason."),
+    click.option(
+        "--by",
+        multiple=True,
+        metavar="COLUMN",
+        help='Group the rows of a table by this column; "none" pools them all.',
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"], case_sensitive=False),
+        help="The decimal mark, where numbers like 1,234 leave it open.",
+    ),
+    click.option(
+        "--thread",
+        "threads",
+        type=int,
+        multiple=True,
+        metavar="ID",
+        help="In a trace, follow only this vCPU thread or task.",
+    ),
+)
+
+
+def reading_options(function: Function) -> Function:
+    """The options of every command that reads a measurement file; `read_file` takes them."""
+    for option in reversed(_READING_OPTIONS):
+        function = option(function)
+    return function
+
+
+def read_file(path: Path, by: tuple[str, ...], **options: Any) -> "Run":
+    from hyperlag.calibration.readers import read_measurements
+
+    groups = [name for name in by if name.casefold() != "none"] if by else None
+    with progress(f"Reading {path.name}") as advance:
+        return read_measurements(path, by=groups, progress=advance, **options)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hyperlag.cli.commands.inspect import read_file, reading_options, warnings_of
-from hyperlag.cli.options import PATH, force_option, json_option, pairs
+from hyperlag.cli.options import PATH, force_option, json_option, pairs, read_file, reading_options
 from hyperlag.cli.outputs import PICTURE, Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say, table, warn
+from hyperlag.cli.terminal.runs import warnings_of
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
 

@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 import click
 
-from hyperlag.cli.commands.inspect import describe, read_file, reading_options, show
-from hyperlag.cli.options import PATH, force_option, json_option, pairs
+from hyperlag.cli.options import PATH, force_option, json_option, pairs, read_file, reading_options
 from hyperlag.cli.outputs import Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say
+from hyperlag.cli.terminal.runs import describe, show
 from hyperlag.model.base.errors import InputError, suggest
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hyperlag.calibration.empirical import empirical
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.cli.commands.inspect import describe
+from hyperlag.cli.terminal.runs import describe
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import load_run, save_run
 from hyperlag.model.measurements.samples import read_samples
