@@ -3,6 +3,7 @@
 Nothing here reads markup, so a name from a user's file is always shown as it was written.
 """
 
+import io
 import json
 import re
 import shutil
@@ -16,7 +17,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MICROSECONDS = re.compile(r"(?<=[0-9]) \N{MICRO SIGN}s\b")
 _WIDTH = 100
 _PROSE = 20  # a column of text is not squeezed below this
-_GAP = "  "
 
 
 def _printable(text: object) -> str:
@@ -53,61 +53,50 @@ def fail(message: str, status: int, as_json: bool) -> int:
 
 
 def paragraph(text: str) -> None:
-    """Prose, wrapped to the terminal and followed by a blank line."""
-    say("\n".join(_wrap(text, _width())) + "\n")
+    """Prose, wrapped to the terminal and followed by a blank line. Words stay whole."""
+    wrapper = TextWrapper(_width(), break_long_words=False, break_on_hyphens=False)
+    say("\n".join(map(wrapper.fill, text.split("\n"))) + "\n")
 
 
 def _width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH
 
 
-def _wrap(text: str, width: int) -> list[str]:
-    """Words stay whole, so that a name or a setting can be copied."""
-    if len(text) <= width and "\n" not in text:
-        return [text]
-    wrapper = TextWrapper(max(width, 1), break_long_words=False, break_on_hyphens=False)
-    return [line for part in text.split("\n") for line in wrapper.wrap(part) or [""]]
-
-
-def _fit(columns: Sequence[Sequence[str]], figures: Sequence[bool]) -> list[int]:
-    """Widths for columns, each with its heading first. Headings and prose wrap; figures do not."""
-    from rich.cells import cell_len
-
-    def widest(texts: Iterable[str]) -> int:
-        return max(map(cell_len, texts), default=0)
-
-    widths, least = [], []
-    for (heading, *cells), is_figure in zip(columns, figures, strict=True):
-        lines = "\n".join(cells).split("\n")
-        widths.append(widest([heading, *lines]))
-        whole = lines if is_figure else " ".join(lines).split()
-        least.append(max(widest([*heading.split(), *whole]), 0 if is_figure else _PROSE))
-    for _ in range(sum(widths) + len(_GAP) * len(widths) - _width()):
-        spare, index = max((widths[i] - least[i], i) for i in range(len(widths)))
-        if spare <= 0:
-            break
-        widths[index] -= 1
-    return widths
-
-
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table. A column whose name starts with ">" holds figures, aligned right."""
-    from rich.cells import cell_len
+    """Print a table. A column whose name starts with ">" holds figures, aligned right.
 
-    figures = [column.startswith(">") for column in columns]
-    grid = [[column.removeprefix(">") for column in columns], *rows]
-    texts = [[_shown(cell) for cell in row] for row in grid]
-    widths = _fit(list(zip_longest(*texts, fillvalue="")), figures)
-    texts.insert(1, ["-" * width for width in widths])
-    lines = [*_wrap(title, _width()), ""] if title else []
-    for row in texts:
-        for parts in zip_longest(*map(_wrap, row, widths), fillvalue=""):
-            line = ""
-            for part, width, is_figure in zip(parts, widths, figures, strict=False):
-                padding = " " * (width - cell_len(part))
-                line += _GAP + (padding + part if is_figure else part + padding)
-            lines.append(line.rstrip())
-    say("\n".join(lines) + "\n")
+    Headings and prose wrap. Figures and words stay whole, even if the table must then overrun.
+    """
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.rule import Rule
+    from rich.table import Table
+    from rich.text import Text
+
+    texts = [[_shown(cell) for cell in row] for row in ([c.lstrip(">") for c in columns], *rows)]
+    grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True, collapse_padding=False)
+    by_column = ["\n".join(cells).split("\n") for cells in zip_longest(*texts, fillvalue="")]
+    widest = [max(map(cell_len, lines)) for lines in by_column]
+    tight = sum(widest) + 2 * len(widest) > _width()
+    needed = 0
+    for column, (heading, *lines), most in zip(columns, by_column, widest, strict=True):
+        if column.startswith(">"):
+            least = max(map(cell_len, ["-", *heading.split(), *lines]))
+            grid.add_column(justify="right", width=least if tight else max(least, most))
+        else:
+            words = " ".join(["-", heading, *lines]).split()
+            least = max(*map(cell_len, words), min(most, _PROSE))
+            grid.add_column(min_width=least, no_wrap=least == most)
+        needed += least + 2
+    for place, row in enumerate(texts):
+        grid.add_row(*map(Text, row))
+        if place == 0:
+            grid.add_row(*(Rule(characters="-") for _ in columns))
+    drawn = io.StringIO()
+    Console(file=drawn, width=max(_width(), needed), color_system=None).print(grid, crop=False)
+    if title:
+        paragraph(title)
+    say("".join(f"{line.rstrip()}\n" for line in drawn.getvalue().splitlines()))
 
 
 @contextmanager
