@@ -4,7 +4,6 @@ The format is JSON with comments, trailing commas and repeated keys, whose order
 a thread's events. Times are in microseconds.
 """
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,11 +13,7 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.converters.draft import ConversionNotes, Settings, microseconds, whole_number
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAX = re.compile(
-    rf'(?P<bare>(?<=[{{,])\s*+"suspend[0-9]*+"(?=\s*+[,}}]))|({_STRING})|,(?=\s*+[\]}}])'
-)
+_START = re.compile(r"(?:\s++|//[^\n]*+|/\*(?>.*?\*/))*+\{", re.DOTALL)
 _POLICIES = ("OTHER", "BATCH", "IDLE", "FIFO", "RR", "DEADLINE")
 _WAITS = "threads that wait for each other are not periodic"
 _REFUSED = dict.fromkeys(
@@ -65,26 +60,21 @@ class _Phase:
 
 
 def recognises(text: str) -> bool:
-    return _without_comments(text).lstrip().startswith("{")
-
-
-def _without_comments(text: str) -> str:
-    return _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    return _START.match(text) is not None
 
 
 def _parse(text: str, where: str) -> dict[str, Any]:
-    strict = _LAX.sub(
-        lambda match: match["bare"] + ':""' if match["bare"] else match[2] or "",
-        _without_comments(text),
-    )
+    import json5
+
     try:
-        return _table(json.loads(strict, object_pairs_hook=_Object), where)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{where}: line {error.lineno}: not valid JSON ({error.msg}); mend it"
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{where}: a number or the nesting is far too long; check it") from None
+        return _table(json5.loads(text, object_pairs_hook=_Object), where)
+    except RecursionError:
+        raise InputError(f"{where}: the nesting is far too deep; check it") from None
+    except ValueError as error:
+        # rt-app's examples write "suspend" without a value, which is no JSON of any kind.
+        remedy = f'remove "suspend": {_WAITS}' if '"suspend' in text else "mend it"
+        problem = str(error).replace("<string>:", "line ")[:200]
+        raise InputError(f"{where}: not valid JSON: {problem}; {remedy}") from None
 
 
 def _entries(given: object, where: str) -> _Object:

@@ -69,7 +69,8 @@ def test_a_workload_goes_into_a_guest(converted):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ('"run": 1, "suspend"', "tasks.t.suspend"),
+        ('"run": 1, "suspend"', "wait for each other"),
+        ('"run": 1, "suspend": ""', "tasks.t.suspend"),
         ('"run": 1, "barrier1": "b"', "barrier1"),
         (f'"run": 1, "iorun": 4096, {TIMER}', "iorun"),
         (f'"run": 1, {TIMER}, {TIMER}', "second wait"),
