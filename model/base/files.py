@@ -1,6 +1,5 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
-import codecs
 import os
 import secrets
 import tomllib
@@ -14,6 +13,7 @@ from typing import Any
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _inputs: ContextVar[set[Path]] = ContextVar("inputs")
 
 
@@ -28,19 +28,13 @@ def is_file(path: Path) -> bool:
 
 
 def detect_encoding(head: bytes) -> str:
-    """The codec for a file that starts with `head`: by its mark, else by its content."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for codec, high_bytes in (("utf-16-le", head[1:512:2]), ("utf-16-be", head[0:512:2])):
-        if high_bytes and high_bytes.count(0) > 0.8 * len(high_bytes):
-            return codec
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+    """The codec for a file that starts with `head`."""
+    if head.isascii() and b"\0" not in head:  # the detector takes 0.1 s to load
+        return "utf-8"
+    import chardet
+
+    found = chardet.detect(head, include_encodings=_ENCODINGS, max_bytes=len(head))
+    return found["encoding"] or "utf-8"  # it calls a log with many colour codes binary
 
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.measurements import EXAMPLES, STORED_RUN, figures_of, mangle
 from support.reading import read_or_refuse
+from xopen import xopen
 
 from hyperlag.calibration.readers import read_measurements
 from hyperlag.model.measurements.tables import source
@@ -36,6 +37,7 @@ SAVED = {
     "lower case": lambda text: text.lower().encode(),
     "gzip": lambda text: gzip.compress(text.encode(), mtime=0),
     "bzip2": lambda text: bz2.compress(text.encode()),
+    "bzip2 -1": lambda text: bz2.compress(text.encode(), compresslevel=1),
     "xz": lambda text: lzma.compress(text.encode(), preset=0),
 }
 
@@ -68,3 +70,18 @@ def test_mangled_input_gives_a_result_or_a_clear_refusal(tmp_path, name, random)
     example, path = EXAMPLES.get(name), tmp_path / "mangled.txt"
     path.write_bytes(mangle(example.text.encode() if example else STORED_RUN.read_bytes(), random))
     read_or_refuse(path, example and example.unit)
+
+
+def test_the_content_and_not_the_suffix_says_how_a_file_is_packed(tmp_path):
+    with xopen(tmp_path / "packed.zst", "w") as packed:
+        packed.write("latency_us\n5\n7\n")
+    (tmp_path / "packed.zst").rename(tmp_path / "packed.gz")
+    (tmp_path / "plain.gz").write_text("latency_us\n5\n7\n")
+    for name in ("packed.gz", "plain.gz"):
+        assert read_measurements(tmp_path / name).pick()[1].samples == (5000, 7000)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("text", ["t (µs)\n5\n", "Größe;Zeit [µs]\nx;5\n", "5 µs\n5 µs\n"])
+def test_the_micro_sign_is_read_in_a_tiny_file(read, text, encoding):
+    assert read(text.encode(encoding)).pick()[1].stats.max == 5000

@@ -1,18 +1,15 @@
 """A measurement file as a stream of clean text, with an account of what was left out."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import detect_encoding, note_input
@@ -23,17 +20,11 @@ JSON_BYTES = 2**28
 
 Progress = Callable[[float], None]
 
-_DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
-    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
-    b"BZh9": bz2.BZ2File,
-    b"\xfd7zXZ": lzma.LZMAFile,
-}
 _BINARY = {
     b"PK\x03\x04": "a workbook or a zip archive; save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
     b"PERFILE2": "perf's binary data; save the text of `perf script --ns`",
     b"\x17\x08\x44tracing": "trace-cmd's binary data; save the text of `trace-cmd report -t`",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
 }
 # Moving the cursor up starts a redrawn screen, which must not run on from the last line.
 _CURSOR_UP = re.compile(r"\x1b\[[0-9]{0,4}A")
@@ -96,17 +87,23 @@ class TextSource:
         return _JSON_ESCAPE.sub(lambda match: match[1] or "?", "".join(parts))
 
     def _read_bytes(self) -> Iterator[bytes]:
+        from xopen import xopen
+
         size = os.fstat(self._file.fileno()).st_size
-        stream: io.BufferedIOBase = self._file
-        for magic, decompressor in _DECOMPRESSORS.items():
-            if self._file.peek(8).startswith(magic):
-                stream = decompressor(self._file)
-        try:
-            while content := stream.read(BLOCK_BYTES):
+        # Opened without its name, so that the content decides and not the suffix.
+        with (
+            open(self._file.fileno(), "rb", closefd=False) as nameless,
+            xopen(nameless, "rb", threads=0) as stream,
+        ):
+            while content := self._read_from(stream):
                 if self._progress and size:
-                    self._progress(min(self._file.tell() / size, 1))
+                    self._progress(min(nameless.tell() / size, 1))
                 yield content
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+
+    def _read_from(self, stream: BinaryIO) -> bytes:
+        try:
+            return stream.read(BLOCK_BYTES)
+        except Exception as error:  # each decompressor has errors of its own
             raise self.error(f"damaged or cut short ({error}); copy it again") from None
 
     def _read_blocks(self) -> Iterator[str]:
