@@ -1,10 +1,9 @@
 """`hyperlag study`: acceptance ratios of random task sets, and sensitivity to costs."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -28,6 +27,7 @@ from hyperlag.cli.outputs import (
 )
 from hyperlag.cli.terminal.output import emit_json, progress, say, table
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.serialization import plain
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.sensitivity import Sensitivity
@@ -56,8 +56,8 @@ _outputs = click.option(
 
 def _write(
     paths: Sequence[Path],
-    document: dict[str, Any],
-    rows: Sequence[dict[str, Any]],
+    document: Mapping[str, object],
+    rows: Sequence[Mapping[str, object]],
     plot: Callable[[Path], None],
 ) -> None:
     from hyperlag.cli.report.spreadsheet import write_csv
@@ -169,8 +169,8 @@ def acceptance(
 
         plot_acceptance(cells, f"by {by}", path)
 
-    rows = [asdict(cell) for cell in cells]
-    document = {"criterion": by, "recipe": asdict(recipe), "seed": seed, "acceptance": rows}
+    rows = plain(cells)
+    document = {"criterion": by, "recipe": plain(recipe), "seed": seed, "acceptance": rows}
     _write(outputs, document, rows, plot)
     if as_json:
         emit_json(document)
@@ -240,7 +240,7 @@ def sensitivity(
 
         plot_sensitivity(result, path)
 
-    document = asdict(result)
+    document = plain(result)
     _write(outputs, document, document["effects"], plot)
     if as_json:
         emit_json(document)

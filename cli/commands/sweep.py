@@ -30,6 +30,7 @@ from hyperlag.cli.outputs import (
 from hyperlag.cli.terminal.output import emit_json, note, progress, say, table, warn
 
 if TYPE_CHECKING:
+    from hyperlag.model.studies.metrics import FigureKey
     from hyperlag.model.studies.sweep import Sweep
     from hyperlag.model.studies.trials import Method
 
@@ -163,7 +164,7 @@ def _outputs(output: Path) -> list[Output]:
     return [by_ending(output, SWEEP_JSON, SWEEP_CSV)] if _is_file(output) else sweep_folder(output)
 
 
-def _write(result: "Sweep", keys: list[tuple[str, str, str]], output: Path) -> None:
+def _write(result: "Sweep", keys: "list[FigureKey]", output: Path) -> None:
     from hyperlag.cli.report.spreadsheet import write_csv
     from hyperlag.model.base.files import write_file
 
@@ -180,9 +181,9 @@ def _write(result: "Sweep", keys: list[tuple[str, str, str]], output: Path) -> N
         _journal_file(output).unlink()
 
 
-def _show(result: "Sweep", keys: list[tuple[str, str, str]], output: Path | None) -> None:
+def _show(result: "Sweep", keys: "list[FigureKey]", output: Path | None) -> None:
     """Figures side by side while they fit; else a table for each task, VM or camera."""
-    subjects: dict[str, list[tuple[str, str, str]]] = {}
+    subjects: dict[str, list[FigureKey]] = {}
     for key in keys:
         subjects.setdefault("" if len(keys) <= 6 else f"{key[0]} {key[1]}", []).append(key)
     axes = list(result.coordinates(result.results[0]))

@@ -25,10 +25,9 @@ from hyperlag.cli.report.style import (
 )
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.studies.metrics import UNITS, write_value
+from hyperlag.model.studies.metrics import UNITS, FigureKey, write_value
 from hyperlag.model.studies.sweep import PointResult, Sweep
 
-Key = tuple[str, str, str]
 _PANELS, _TICKS, _ROWS = 12, 16, 500
 _TITLES = {"ns": "Time", "ratio": "Missed over released", "verdict": "1 is yes", "count": "Count"}
 
@@ -77,7 +76,7 @@ def _series(sweep: Sweep, along: str | None) -> dict[str, dict[str, PointResult]
     return series
 
 
-def _columns(points: dict[str, PointResult], values: Sequence[str], key: Key) -> np.ndarray:
+def _columns(points: dict[str, PointResult], values: Sequence[str], key: FigureKey) -> np.ndarray:
     """Rows of value, low and high, with NaN where there is none."""
     figures = [points[value].figures.get(key) if value in points else None for value in values]
     rows = [(f.value, f.low, f.high) if f else (None,) * 3 for f in figures]
@@ -95,14 +94,12 @@ def _name_ticks(axes: Axes, which: str, values: Sequence[str]) -> None:
         axes.set_xticks(list(shown), names)
 
 
-def _deadline(sweep: Sweep, key: Key) -> int | None:
-    outcomes = [result.simulations.get(0) or result.analysis for result in sweep.results]
-    entries = [outcome.get(f"{key[0]}s", {}).get(key[1], {}) for outcome in outcomes if outcome]
-    deadlines = {entry.get("deadline_ns") for entry in entries}
-    return deadlines.pop() if len(deadlines) == 1 and UNITS[key[2]] == "ns" else None
+def _deadline(sweep: Sweep, key: FigureKey) -> int | None:
+    deadlines = {r.figures[key].deadline_ns for r in sweep.results if key in r.figures}
+    return deadlines.pop() if len(deadlines) == 1 else None
 
 
-def _lines(axes: Axes, sweep: Sweep, along: str | None, values: list[str], key: Key) -> None:
+def _lines(axes: Axes, sweep: Sweep, along: str | None, values: list[str], key: FigureKey) -> None:
     numeric = _positions(values) if along != "variant" else None
     places = np.array(numeric[0] if numeric else range(len(values)))
     order, series = np.argsort(places), _series(sweep, along)
@@ -142,7 +139,7 @@ def _lines(axes: Axes, sweep: Sweep, along: str | None, values: list[str], key: 
         axes.set(xlabel=label(along or ""), xlim=(-0.5, len(values) - 0.5))
 
 
-def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: Key) -> None:
+def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: FigureKey) -> None:
     series = _series(sweep, along)
     cells = np.array([_columns(points, values, key)[0] for points in series.values()])
     known = cells[np.isfinite(cells)] if np.isfinite(cells).any() else np.zeros(1)
@@ -169,7 +166,7 @@ def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: Key)
     bar.minorticks_off()
 
 
-def _draw(sweep: Sweep, keys: Sequence[Key], heat: bool) -> Figure:
+def _draw(sweep: Sweep, keys: Sequence[FigureKey], heat: bool) -> Figure:
     paths = _axes_of(sweep)
     along = _along(paths)
     keys = keys[:_PANELS]
@@ -200,7 +197,7 @@ def _kinds(sweep: Sweep) -> list[tuple[str, bool]]:
     return kinds + ([("Heat maps", True)] if len(paths) > 1 else [])
 
 
-def write_sweep(sweep: Sweep, keys: Sequence[Key], path: Path) -> None:
+def write_sweep(sweep: Sweep, keys: Sequence[FigureKey], path: Path) -> None:
     """A page if `path` ends in .html; else its first picture."""
     kinds = _kinds(sweep)
     if path.suffix.casefold() != ".html":

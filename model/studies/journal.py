@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 from pydantic import BaseModel
@@ -15,6 +15,8 @@ from hyperlag import __version__
 from hyperlag.model.base.description import check_version
 from hyperlag.model.base.distributions import Samples
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.studies.metrics import Figure
 from hyperlag.model.studies.trials import Outcome, Trial
 
 FORMAT, VERSION = "hyperlag-sweep-journal", 1
@@ -27,8 +29,9 @@ class Journal:
         self._file = file
 
     def record(self, key: str, outcome: Outcome) -> None:
+        entry = {"trial": key, "outcome": outcome.document, "figures": plain(outcome.figures)}
         # The line end comes first, which closes a line that a crash cut short.
-        self._file.write("\n" + json.dumps({"trial": key, "outcome": outcome}))
+        self._file.write("\n" + json.dumps(entry))
         self._file.flush()
         self.is_empty = False
 
@@ -61,7 +64,7 @@ def _content(value: object) -> object:
     return [_content(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _entry(line: str) -> Outcome:
+def _entry(line: str) -> dict[str, Any]:
     try:
         entry = json.loads(line)
     except (ValueError, RecursionError):
@@ -75,8 +78,17 @@ def _read(path: Path) -> dict[str, Outcome]:
         if header.get("format") != FORMAT:
             raise InputError(f"{path}: is not a sweep's journal; move it, or choose another -o")
         check_version(header, VERSION, str(path))
-        entries = map(_entry, file)
-        return {e["trial"]: e["outcome"] for e in entries if e.keys() == {"trial", "outcome"}}
+        outcomes = {}
+        for entry in map(_entry, file):
+            with suppress(KeyError, TypeError):  # a damaged line is run again
+                outcomes[entry["trial"]] = _outcome(entry)
+        return outcomes
+
+
+def _outcome(entry: Mapping[str, Any]) -> Outcome:
+    document = entry["outcome"]
+    figures = tuple(Figure(**figure) for figure in entry.get("figures", ()))
+    return Outcome(figures, tuple(document["warnings"]), document)
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """The figures that studies compare, and their confidence intervals over replications."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Literal
 
+from hyperlag.model.analysis.results import Analysis, ChainBound, TaskBound
 from hyperlag.model.base.units import format_duration
-from hyperlag.model.studies.trials import Outcome
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.simulation.results import Result
 
 Unit = Literal["ns", "ratio", "count", "cores", "Hz", "W", "J", "verdict"]
 TIMES = ("mean", "p50", "p90", "p95", "p99", "p999", "max")
@@ -23,8 +25,8 @@ UNITS: dict[str, Unit] = {
     "joules_per_job": "J",
     "schedulable": "verdict",
 }
-_SECTIONS = {"task": "tasks", "chain": "chains", "interrupt": "interrupts", "camera": "cameras"}
-_TIMED = ("response_ns", "latency_ns", "frame_age_ns")
+FigureKey = tuple[str, str, str]
+"""Kind, name and metric."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,11 @@ class Figure:
     low: float | None = None
     high: float | None = None
     """With `low`, a 95% interval."""
+    deadline_ns: int | None = None
+    """What a time is held against."""
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> FigureKey:
         return self.kind, self.name, self.metric
 
     @property
@@ -71,35 +75,51 @@ def write_value(value: float, metric: str, digits: int = 4) -> str:
     return f"{rounded:g}" if unit in ("ratio", "cores") else f"{rounded:g} {unit}"
 
 
-def _simulated(outcome: Outcome) -> Iterator[Figure]:
-    for kind, section in _SECTIONS.items():
-        for name, entry in outcome[section].items():
-            if entry.get("released") == 0 and entry["deadline_ns"] is None:
-                continue  # a busy task shows in its VM's share
-            if entry.get("deadline_ns") is not None:
-                interval = entry.get("miss_ratio_interval", ())
-                yield Figure(kind, name, "miss_ratio", entry["miss_ratio"], *interval)
-            counts = ("released", "missed", "frame_rate", "dropped")
-            yield from (Figure(kind, name, key, entry[key]) for key in counts if key in entry)
-            times = next(entry[key] for key in _TIMED if key in entry)
-            yield from (Figure(kind, name, metric, times[metric]) for metric in TIMES)
-    for name, vm in outcome["vms"].items():
-        yield Figure("vm", name, "cpu_share", vm["cpu_share"])
-    if power := outcome["power"]:
-        yield Figure("platform", "power", "watts", power["mean_watts"])
-        for name, joules in power["joules_per_job"].items():
+def _times(kind: str, name: str, stats: Stats, deadline: int | None = None) -> list[Figure]:
+    return [Figure(kind, name, key, getattr(stats, key), deadline_ns=deadline) for key in TIMES]
+
+
+def simulated_figures(result: Result) -> Iterator[Figure]:
+    for name, task in result.tasks.items():
+        if task.deadline_ns is not None:
+            yield Figure("task", name, "miss_ratio", task.miss_ratio, *task.miss_ratio_interval)
+        elif not task.released:
+            continue  # a busy task shows in its VM's share
+        yield Figure("task", name, "released", task.released)
+        yield Figure("task", name, "missed", task.missed)
+        yield from _times("task", name, task.response_ns, task.deadline_ns)
+    for name, chain in result.chains.items():
+        if chain.deadline_ns is not None:
+            yield Figure("chain", name, "miss_ratio", chain.miss_ratio)
+        yield Figure("chain", name, "missed", chain.missed)
+        yield from _times("chain", name, chain.latency_ns, chain.deadline_ns)
+    for name, interrupt in result.interrupts.items():
+        yield from _times("interrupt", name, interrupt.latency_ns)
+    for name, camera in result.cameras.items():
+        yield Figure("camera", name, "frame_rate", camera.frame_rate)
+        yield Figure("camera", name, "dropped", camera.dropped)
+        yield from _times("camera", name, camera.frame_age_ns)
+    for name, vm in result.vms.items():
+        yield Figure("vm", name, "cpu_share", vm.cpu_share)
+    if result.power:
+        yield Figure("platform", "power", "watts", result.power.mean_watts)
+        for name, joules in result.power.joules_per_job.items():
             yield Figure(
-                "task" if name in outcome["tasks"] else "camera", name, "joules_per_job", joules
+                "task" if name in result.tasks else "camera", name, "joules_per_job", joules
             )
 
 
-def bounds(outcome: Outcome) -> Iterator[Figure]:
-    for kind in ("task", "chain", "interrupt"):
-        for name, entry in outcome[_SECTIONS[kind]].items():
-            if kind != "task" or entry["deadline_ns"] is not None:
-                yield Figure(kind, name, "bound", entry["bound_ns"])
-                if kind != "interrupt":
-                    yield Figure(kind, name, "schedulable", int(bool(entry["schedulable"])))
+def bound_figures(analysis: Analysis) -> Iterator[Figure]:
+    tables: dict[str, Mapping[str, TaskBound | ChainBound]] = {
+        "task": {name: task for name, task in analysis.tasks.items() if task.deadline_ns},
+        "chain": analysis.chains,
+    }
+    for kind, table in tables.items():
+        for name, entry in table.items():
+            yield Figure(kind, name, "bound", entry.bound_ns, deadline_ns=entry.deadline_ns)
+            yield Figure(kind, name, "schedulable", int(entry.schedulable))
+    for name, interrupt in analysis.interrupts.items():
+        yield Figure("interrupt", name, "bound", interrupt.bound_ns)
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
@@ -111,24 +131,22 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
     return mean, mean - half, mean + half
 
 
-def summarise(replications: Sequence[Outcome]) -> list[Figure]:
+def summarise(figures: Iterable[Figure]) -> list[Figure]:
     """Means over the replications; but a maximum is the largest of all, and has no interval."""
-    groups: dict[tuple[str, str, str], list[Figure]] = {}
-    for outcome in replications:
-        for figure in _simulated(outcome):
-            groups.setdefault(figure.key, []).append(figure)
-    return [_pooled(figures) for figures in groups.values()]
+    groups: dict[FigureKey, list[Figure]] = {}
+    for figure in figures:
+        groups.setdefault(figure.key, []).append(figure)
+    return [_pooled(group) for group in groups.values()]
 
 
 def _pooled(figures: list[Figure]) -> Figure:
     first = figures[0]
     values = [figure.value for figure in figures if figure.value is not None]
     if len(values) < 2 or first.metric == "max":
-        return first if len(figures) == 1 else Figure(*first.key, max(values, default=None))
+        return replace(first, value=max(values, default=None))
     mean, low, high = mean_interval(values)
     if first.metric == "miss_ratio" and not mean and first.high is not None:
         # Equal zeros have no spread, yet prove nothing: the limit is that of all jobs together.
         high = 1 - (1 - first.high) ** (1 / len(figures))
-    return Figure(
-        *first.key, mean, max(low, 0), min(high, 1) if first.metric == "miss_ratio" else high
-    )
+    high = min(high, 1) if first.metric == "miss_ratio" else high
+    return replace(first, value=mean, low=max(low, 0), high=high)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hyperlag.model.base.distributions import constant
+from hyperlag.model.base.distributions import Distribution, constant
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.platform import profile as stored
@@ -46,7 +46,7 @@ class Sensitivity:
     metric: str
     nominal: float
     replications: int
-    effects: list[Effect]
+    effects: tuple[Effect, ...]
     """The largest swing first."""
     label: str = "simulated"
 
@@ -55,17 +55,19 @@ def _with_mean(system: System, cost: ResolvedCost, mean: float) -> Variant:
     """The cost scaled to this mean. It keeps its shape, and the quantile it shares with others."""
     scenario, profile, name = system.scenario, system.costs.profile, cost.name
     if name in scenario.platform.costs or not cost.expectation:
-        parts = [(cost.distribution, mean / (cost.expectation or 1)), (constant(0), 0.0)]
-        time = blend(parts) if cost.expectation else constant(mean)
+        time: Distribution = constant(mean)
+        if cost.expectation:
+            time = blend([(cost.distribution, mean / cost.expectation), (constant(0), 0.0)])
         costs = scenario.platform.costs | {name: time}
         platform = scenario.platform.model_copy(update={"costs": costs})
         return scenario.model_copy(update={"platform": platform}), profile
     entry, factor = profile.costs[name], mean / cost.expectation
     totals = profile.totals
-    if entry.share is None:  # as a share of itself, which scales every case alike
+    if entry.share is not None:
+        scaled = entry.model_copy(update={"share": entry.share * factor})
+    else:  # as a share of itself, which scales every case alike
         totals = totals | {f"own {name}": entry}
-        entry = stored.Cost.model_construct(basis=entry.basis, share=1, of=f"own {name}")
-    scaled = entry.model_copy(update={"share": (entry.share or 0) * factor})
+        scaled = stored.Cost.model_construct(basis=entry.basis, share=factor, of=f"own {name}")
     update = {"costs": profile.costs | {name: scaled}, "totals": totals}
     return scenario, profile.model_copy(update=update)
 
@@ -106,10 +108,9 @@ def _ends(system: System, change: float) -> Iterator[tuple[ResolvedCost, str, li
 
 
 def _value(outcome: Outcome, task: str, metric: str) -> float:
-    if "error" in outcome:
-        raise InputError(outcome["error"])
-    entry = outcome["tasks"][task]
-    value = entry[metric] if metric == "miss_ratio" else entry["response_ns"][metric]
+    value = next((f.value for f in outcome.figures if f.key == ("task", task, metric)), None)
+    if value is None and metric == "miss_ratio":
+        raise InputError(f"{task} has no deadline, so no miss ratio; choose another --metric")
     if value is None:
         raise InputError(f"{task} completes no job, so has no {metric}; use --metric miss_ratio")
     return float(value)
@@ -149,12 +150,13 @@ def sensitivity(
         for varied, profile in variants
         for number in range(replications)
     )
-    outcomes = run_all(trials, len(variants) * replications, runner, progress)
-    values = np.reshape([_value(outcome, task, metric) for outcome in outcomes], (-1, replications))
+    values = np.empty((len(variants), replications))
+    for number, outcome in run_all(trials, values.size, runner, progress):
+        values.flat[number] = _value(outcome, task, metric)
     effects = []
     for (cost, words, _), low, high in zip(ends, values[1::2], values[2::2], strict=True):
         swing = mean_interval((high - low).tolist())
         means = float(low.mean()), float(high.mean())
         effects.append(Effect(cost.name, cost.basis, words, *means, *swing))
     effects.sort(key=lambda effect: -abs(effect.swing))
-    return Sensitivity(task, metric, float(values[0].mean()), replications, effects)
+    return Sensitivity(task, metric, float(values[0].mean()), replications, tuple(effects))

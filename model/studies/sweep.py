@@ -3,37 +3,40 @@ randomness has a stream of its own, so points differ by their settings and not b
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.platform.profile import Profile, load_profile
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.platform.profile import load_profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies import metrics
 from hyperlag.model.studies.grid import Point
 from hyperlag.model.studies.journal import Journal, trial_key
-from hyperlag.model.studies.metrics import Figure
+from hyperlag.model.studies.metrics import Figure, FigureKey
 from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_here
 
 VERSION = 1
 TRIALS = 10 * limits.SWEEP_POINTS
 
 
-@dataclass
+@dataclass(frozen=True)
 class PointResult:
     point: Point
-    simulations: dict[int, Outcome] = field(default_factory=dict)
+    simulations: tuple[Outcome, ...] = ()
     """By replication."""
     analysis: Outcome | None = None
     error: str | None = None
 
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        return (*self.simulations, self.analysis) if self.analysis else self.simulations
+
     @cached_property
-    def figures(self) -> dict[tuple[str, str, str], Figure]:
-        simulated = metrics.summarise([self.simulations[n] for n in sorted(self.simulations)])
-        bounds = metrics.bounds(self.analysis) if self.analysis else ()
-        return {figure.key: figure for figure in (*simulated, *bounds)}
+    def figures(self) -> dict[FigureKey, Figure]:
+        pooled = metrics.summarise(f for outcome in self.outcomes for f in outcome.figures)
+        return {figure.key: figure for figure in pooled}
 
     @property
     def missed_any(self) -> bool:
@@ -47,26 +50,25 @@ class PointResult:
 
     @property
     def warnings(self) -> list[str]:
-        outcomes = [self.simulations.get(0), self.analysis]
-        return [text for outcome in outcomes if outcome for text in outcome["warnings"]]
+        return [text for outcome in self.outcomes for text in outcome.warnings]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """`tasks` and its like are those of the first replication, as `simulate` gives them."""
         return {
             "set": self.point.typed,
             "variant": self.point.variant,
             "error": self.error,
             "meets_deadlines": self.meets_deadlines,
-            **self.simulations.get(0, {"tasks": {}}),
-            "analysis": self.analysis,
-            "summary": [asdict(figure) for figure in self.figures.values()],
+            **(self.simulations[0].document if self.simulations else {"tasks": {}}),
+            "analysis": self.analysis and self.analysis.document,
+            "summary": plain(list(self.figures.values())),
         }
 
 
 @dataclass(frozen=True)
 class Sweep:
     scenario: Scenario
-    results: list[PointResult]
+    results: tuple[PointResult, ...]
     replications: int
     resumed: int
     """Trials that the journal already held."""
@@ -86,9 +88,8 @@ class Sweep:
         for result in self.results:
             for text in dict.fromkeys(result.warnings):
                 points.setdefault(text, []).append(result.point)
-        several = len(self.results) > 1
         return [
-            f"at {own[0]}: {text}" if several and len(own) == 1 else text
+            f"at {own[0]}: {text}" if len(own) == 1 < len(self.results) else text
             for text, own in points.items()
         ]
 
@@ -96,7 +97,7 @@ class Sweep:
         variant = result.point.variant
         return ({} if variant is None else {"variant": variant}) | result.point.typed
 
-    def headline(self, wanted: Sequence[str] = ()) -> list[tuple[str, str, str]]:
+    def headline(self, wanted: Sequence[str] = ()) -> list[FigureKey]:
         """The keys of the figures to show: those of the `wanted` metrics, else the usual ones."""
         keys = list(dict.fromkeys(key for result in self.results for key in result.figures))
         if wanted:
@@ -112,7 +113,7 @@ class Sweep:
         ]
         return usual or keys
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {
             "format": "hyperlag-sweep",
             "version": VERSION,
@@ -135,51 +136,6 @@ class Sweep:
                     yield [*start, *f.key, f.value, f.low, f.high, unit, f.label, None]
 
         return columns, rows()
-
-
-class _Progress:
-    """Hands out the trials that are still to do, and files their outcomes."""
-
-    def __init__(self, scenario: Scenario, results: list[PointResult], journal: Journal | None):
-        self.scenario, self.results, self.journal = scenario, results, journal
-        self.settled = self.resumed = 0
-        self._keys: dict[int, str] = {}
-        self._profile: Callable[[str], Profile] = cache(load_profile)
-
-    def trials(self, plan: Sequence[tuple[Method, int]]) -> Iterator[tuple[int, Trial]]:
-        for index, result in enumerate(self.results):
-            try:
-                scenario = self.scenario.with_settings(result.point.settings)
-                profile = self._profile(scenario.platform.profile)
-            except InputError as error:
-                result.error = str(error)
-                self.settled += len(plan)
-                continue
-            for number, (method, replication) in enumerate(plan, index * len(plan)):
-                trial = Trial(scenario, profile, method).replication(replication)
-                if self.journal is not None:
-                    key = trial_key(trial)
-                    if key in self.journal.outcomes:
-                        self.resumed += 1
-                        self.file(number, plan, self.journal.outcomes[key])
-                        continue
-                    self._keys[number] = key
-                yield number, trial
-
-    def file(self, number: int, plan: Sequence[tuple[Method, int]], outcome: Outcome) -> None:
-        result = self.results[number // len(plan)]
-        method, replication = plan[number % len(plan)]
-        key = self._keys.pop(number, None)
-        self.settled += 1
-        if "error" in outcome:
-            result.error = outcome["error"]
-            return
-        if self.journal is not None and key is not None:
-            self.journal.record(key, outcome)
-        if method == "analysis":
-            result.analysis = outcome
-        else:
-            result.simulations[replication] = outcome
 
 
 def read_inputs(scenario: Scenario, points: Sequence[Point]) -> None:
@@ -206,13 +162,51 @@ def sweep(
     """A point that fails keeps its error. If every point fails, that is the caller's error."""
     if len(points) * replications > TRIALS:
         raise InputError(f"--replications: over {TRIALS} runs in all; use fewer, or fewer points")
-    plan = [(m, n) for m in methods for n in range(replications if m == "simulation" else 1)]
-    results = [PointResult(point) for point in points]
-    state = _Progress(scenario, results, journal)
-    for number, outcome in runner(state.trials(plan)):
-        state.file(number, plan, outcome)
+    runs = [(m, n) for m in methods for n in range(replications if m == "simulation" else 1)]
+    outcomes: dict[int, Outcome] = {}
+    keys: dict[int, str] = {}
+    resumed, open_profile = 0, cache(load_profile)
+
+    def unfinished() -> Iterator[tuple[int, Trial]]:
+        nonlocal resumed
+        for index, point in enumerate(points):
+            numbers = range(index * len(runs), (index + 1) * len(runs))
+            try:
+                varied = scenario.with_settings(point.settings)
+                profile = open_profile(varied.platform.profile)
+            except InputError as error:
+                outcomes.update(dict.fromkeys(numbers, Outcome(error=str(error))))
+                continue
+            for number, (method, replication) in zip(numbers, runs, strict=True):
+                trial = Trial(varied, profile, method).replication(replication)
+                if journal is not None:
+                    keys[number] = trial_key(trial)
+                    if keys[number] in journal.outcomes:
+                        outcomes[number] = journal.outcomes[keys.pop(number)]
+                        resumed += 1
+                        continue
+                yield number, trial
+
+    for number, outcome in runner(unfinished()):
+        outcomes[number] = outcome
+        if journal is not None and outcome.error is None:
+            journal.record(keys.pop(number), outcome)
         if progress:
-            progress(state.settled / (len(plan) * len(points)))
+            progress(len(outcomes) / (len(runs) * len(points)))
+    results = tuple(
+        _gathered(point, [(m, outcomes[n]) for n, (m, _) in enumerate(runs, index * len(runs))])
+        for index, point in enumerate(points)
+    )
     if all(result.error for result in results):
         raise InputError(str(results[0].error))
-    return Sweep(scenario, results, replications, state.resumed)
+    return Sweep(scenario, results, replications, resumed)
+
+
+def _gathered(point: Point, outcomes: Sequence[tuple[Method, Outcome]]) -> PointResult:
+    finished = [(method, outcome) for method, outcome in outcomes if outcome.error is None]
+    return PointResult(
+        point,
+        simulations=tuple(outcome for method, outcome in finished if method == "simulation"),
+        analysis=next((outcome for method, outcome in finished if method == "analysis"), None),
+        error=next((outcome.error for _, outcome in outcomes if outcome.error), None),
+    )

@@ -14,7 +14,7 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_here
+from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_all, run_here
 
 _MICROSECOND = 1000
 _SIMULATED_PERIODS = 20
@@ -120,11 +120,10 @@ class Acceptance:
 
 
 def _accepted(outcome: Outcome) -> bool:
-    if "error" in outcome:
-        raise InputError(outcome["error"])
-    tasks = outcome["tasks"].values()
-    return all(
-        task["schedulable"] if "schedulable" in task else not task["missed"] for task in tasks
+    return not any(
+        figure.value if figure.metric == "missed" else not figure.value
+        for figure in outcome.figures
+        if figure.metric in ("missed", "schedulable")
     )
 
 
@@ -153,10 +152,8 @@ def acceptance(
             yield Trial(scenario_for(tasks, scheduler, recipe), profile, method)
 
     counts = [0] * len(cells)
-    for done, (number, outcome) in enumerate(runner(enumerate(trials())), 1):
+    for number, outcome in run_all(trials(), len(cells) * sets, runner, progress):
         counts[number // sets] += _accepted(outcome)
-        if progress:
-            progress(done / (len(cells) * sets))
     return [
         Acceptance(
             scheduler,

@@ -1,20 +1,19 @@
 """One simulation or analysis, complete in itself, so that any process or machine can run it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from hyperlag import __version__
-from hyperlag.model.analysis import analyze
-from hyperlag.model.base.errors import HyperlagError
-from hyperlag.model.base.serialization import plain
+from hyperlag.model.analysis import Analysis, analyze
+from hyperlag.model.base.errors import HyperlagError, InputError
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import simulate
+from hyperlag.model.studies.metrics import Figure, bound_figures, simulated_figures
 
 Method = Literal["simulation", "analysis"]
-Outcome = dict[str, Any]
-"""The JSON of a result, or {"error": message}."""
 _SECTIONS = ("tasks", "vms", "interrupts", "cameras", "chains", "power", "warnings")
 
 
@@ -33,23 +32,38 @@ class Trial:
         return replace(self, scenario=self.scenario.model_copy(update={"seed": seed}))
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What a study keeps of a trial: little enough to send between machines and to store."""
+
+    figures: tuple[Figure, ...] = ()
+    warnings: tuple[str, ...] = ()
+    document: Mapping[str, object] = field(default_factory=dict)
+    """The main parts of what `simulate --json` or `analyze --json` gives."""
+    error: str | None = None
+
+
 Runner = Callable[[Iterable[tuple[int, Trial]]], Iterator[tuple[int, Outcome]]]
 """Takes numbered trials as it needs them, and yields their outcomes in any order."""
 
 
 def run_trial(trial: Trial) -> Outcome:
     if trial.version != __version__:
-        return {"error": f"a worker has hyperlag {__version__}; install {trial.version} there"}
+        return Outcome(error=f"a worker has hyperlag {__version__}; install {trial.version} there")
+    result: Analysis | Result
     try:
         if trial.method == "analysis":
-            document = analyze(trial.scenario, trial.profile).to_json()
-            return {name: document[name] for name in _SECTIONS if name in document}
-        result = simulate(trial.scenario, profile=trial.profile)
-        return {name: plain(getattr(result, name)) for name in _SECTIONS}
+            result = analyze(trial.scenario, trial.profile)
+            figures = tuple(bound_figures(result))
+        else:
+            result = simulate(trial.scenario, profile=trial.profile)
+            figures = tuple(simulated_figures(result))
     except HyperlagError as error:
-        return {"error": str(error)}
+        return Outcome(error=str(error))
     except Exception as error:  # even a fault of ours must not cost the other points
-        return {"error": f"failed with {error!r}; please report this, with the scenario"}
+        return Outcome(error=f"failed with {error!r}; please report this, with the scenario")
+    document = {name: part for name, part in result.to_json().items() if name in _SECTIONS}
+    return Outcome(figures, result.warnings, document)
 
 
 def run_here(trials: Iterable[tuple[int, Trial]]) -> Iterator[tuple[int, Outcome]]:
@@ -58,11 +72,11 @@ def run_here(trials: Iterable[tuple[int, Trial]]) -> Iterator[tuple[int, Outcome
 
 def run_all(
     trials: Iterable[Trial], count: int, runner: Runner, progress: Callable[[float], None] | None
-) -> list[Outcome]:
-    """The outcomes in the order of the trials."""
-    outcomes: dict[int, Outcome] = {}
-    for number, outcome in runner(enumerate(trials)):
-        outcomes[number] = outcome
+) -> Iterator[tuple[int, Outcome]]:
+    """For a study that needs every trial, so that one error ends it."""
+    for done, (number, outcome) in enumerate(runner(enumerate(trials)), 1):
+        if outcome.error is not None:
+            raise InputError(outcome.error)
         if progress:
-            progress(len(outcomes) / count)
-    return [outcomes[number] for number in range(len(outcomes))]
+            progress(done / count)
+        yield number, outcome

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,7 @@ import pytest
 from support.pages import Page
 
 from hyperlag.model.scenario.schema import load_scenario
-from hyperlag.model.studies import grid, processes
+from hyperlag.model.studies import grid, runners
 from hyperlag.model.studies.journal import open_journal
 from hyperlag.model.studies.metrics import mean_interval
 from hyperlag.model.studies.sweep import sweep
@@ -48,9 +49,9 @@ def test_random_numbers_are_common_to_the_points_and_differ_between_replications
     points = grid.grid({"vms.control.tasks.loop.deadline": ["2ms", "3ms"]})
     first, second = sweep(load_scenario(rig), points, replications=3).results
     key = ("task", "control.loop", "mean")
-    assert first.figures[key] == second.figures[key]
+    assert str(first.figures[key]) == str(second.figures[key])
     means = [
-        run["tasks"]["control.loop"]["response_ns"]["mean"] for run in first.simulations.values()
+        figure.value for run in first.simulations for figure in run.figures if figure.key == key
     ]
     assert len(set(means)) == 3
     assert first.figures[key].value == pytest.approx(sum(means) / 3)
@@ -91,7 +92,7 @@ def test_the_kept_journal_opens_and_a_newer_one_is_refused(cli, rig, tmp_path):
     shutil.copy(Path(__file__).parents[1] / "formats" / "sweep-journal-1.jsonl", path)
     with open_journal(path) as journal:
         (outcome,) = journal.outcomes.values()
-    assert outcome["tasks"]["control.loop"]["released"] == 100
+    assert outcome.document["tasks"]["control.loop"]["released"] == 100
     path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
     assert "upgrade hyperlag" in cli("sweep", rig, "-r", 2, "-o", tmp_path).err
 
@@ -110,18 +111,19 @@ def test_files_keep_names_as_text(cli, rig, tmp_path):
     assert ("=&lt;b&gt;$x^$" in page, name in page, page.count("<img")) == (True, False, 2)
 
 
+def fragile(marker, trial):
+    budget = trial.scenario.vms["control"].budget
+    if budget == 3 * 10**6 or (budget == 10**6 and not marker.exists()):
+        if budget == 10**6:
+            marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return run_trial(trial)
+
+
 @linux_only
 def test_a_dying_process_costs_at_most_its_own_point(rig, tmp_path, monkeypatch):
-    def fragile(trial):
-        budget, marker = trial.scenario.vms["control"].budget, tmp_path / "died once"
-        if budget == 3 * 10**6 or (budget == 10**6 and not marker.exists()):
-            if budget == 10**6:
-                marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return run_trial(trial)
-
-    monkeypatch.setattr(processes, "run_trial", fragile)
-    results = sweep(load_scenario(rig), POINTS, runner=processes.on_cores(2)).results
+    monkeypatch.setattr(runners, "run_trial", partial(fragile, tmp_path / "died once"))
+    results = sweep(load_scenario(rig), POINTS, runner=runners.on_cores(2)).results
     assert [bool(result.error) for result in results] == [False, False, True, False]
     assert results[0].simulations == sweep(load_scenario(rig), POINTS).results[0].simulations
 

@@ -11,10 +11,9 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System
-from hyperlag.model.simulation.results import WAITING
+from hyperlag.model.simulation.results import WAITING, Result
 from hyperlag.model.simulation.run import simulate
-from hyperlag.model.studies.metrics import Figure, summarise
-from hyperlag.model.studies.trials import Outcome
+from hyperlag.model.studies.metrics import Figure, simulated_figures, summarise
 from hyperlag.model.studies.tuning.needs import has_budget
 
 Supply = Literal["scheduler", "periodic"]
@@ -106,11 +105,10 @@ class BySimulation:
             if period and "offset" not in stated:
                 yield f"{key}.offset", write_duration(random.randrange(period))
 
-    def _run(self, scenario: Scenario, seed: int, duration: int, shifted: bool) -> Outcome:
+    def _run(self, scenario: Scenario, seed: int, duration: int, shifted: bool) -> Result:
         settings: dict[str, object] = {"seed": seed % 2**63, "duration": write_duration(duration)}
         settings |= dict(self._offsets(seed)) if shifted else {}
-        result = simulate(scenario.with_settings(settings), profile=self.system.costs.profile)
-        return result.to_json()
+        return simulate(scenario.with_settings(settings), profile=self.system.costs.profile)
 
     def _failures(self, scenario: Scenario, figures: list[Figure], upper: bool) -> Failures:
         failures: Failures = {}
@@ -124,7 +122,7 @@ class BySimulation:
     def __call__(self, scenario: Scenario, vms: set[str]) -> Failures:
         for run in range(SEARCH_RUNS):
             outcome = self._run(scenario, scenario.seed + run, self._search_duration, run > 0)
-            failures = self._failures(scenario, summarise([outcome]), upper=False)
+            failures = self._failures(scenario, list(simulated_figures(outcome)), upper=False)
             if own := {vm: failures[vm] + _cause(outcome, vm) for vm in vms if vm in failures}:
                 return own
         return {}
@@ -134,17 +132,18 @@ class BySimulation:
         seeds = list(range(self._next_seed, self._next_seed + CONFIRM_RUNS))
         self._next_seed += CONFIRM_RUNS
         duration = self._confirm_duration
-        figures = summarise([self._run(scenario, s, duration, s != seeds[0]) for s in seeds])
+        results = [self._run(scenario, seed, duration, seed != seeds[0]) for seed in seeds]
+        figures = summarise(figure for result in results for figure in simulated_figures(result))
         failures = self._failures(scenario, figures, upper=self.miss_ratio > 0)
         return Confirmation(seeds, duration, failures, figures)
 
 
-def _cause(outcome: Outcome, vm: str) -> str:
-    tasks = [task for name, task in outcome["tasks"].items() if name.startswith(f"{vm}.")]
-    job = max(tasks, key=lambda task: task["miss_ratio"])["worst_job"]
+def _cause(result: Result, vm: str) -> str:
+    tasks = [task for name, task in result.tasks.items() if name.startswith(f"{vm}.")]
+    job = max(tasks, key=lambda task: task.miss_ratio).worst_job
     if job is None:
         return ""
-    cause = max(job["breakdown_ns"], key=job["breakdown_ns"].get)
+    cause = max(job.breakdown_ns, key=job.breakdown_ns.__getitem__)
     return f"; the largest part of the worst job is {WAITING[cause]}"
 
 
