@@ -29,6 +29,7 @@ nav:
       - reference/profiles.md
       - reference/formats.md
       - reference/api.md
+      - reference/glossary.md
   - Explanation:
       - explanation/model.md
       - explanation/schedulers.md
