@@ -41,8 +41,7 @@ def command(name: tuple[str, ...], raw: bool, as_json: bool) -> None:
 
 def _summarise(profile: "Profile") -> None:
     from hyperlag.model.base.units import format_duration
-    from hyperlag.model.platform.costs import Costs
-    from hyperlag.model.scenario.host import Platform
+    from hyperlag.model.platform.costs import Costs, Platform
 
     say(f"{profile.name}: {profile.description}")
     if not profile.costs and not profile.stalls:

@@ -9,12 +9,14 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     ValidationError,
     WithJsonSchema,
     model_validator,
 )
 
+from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.units import parse_duration, parse_period, write_duration
 
@@ -45,6 +47,10 @@ Duration = Annotated[int, _time_reader(parse_duration), _WRITTEN, _TEXT]
 PositiveDuration = Annotated[Duration, AfterValidator(_above_zero)]
 Period = Annotated[int, _time_reader(parse_period), AfterValidator(_above_zero), _WRITTEN, _TEXT]
 """A positive duration that may also be written as a rate."""
+CoreNumber = Annotated[int, Field(ge=0, lt=limits.CORES, strict=True)]
+Cores = Annotated[
+    tuple[CoreNumber, ...], Field(min_length=1), AfterValidator(lambda c: tuple(sorted(set(c))))
+]
 ConditionValue = int | float | str
 Conditions = dict[str, ConditionValue]
 

@@ -2,27 +2,80 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
+from pydantic import Field, ValidationInfo, field_validator
 
-from hyperlag.model.base.description import Conditions, ConditionValue, parse_condition
+from hyperlag.model.base.description import (
+    Conditions,
+    ConditionValue,
+    Cores,
+    Description,
+    Period,
+    parse_condition,
+)
 from hyperlag.model.base.distributions import (
     Discrete,
     Distribution,
     Piecewise,
+    Time,
     constant,
     quantiles,
 )
 from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.base.limits import LONGEST_TIME
-from hyperlag.model.platform.profile import COSTS, IDEAL, Basis, CostCase, Profile
-from hyperlag.model.scenario.host import Platform
+from hyperlag.model.base.limits import CORES, LONGEST_TIME
+from hyperlag.model.platform.profile import COSTS, IDEAL, Basis, CostCase, Profile, locate_profile
 
 _ZERO = constant(0)
 _SET_HERE = "set in the scenario"
 _TAIL = 10.0 ** -np.arange(2.25, 9.1, 0.25)
 _GRID = np.concatenate([np.linspace(0, 0.99, 100), 1 - _TAIL, [1]])
+
+
+class StallSource(Description):
+    every: Period
+    """The mean time between stalls on each core; they arrive as a Poisson process."""
+    length: Time
+    """How long each stall lasts."""
+    cores: Cores | None = None
+    """The cores that stall; by default all."""
+    idle_only: bool = False
+    """True spares a core that has work; the stall then delays only a wake-up."""
+
+
+class Platform(Description):
+    profile: str = "ideal"
+    """A bundled name, a path relative to this file, or "ideal" (no costs)."""
+    cores: int = Field(default=1, ge=1, le=CORES)
+    """The number of cores. They are numbered from 0."""
+    conditions: Conditions = {}
+    """Picks among the profile's calibrated conditions, like { stress = "cpu" }."""
+    costs: dict[str, Time] = {}
+    """Replaces costs of the profile; results list these as assumed."""
+    cost_scale: float = Field(default=1, ge=0, le=1000)
+    """Multiplies every cost and stall length, for what-if studies."""
+    stalls: dict[str, StallSource] = {}
+    """Stalls in addition to the profile's."""
+    profile_stalls: bool = True
+    """False leaves out the profile's stalls."""
+
+    @field_validator("profile")
+    @classmethod
+    def _locate(cls, reference: str, info: ValidationInfo) -> str:
+        try:
+            return locate_profile(reference, (info.context or {}).get("folder", Path.cwd()))
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    @field_validator("costs")
+    @classmethod
+    def _known_costs(cls, costs: dict[str, Time]) -> dict[str, Time]:
+        for name in costs:
+            if name.casefold() not in COSTS:
+                raise ValueError(f'unknown cost "{name}"; {suggest(name, COSTS)}')
+        return {name.casefold(): time for name, time in costs.items()}
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from hyperlag.model.base.description import Description, Duration, Period, PositiveDuration
+from hyperlag.model.base.description import (
+    CoreNumber,
+    Description,
+    Duration,
+    Period,
+    PositiveDuration,
+)
 from hyperlag.model.base.distributions import Time
 from hyperlag.model.platform.profile import Delivery
-from hyperlag.model.scenario.host import CoreNumber
 
 
 class Device(Description):

@@ -6,11 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hyperlag.model.base import limits
-from hyperlag.model.base.description import Description, Duration, Period, PositiveDuration
+from hyperlag.model.base.description import Cores, Description, Duration, Period, PositiveDuration
 from hyperlag.model.base.distributions import Time
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.platform.profile import Delivery, GuestKind
-from hyperlag.model.scenario.host import Cores
 
 
 def _check_name(name: str) -> str:

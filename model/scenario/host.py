@@ -1,73 +1,21 @@
 """The platform and the hypervisor, as a scenario states them."""
 
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import Field, field_validator
 
-from hyperlag.model.base import limits
 from hyperlag.model.base.description import (
-    Conditions,
+    Cores,
     Description,
     Duration,
-    Period,
     PositiveDuration,
 )
-from hyperlag.model.base.distributions import Time
-from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.platform.profile import COSTS, Delivery, Vwfi, locate_profile
+from hyperlag.model.platform.costs import Platform as Platform
+from hyperlag.model.platform.profile import Delivery, Vwfi
 
 HostScheduler = Literal[
     "null", "fp", "edf", "credit", "credit2", "rtds", "arinc653", "hellfire", "linux"
 ]
-CoreNumber = Annotated[int, Field(ge=0, lt=limits.CORES, strict=True)]
-Cores = Annotated[
-    tuple[CoreNumber, ...], Field(min_length=1), AfterValidator(lambda c: tuple(sorted(set(c))))
-]
-
-
-class StallSource(Description):
-    every: Period
-    """The mean time between stalls on each core; they arrive as a Poisson process."""
-    length: Time
-    """How long each stall lasts."""
-    cores: Cores | None = None
-    """The cores that stall; by default all."""
-    idle_only: bool = False
-    """True spares a core that has work; the stall then delays only a wake-up."""
-
-
-class Platform(Description):
-    profile: str = "ideal"
-    """A bundled name, a path relative to this file, or "ideal" (no costs)."""
-    cores: int = Field(default=1, ge=1, le=limits.CORES)
-    """The number of cores. They are numbered from 0."""
-    conditions: Conditions = {}
-    """Picks among the profile's calibrated conditions, like { stress = "cpu" }."""
-    costs: dict[str, Time] = {}
-    """Replaces costs of the profile; results list these as assumed."""
-    cost_scale: float = Field(default=1, ge=0, le=1000)
-    """Multiplies every cost and stall length, for what-if studies."""
-    stalls: dict[str, StallSource] = {}
-    """Stalls in addition to the profile's."""
-    profile_stalls: bool = True
-    """False leaves out the profile's stalls."""
-
-    @field_validator("profile")
-    @classmethod
-    def _locate(cls, reference: str, info: ValidationInfo) -> str:
-        try:
-            return locate_profile(reference, (info.context or {}).get("folder", Path.cwd()))
-        except InputError as error:
-            raise ValueError(str(error)) from None
-
-    @field_validator("costs")
-    @classmethod
-    def _known_costs(cls, costs: dict[str, Time]) -> dict[str, Time]:
-        for name in costs:
-            if name.casefold() not in COSTS:
-                raise ValueError(f'unknown cost "{name}"; {suggest(name, COSTS)}')
-        return {name.casefold(): time for name, time in costs.items()}
 
 
 class Slot(Description):

@@ -11,9 +11,10 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.description import Description, PositiveDuration, check_version
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import bundled, is_file, parse_toml, read_toml
+from hyperlag.model.platform.costs import Platform
 from hyperlag.model.scenario.devices import Camera, Chain, Interrupt
 from hyperlag.model.scenario.guests import Name, Vm
-from hyperlag.model.scenario.host import Hypervisor, Platform, Pool
+from hyperlag.model.scenario.host import Hypervisor, Pool
 from hyperlag.model.scenario.settings import apply_setting, merge, rewrite_paths
 
 VERSION = 1
