@@ -147,6 +147,9 @@ class Samples(Discrete):
     """The table's column or the run's series, if there are several."""
     unit: str | None = None
     """Needed unless the header or the values state it."""
+    max: Duration | None = None
+    """A time that you know no value exceeds. Without it, one draw in n + 1 may exceed the largest
+    of n samples, and a verdict needs room for that."""
     _masses: tuple[ArrayLike, ArrayLike] = PrivateAttr()
 
     @model_validator(mode="after")
@@ -160,7 +163,19 @@ class Samples(Discrete):
             raise ValueError(str(error)) from None
         # Absolute, so that a copy with other settings finds the same file.
         object.__setattr__(self, "file", str(path))
+        if self.max is not None and self.max < (largest := round(self.atoms[0][-1])):
+            raise ValueError(
+                f"max is below a sample of {write_duration(largest)}; raise it"
+            )
         return self
+
+    @property
+    def count(self) -> int:
+        return round(float(np.sum(self._masses[1])))
+
+    @property
+    def maximum(self) -> int | None:
+        return self._extremes[1] if self.max is None else self.max
 
     def masses(self) -> tuple[ArrayLike, ArrayLike]:
         return self._masses

@@ -1,9 +1,10 @@
 """A profile's costs under one scenario's conditions: what simulation and analysis both read."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
@@ -20,16 +21,30 @@ from hyperlag.model.base.distributions import (
     Discrete,
     Distribution,
     Piecewise,
+    Samples,
     Time,
     constant,
     quantiles,
 )
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.limits import CORES, LONGEST_TIME
-from hyperlag.model.platform.profile import COSTS, IDEAL, Basis, CostCase, Profile, locate_profile
+from hyperlag.model.platform.profile import (
+    COSTS,
+    IDEAL,
+    UNNAMED,
+    Basis,
+    CostCase,
+    FactorCase,
+    Profile,
+    StallCase,
+    locate_profile,
+)
 
 _ZERO = constant(0)
 _SET_HERE = "set in the scenario"
+SAMPLE_FACTOR = 2
+"""The least multiple of its largest sample that a verdict allows a cost to reach."""
+_SAMPLE_RISK = 1e-9
 _TAIL = 10.0 ** -np.arange(2.25, 9.1, 0.25)
 _GRID = np.concatenate([np.linspace(0, 0.99, 100), 1 - _TAIL, [1]])
 
@@ -46,8 +61,9 @@ class StallSource(Description):
 
 
 class Platform(Description):
-    profile: str = "ideal"
-    """A bundled name, a path relative to this file, or "ideal" (no costs)."""
+    profile: str = ""
+    """A bundled name, a path relative to this file, or "ideal" (no costs). Without one nothing
+    costs anything either, but no verdict is met."""
     cores: int = Field(default=1, ge=1, le=CORES)
     """The number of cores. They are numbered from 0."""
     conditions: Conditions = {}
@@ -64,8 +80,9 @@ class Platform(Description):
     @field_validator("profile")
     @classmethod
     def _locate(cls, reference: str, info: ValidationInfo) -> str:
+        folder = (info.context or {}).get("folder", Path.cwd())
         try:
-            return locate_profile(reference, (info.context or {}).get("folder", Path.cwd()))
+            return locate_profile(reference, folder) if reference else ""
         except InputError as error:
             raise ValueError(str(error)) from None
 
@@ -88,8 +105,12 @@ class ResolvedCost:
     basis: Basis = "assumed"
     reason: str = ""
     range: tuple[int, int] | None = None
+    """For an assumed cost: the least and greatest plausible mean, under the same conditions."""
     samples: int | None = None
+    """How many measurements stand behind it."""
     together: str | None = None
+    peak: float = 1
+    """The worst measured slowdown over the mean one, which `scale` holds."""
 
     @property
     def expectation(self) -> float:
@@ -108,6 +129,37 @@ class ResolvedCost:
     def is_zero(self) -> bool:
         return self.maximum == 0
 
+    @property
+    def slowest(self) -> "ResolvedCost":
+        """The same cost under the worst measured slowdown."""
+        return self if self.peak == 1 else replace(self, scale=self.scale * self.peak, peak=1)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether its maximum is only the largest of its samples."""
+        stated = isinstance(self.distribution, Samples) and self.distribution.max is not None
+        return bool(self.samples and self.maximum) and not stated
+
+    @property
+    def headroom(self) -> float:
+        """The multiple of its maximum that a verdict must allow for; 1 if that is a true limit.
+
+        Samples prove nothing beyond their largest, so this is a safety factor and no bound. It
+        grows where they are few or spread out, by extending their top tenth as an exponential
+        tail.
+        """
+        if not (self.samples and self.is_open_ended):
+            return 1
+        share = min(1, max(0.1, 10 / self.samples))
+        tail = self.distribution.quantile(np.linspace(1 - share, 1, 201))
+        spread = float(tail.mean() - tail[0]) / max(float(tail[-1]), 1)
+        return max(SAMPLE_FACTOR, 1 - spread * math.log(self.samples * _SAMPLE_RISK))
+
+
+def _stated(name: str, time: Distribution, scale: float, reason: str = "") -> ResolvedCost:
+    samples = time.count if isinstance(time, Samples) else None
+    return ResolvedCost(name, time, scale, reason=reason, samples=samples)
+
 
 @dataclass(frozen=True)
 class ResolvedStall:
@@ -119,16 +171,17 @@ class ResolvedStall:
     idle_only: bool = False
 
 
-class _Conditional(Protocol):
-    @property
-    def when(self) -> Conditions: ...
-
-
-C = TypeVar("C", bound=_Conditional)
+C = TypeVar("C", bound=CostCase | FactorCase)
 
 
 def _fold(value: ConditionValue) -> ConditionValue:
     return parse_condition(value) if isinstance(value, str) else value
+
+
+def _severity(case: CostCase | FactorCase) -> float:
+    if isinstance(case, FactorCase):
+        return case.factor
+    return case.time.expectation / (case.every if isinstance(case, StallCase) else 1)
 
 
 def blend(parts: Sequence[tuple[Distribution, float]]) -> Distribution:
@@ -151,32 +204,42 @@ def blend(parts: Sequence[tuple[Distribution, float]]) -> Distribution:
 
 @dataclass(frozen=True)
 class Costs:
-    """Index by a name in `profile.COSTS`. Look-ups add to `warnings`."""
+    """Index by a name in `profile.COSTS`. Look-ups add to `warnings` and `extrapolations`."""
 
     profile: Profile
     platform: Platform
     where: str
     warnings: list[str] = field(default_factory=list)
+    extrapolations: list[str] = field(default_factory=list)
+    """Those of the warnings that no measurement covers, so that no verdict can be met."""
     _known: dict[str, ResolvedCost] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        tables = (self.profile.costs, self.profile.totals, self.profile.stalls)
-        entries = [
-            *(e for table in tables for e in table.values()),
-            *self.profile.slowdown.values(),
-        ]
-        names = {name for entry in entries for case in entry.cases for name in case.when}
-        names |= set(self.profile.conditions)
-        for name in self.platform.conditions:
-            if name.casefold() not in {known.casefold() for known in names}:
-                remedy = f"; {suggest(name, names)}" if names else ""
-                self._warn(
-                    f'profile "{self.profile.name}" is not calibrated for the condition "{name}", '
-                    f"so it has no effect{remedy}"
-                )
+        for name, value in self.platform.conditions.items():
+            self._check_condition(name, _fold(value))
         for name in COSTS:
             if not name.startswith("frame_"):
                 self._known[name] = self.under(name, {})
+
+    def _check_condition(self, name: str, value: ConditionValue) -> None:
+        profile, where = self.profile, f"{self.where}: platform.conditions.{name}"
+        tables = (profile.costs, profile.totals, profile.stalls, profile.slowdown)
+        cases = [case.when for table in tables for entry in table.values() for case in entry.cases]
+        calibrated: dict[str, set[ConditionValue]] = {}
+        for when in (profile.conditions, *cases, *(run.conditions for run in profile.fitted_on)):
+            for known, each in when.items():
+                calibrated.setdefault(known.casefold(), set()).add(_fold(each))
+        if (values := calibrated.get(name.casefold())) is None:
+            remedy = suggest(name, calibrated) if calibrated else "it has none, so remove this"
+            raise InputError(f'{where}: profile "{profile.name}" has no such condition; {remedy}')
+        numbers = sorted(each for each in values if not isinstance(each, str))
+        if numbers and not isinstance(value, str):
+            self._check_range(name.casefold(), value, numbers)
+        elif value not in values:
+            raise InputError(
+                f'{where}: profile "{profile.name}" was not calibrated for "{value}"; '
+                f"{suggest(str(value), map(str, values))}"
+            )
 
     def __getitem__(self, name: str) -> ResolvedCost:
         return self._known.get(name) or self.under(name, {})
@@ -185,45 +248,58 @@ class Costs:
         """A cost under further conditions, like a camera's pixels."""
         scale = 1 if name == "frame_interval" else self.platform.cost_scale
         if name in self.platform.costs:
-            return ResolvedCost(name, self.platform.costs[name], scale, reason=_SET_HERE)
+            return _stated(name, self.platform.costs[name], scale, _SET_HERE)
         entry = self.profile.costs.get(name)
         if entry is None:
-            reason = "" if self.profile is IDEAL else "the profile lacks it, so it is taken as zero"
+            ideal = self.profile in (IDEAL, UNNAMED)
+            reason = "" if ideal else "the profile lacks it, so it is taken as zero"
             return ResolvedCost(name, _ZERO, reason=reason)
         source = entry if entry.of is None else self.profile.totals[entry.of]
-        if not name.startswith("frame_"):
-            scale *= self.slowdown("stages")
+        mean, worst = (1.0, 1.0) if name.startswith("frame_") else self.slowdown("stages")
         cost = self._interpolate(name, source.all_cases, conditions)
+        plausible = None
+        if entry.range:
+            # The stated range spans every case, so each end moves with the case that it belongs to.
+            means = [case.time.expectation for case in source.all_cases]
+            low, high = (
+                round(scale * mean * end * (cost.expectation / base if base else 1))
+                for end, base in zip(entry.range, (min(means), max(means)), strict=True)
+            )
+            plausible = low, high
         return replace(
             cost,
-            scale=scale * (1 if entry.share is None else entry.share),
+            scale=scale * mean * (1 if entry.share is None else entry.share),
+            peak=worst / mean,
             basis=entry.basis,
             reason=entry.reason,
-            range=entry.range,
+            range=plausible,
             together=entry.together or source.together or entry.of,
         )
 
     def work(self, name: str, distribution: Distribution) -> ResolvedCost:
         """Guest work that the scenario states, slowed down by interference."""
-        return ResolvedCost(name, distribution, self.slowdown("work"))
+        mean, worst = self.slowdown("work")
+        return replace(_stated(name, distribution, mean), peak=worst / mean)
 
-    def slowdown(self, kind: str) -> float:
-        for name, entry in self.profile.slowdown.items():
-            if name == kind:
-                weights = self._weigh(f"{kind} slowdown", entry.cases, {})
-                return max(sum(case.factor * weight for case, weight in weights), 0.01)
-        return 1
+    def slowdown(self, kind: Literal["work", "stages"]) -> tuple[float, float]:
+        """The mean and the worst factor."""
+        if (entry := self.profile.slowdown.get(kind)) is None:
+            return 1, 1
+        weights = self._weigh(entry.cases, {})
+        mean = max(sum(case.factor * weight for case, weight in weights), 0.01)
+        worst = sum((case.worst or case.factor) * weight for case, weight in weights)
+        return mean, max(worst, mean)
 
     @property
     def stalls(self) -> list[ResolvedStall]:
         scale = self.platform.cost_scale
         stalls = []
         for name, own in self.platform.stalls.items():
-            length = ResolvedCost(f"stall {name}", own.length, scale, reason=_SET_HERE)
+            length = _stated(f"stall {name}", own.length, scale, _SET_HERE)
             stalls.append(ResolvedStall(length, own.every, own.cores, own.idle_only))
         for name, entry in self.profile.stalls.items() if self.platform.profile_stalls else ():
             label = f"stall {name}"
-            rate = sum(weight / case.every for case, weight in self._weigh(label, entry.cases, {}))
+            rate = sum(weight / case.every for case, weight in self._weigh(entry.cases, {}))
             length = self._interpolate(label, entry.cases, {})
             length = replace(length, scale=scale, basis=entry.basis, reason=entry.reason)
             if rate > 1 / LONGEST_TIME:
@@ -233,12 +309,13 @@ class Costs:
     def _interpolate(
         self, name: str, cases: Sequence[CostCase], conditions: Conditions
     ) -> ResolvedCost:
-        weights = self._weigh(name, cases, conditions)
+        weights = self._weigh(cases, conditions)
         counts = [case.samples for case, _ in weights if case.samples]
+        counts += [case.time.count for case, _ in weights if isinstance(case.time, Samples)]
         distribution = blend([(case.time, weight) for case, weight in weights])
         return ResolvedCost(name, distribution, samples=min(counts, default=None))
 
-    def _weigh(self, what: str, cases: Sequence[C], extra: Conditions) -> list[tuple[C, float]]:
+    def _weigh(self, cases: Sequence[C], extra: Conditions) -> list[tuple[C, float]]:
         chosen = {
             name.casefold(): _fold(value)
             for table in (self.profile.conditions, self.platform.conditions, extra)
@@ -260,49 +337,38 @@ class Costs:
             if name in case.when:
                 groups.setdefault(_fold(case.when[name]), []).append(case)
         general = [case for case in cases if name not in case.when]
-        value = chosen.get(name.casefold(), None if general else next(iter(groups)))
+        value = chosen.get(name.casefold())
         if value is not None and value in groups:
             return self._narrow(groups[value], rest, chosen)
         knots = sorted(knot for knot in groups if not isinstance(knot, str))
         if value is None or isinstance(value, str) or not knots:
             if general:
                 return self._narrow(general, rest, chosen)
-            return self._narrow(groups[self._stand_in(name, value, groups)], rest, chosen)
+            # What was not measured, or not chosen, takes the dearest case that was.
+            dearest = max(groups, key=lambda key: max(map(_severity, groups[key])))
+            if value is not None:
+                self._warn(
+                    f'some costs are not calibrated for {name} = "{value}" and use "{dearest}"'
+                )
+            return self._narrow(groups[dearest], rest, chosen)
         return [
             (case, weight * share)
             for knot, share in self._neighbours(name, value, knots)
             for case, weight in self._narrow(groups[knot], rest, chosen)
         ]
 
-    def _stand_in(
-        self, name: str, value: ConditionValue | None, groups: Mapping[ConditionValue, object]
-    ) -> ConditionValue:
-        """Another word's case serves only if the profile knows this word from a different cost."""
-        calibrated = self._calibrated(lambda case: case.when.get(name))
-        if value not in calibrated:
-            raise InputError(
-                f"{self.where}: platform.conditions.{name}: profile "
-                f'"{self.profile.name}" was not calibrated for "{value}"; '
-                f"{suggest(str(value), map(str, calibrated))}"
-            )
-        other = next(iter(groups))
-        self._warn(f'some costs are not calibrated for {name} = "{value}" and use "{other}"')
-        return other
-
-    def _calibrated(
-        self, pick: Callable[[_Conditional], ConditionValue | None]
-    ) -> set[ConditionValue]:
-        profile = self.profile
-        tables = (profile.costs, profile.totals, profile.stalls, profile.slowdown)
-        cases = [case for table in tables for entry in table.values() for case in entry.cases]
-        return {_fold(value) for case in cases if (value := pick(case)) is not None}
-
-    def _neighbours(self, name: str, value: float, knots: list[float]) -> list[tuple[float, float]]:
+    def _check_range(self, name: str, value: float, knots: list[float]) -> None:
         if not knots[0] <= value <= knots[-1]:
-            self._warn(
+            text = (
                 f"{name} = {value:g} is outside the calibrated range, {knots[0]:g} to "
                 f"{knots[-1]:g}, so its costs are extrapolated"
             )
+            self._warn(text)
+            if text not in self.extrapolations:
+                self.extrapolations.append(text)
+
+    def _neighbours(self, name: str, value: float, knots: list[float]) -> list[tuple[float, float]]:
+        self._check_range(name, value, knots)
         if len(knots) == 1:
             return [(knots[0], 1.0)]
         upper = min(max(int(np.searchsorted(knots, value)), 1), len(knots) - 1)

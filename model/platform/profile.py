@@ -127,7 +127,9 @@ class FactorCase(Description):
     when: Conditions = {}
     """The conditions under which it holds."""
     factor: float = Field(gt=0, le=1000)
-    """What times are multiplied by."""
+    """What times are multiplied by in a simulation: the mean of the measured slowdowns."""
+    worst: float | None = Field(default=None, gt=0, le=1000)
+    """The greatest of them, which bounds use. Default: `factor`."""
 
 
 class Slowdown(Evidence):
@@ -211,6 +213,8 @@ class Profile(Description):
 
 
 IDEAL = Profile(name="ideal", description="No costs at all: scheduling alone.")
+UNNAMED = Profile(name="ideal", description="No profile was named, so no cost is known.")
+"""Stands in where a scenario names none. It costs nothing either, but no verdict on it is met."""
 
 
 def bundled_profiles() -> dict[str, Path]:
@@ -232,7 +236,9 @@ def locate_profile(reference: str, folder: Path) -> str:
 
 
 def load_profile(reference: str | Path) -> Profile:
-    """Open "ideal", a bundled profile by name, or a file."""
+    """Open "ideal", a bundled profile by name, or a file. An empty name gives `UNNAMED`."""
+    if not reference:
+        return UNNAMED
     located = locate_profile(str(reference), Path.cwd())
     if located == IDEAL.name:
         return IDEAL

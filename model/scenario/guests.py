@@ -68,7 +68,11 @@ class Task(Description):
     cost: Time | None = None
     """Work per job. A camera's task may leave it to the profile."""
     deadline: PositiveDuration | None = None
-    """Default: the period, or that of whatever releases the task."""
+    """Default: the period, or that of whatever releases the task; for Poisson arrivals, their
+    `min_gap`."""
+    deadline_from: Literal["nominal", "actual"] | None = None
+    """Whether response and deadline count from the release before jitter, or after it. Left out,
+    figures count after it, and a verdict is met only if it holds for both."""
     priority: Priority | None = None
     """Higher is more urgent. Default: deadline-monotonic, below every stated priority."""
     offset: Duration = 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform.costs import Costs, ResolvedCost
-from hyperlag.model.platform.profile import Delivery, Profile, Vwfi, load_profile
+from hyperlag.model.platform.profile import UNNAMED, Delivery, Profile, Vwfi, load_profile
 from hyperlag.model.scenario import host_rules
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Vm
@@ -56,6 +56,17 @@ class System:
     tasks: dict[str, ResolvedTask]
     lines: dict[str, ResolvedInterrupt]
     warnings: tuple[str, ...]
+
+    @property
+    def unknowns(self) -> list[str]:
+        """Why no verdict on this system can be met, each with what would settle it."""
+        unknowns = [f"{text}; calibrate there" for text in self.costs.extrapolations]
+        if self.costs.profile == UNNAMED:
+            unknowns.append(
+                "no profile was named, so no overhead is known; set platform.profile, to "
+                '"ideal" if none is meant'
+            )
+        return unknowns
 
     def pool_of(self, vm: str) -> ResolvedPool:
         return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)

@@ -32,6 +32,18 @@ class ResolvedTask:
     successors: tuple[str, ...]
     in_loop: bool
     """It lies on, or behind, a loop of tasks that release each other."""
+    jitter: int = 0
+    """That of its timer, or of the device that releases it."""
+
+    @property
+    def counted_jitter(self) -> int:
+        """The most by which jitter lengthens its response, as the scenario counts that."""
+        return self.jitter if self.given.deadline_from == "nominal" else 0
+
+    @property
+    def unstated_jitter(self) -> int:
+        """What a verdict adds to a response, since the scenario leaves open if jitter counts."""
+        return self.jitter if self.given.deadline_from is None else 0
 
 
 def camera_period(scenario: Scenario, costs: Costs, name: str) -> int:
@@ -91,17 +103,25 @@ def _periods(
     given: dict[str, guests.Task],
     releasers: dict[str, tuple[Release, str]],
     successors: dict[str, list[str]],
-) -> dict[str, int | None]:
-    """The period of every task that a timer or a device drives. Tasks of loops are left out."""
-    periods: dict[str, int | None] = {}
+) -> dict[str, tuple[int | None, int | None]]:
+    """The mean and the least period of every task that a timer or a device drives.
+
+    Tasks of loops are left out.
+    """
+    periods: dict[str, tuple[int | None, int | None]] = {}
     for name, task in given.items():
         kind, releaser = releasers.get(name, ("timer", ""))
         if kind == "interrupt":
-            periods[name] = scenario.interrupts[releaser].interval
+            line = scenario.interrupts[releaser]
+            periods[name] = (
+                line.interval,
+                line.min_gap if line.arrival == "poisson" else line.interval,
+            )
         elif kind == "camera":
-            periods[name] = camera_period(scenario, costs, releaser)
+            period = camera_period(scenario, costs, releaser)
+            periods[name] = period, period
         elif kind == "timer":
-            periods[name] = task.period
+            periods[name] = task.period, task.period
     frontier = list(periods)
     for name in frontier:
         periods |= dict.fromkeys(successors[name], periods[name])
@@ -165,7 +185,13 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
             )
         if task.offset and releaser and not task.initial:
             raise InputError(f'{where}.offset: "{releaser}" releases it; put the offset there')
-        deadline = task.deadline or periods.get(name)
+        period, least_gap = periods.get(name, (None, None))
+        deadline = least_gap if task.deadline is None else task.deadline
+        if deadline == 0:
+            raise InputError(
+                f"{where}: Poisson arrivals have no least gap to serve as its deadline; give it a "
+                '"deadline", or give the interrupt a "min_gap"'
+            )
         if task.overrun == "abort" and deadline is None:
             raise InputError(f'{where}: overrun = "abort" needs a "deadline"; add one')
         vm = name.split(".")[0]
@@ -175,6 +201,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
                 "set vcpus = 1, or use a non-preemptible section"
             )
         camera = scenario.cameras[releaser] if releaser and release == "camera" else None
+        line = scenario.interrupts[releaser] if releaser and release == "interrupt" else camera
         by_vm[vm].append(
             ResolvedTask(
                 name=name,
@@ -182,12 +209,13 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
                 given=task,
                 release=release,
                 releaser=releaser,
-                period=periods.get(name),
+                period=period,
                 deadline=deadline,
                 priority=task.priority or 0,
                 work=_work(scenario, costs, name, task, camera),
                 successors=tuple(successors[name]),
                 in_loop=name not in periods,
+                jitter=(line or task).jitter,
             )
         )
     tasks = {t.name: t for own in by_vm.values() for t in _with_default_priorities(own)}

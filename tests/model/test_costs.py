@@ -56,7 +56,24 @@ def test_words_select_in_any_case_and_an_unknown_one_is_refused():
     assert under(Stress="Memory").costs["host_isr"].maximum == 20_000
     with pytest.raises(InputError, match=r'conditions\.stress.*did you mean "memory"'):
         under(stress="memry")
-    assert 'did you mean "load"' in under(lode=2).warnings[0]
+    with pytest.raises(InputError, match=r'conditions\.lode.*did you mean "load"'):
+        under(lode=2)
+    for wrong in ({"load": "heavy"}, {"stress": 3}):
+        with pytest.raises(InputError, match="was not calibrated for"):
+            under(**wrong)
+
+
+def test_a_misspelt_word_does_not_fall_back_on_the_general_case():
+    cases = [{"time": "1us"}, {"when": {"stress": "memory"}, "time": "9us"}]
+    board = profile(costs={"host_isr": {"basis": "measured", "cases": cases}})
+    with pytest.raises(InputError, match='did you mean "memory"'):
+        resolve(SCENARIO.with_settings({"platform.conditions.stress": "memroy"}), board)
+
+
+def test_a_condition_that_nobody_chose_takes_its_dearest_case():
+    cases = [{"when": {"stress": word}, "time": f"{len(word)}us"} for word in ("cpu", "memory")]
+    board = profile(costs={"host_isr": {"basis": "measured", "cases": cases}})
+    assert resolve(SCENARIO, board).costs["host_isr"].maximum == 6000
 
 
 def test_shares_of_a_total_keep_its_distribution():
