@@ -28,7 +28,6 @@ class Assumptions:
     """Put a plausible figure wherever there is no guarantee. The outcome is then no bound."""
     assumed_at: Literal["low", "high"] | None = None
     """Move each assumed cost's mean to this end of its range."""
-    cost_scale: float = 1
     _worst: dict[int, tuple[ResolvedCost, int | None]] = field(default_factory=dict, init=False)
     prices: dict[tuple[str, ...], int] = field(default_factory=dict, init=False)
     """Sums of worst costs, by their names."""
@@ -53,7 +52,7 @@ class Assumptions:
             maximum = math.ceil(cost.scale * cost.distribution.quantile(ESTIMATE_QUANTILE))
         if maximum is None or not (self.assumed_at and cost.basis == "assumed" and cost.range):
             return maximum
-        mean = cost.range[self.assumed_at == "high"] * self.cost_scale
+        mean = cost.range[self.assumed_at == "high"]
         return math.ceil(maximum * mean / cost.expectation if cost.expectation else mean)
 
 

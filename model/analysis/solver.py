@@ -100,7 +100,7 @@ def _figure(solution: Solution, stage: Stage, name: str) -> int:
 
 def solve(layout: Topology, premise: Assumptions) -> Solution:
     system, feedback = layout.system, Feedback()
-    premise = replace(premise, cost_scale=system.scenario.platform.cost_scale)
+    premise = replace(premise)  # with empty caches
     plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0
     effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // (len(system.tasks) or 1)))
     limits: dict[tuple[Stage, str], int] = {}

@@ -164,9 +164,7 @@ class Samples(Discrete):
         # Absolute, so that a copy with other settings finds the same file.
         object.__setattr__(self, "file", str(path))
         if self.max is not None and self.max < (largest := round(self.atoms[0][-1])):
-            raise ValueError(
-                f"max is below a sample of {write_duration(largest)}; raise it"
-            )
+            raise ValueError(f"max is below a sample of {write_duration(largest)}; raise it")
         return self
 
     @property

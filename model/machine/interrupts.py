@@ -29,13 +29,15 @@ from hyperlag.model.machine.state import (
 )
 
 
-def fire(agenda: Agenda, line: InterruptSourceState, chain_start: i64 = -1) -> None:
+def fire(
+    agenda: Agenda, line: InterruptSourceState, chain_start: i64 = -1, jitter: i64 = 0
+) -> None:
     """Raise the line: its task's job is due, and an interrupt sets out."""
     line.raised += 1
     task = line.task
     job: i64 = -1
     if task is not None:
-        job = jobs.arrive(agenda, task, chain_start)
+        job = jobs.arrive(agenda, task, chain_start, jitter)
         if job < 0 and line.needs_job:
             return
     if line.is_free and task is not None:

@@ -9,13 +9,13 @@ from hyperlag.model.machine.state import Agenda, Job, TaskState, Vcpu
 from hyperlag.model.machine.timers import NEVER
 
 
-def arrive(agenda: Agenda, task: TaskState, chain_start: i64) -> i64:
-    """A job is due now. Return its number, or -1 if the task has no room and drops it."""
+def arrive(agenda: Agenda, task: TaskState, chain_start: i64, jitter: i64 = 0) -> i64:
+    """A job arrives, due `jitter` ago. Return its number, or -1 if the task drops it."""
     outcomes = task.outcomes
     number = outcomes.released
     outcomes.released = number + 1
     if task.starts_chain:
-        chain_start = agenda.now
+        chain_start = agenda.now - jitter
     # Drawn even for a dropped job, so that job n costs the same under any setting.
     cost = task.costs.next()
     exit_cost = task.exit_costs.next()
@@ -27,7 +27,8 @@ def arrive(agenda: Agenda, task: TaskState, chain_start: i64) -> i64:
         return -1
     job = _append(task) if task.backlog else task.oldest
     job.number = number
-    job.due = agenda.now
+    job.due = agenda.now - jitter
+    job.jitter = jitter
     job.chain_start = chain_start
     job.cost = cost
     job.exit_cost = exit_cost
@@ -57,9 +58,10 @@ def _begin_oldest(agenda: Agenda, task: TaskState) -> None:
     task.work.left = job.cost
     task.exits.left = job.exit_cost
     task.next_section = 0
-    task.unit.deadline = job.due + task.deadline
+    deadline = job.due + task.deadline
+    task.unit.deadline = deadline + job.jitter  # the guest's scheduler sees only the arrival
     if task.aborts:
-        agenda.timers.set(task.abort_timer, task.unit.deadline)
+        agenda.timers.set(task.abort_timer, deadline if deadline > agenda.now else agenda.now)
 
 
 def release(agenda: Agenda, task: TaskState, number: i64) -> None:
@@ -147,7 +149,8 @@ def _keep_as_worst(agenda: Agenda, task: TaskState, completed: bool) -> None:
     worst.response = agenda.now - worst.due
     worst.completed = completed
     worst.own_work = task.work.spent - task.work_before
-    worst.earlier_jobs = task.oldest_since - worst.due
+    worst.jitter = task.oldest.jitter
+    worst.earlier_jobs = task.oldest_since - worst.due - worst.jitter
     worst.waits.copy(task.waits_before)
     worst.waits.subtract_from(task.vcpu.waits)
 

@@ -112,7 +112,11 @@ class Machine:
         if kind == LINE:
             line = self.lines[timer.index]
             agenda.timers.set(timer, now + line.gaps.next())
-            interrupts.fire(agenda, line)
+            jitter: i64 = 0
+            if line.nominal != NEVER:
+                jitter = now - line.nominal
+                line.nominal += line.nominal_gaps.next()
+            interrupts.fire(agenda, line, -1, jitter)
             return
         agenda.timers.set(timer, NEVER)
         if kind == SLICE_END:

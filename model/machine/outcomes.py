@@ -22,6 +22,7 @@ class Worst:
         self.due: i64 = 0
         self.completed: bool = False
         self.own_work: i64 = 0
+        self.jitter: i64 = 0
         self.earlier_jobs: i64 = 0
         self.waits: Waits = Waits()
 

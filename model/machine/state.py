@@ -172,6 +172,7 @@ class Job:
     def __init__(self) -> None:
         self.number: i64 = 0
         self.due: i64 = 0
+        self.jitter: i64 = 0  # from `due` to its arrival, where it counts from its nominal release
         self.chain_start: i64 = -1
         self.cost: i64 = 0
         self.exit_cost: i64 = 0
@@ -237,6 +238,8 @@ class InterruptSourceState:
         self.costs: Draws = costs  # rows, in the order that `interrupts.draw` reads
         self.first: i64 = NEVER
         self.gaps: Draws = Draws([NEVER])
+        self.nominal: i64 = NEVER  # the next arrival before jitter, if its task counts from there
+        self.nominal_gaps: Draws = self.gaps
         self.timer: Timer = Timer(LINE, index)
         self.vcpu: Vcpu | None = None  # None: its task's vCPU, or with no task the host
         self.core: Core | None = None

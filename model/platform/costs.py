@@ -255,7 +255,7 @@ class Costs:
             reason = "" if ideal else "the profile lacks it, so it is taken as zero"
             return ResolvedCost(name, _ZERO, reason=reason)
         source = entry if entry.of is None else self.profile.totals[entry.of]
-        mean, worst = (1.0, 1.0) if name.startswith("frame_") else self.slowdown("stages")
+        mean, worst = (1.0, 1.0) if name.startswith("frame_") else self._slowdowns("stages")
         cost = self._interpolate(name, source.all_cases, conditions)
         plausible = None
         if entry.range:
@@ -278,10 +278,13 @@ class Costs:
 
     def work(self, name: str, distribution: Distribution) -> ResolvedCost:
         """Guest work that the scenario states, slowed down by interference."""
-        mean, worst = self.slowdown("work")
+        mean, worst = self._slowdowns("work")
         return replace(_stated(name, distribution, mean), peak=worst / mean)
 
-    def slowdown(self, kind: Literal["work", "stages"]) -> tuple[float, float]:
+    def slowdown(self, kind: Literal["work", "stages"]) -> float:
+        return self._slowdowns(kind)[0]
+
+    def _slowdowns(self, kind: Literal["work", "stages"]) -> tuple[float, float]:
         """The mean and the worst factor."""
         if (entry := self.profile.slowdown.get(kind)) is None:
             return 1, 1

@@ -49,6 +49,7 @@ def _worst_job(task: state.TaskState) -> results.WorstJob | None:
         return None
     parts = {
         "own_work": worst.own_work,
+        "jitter": worst.jitter,
         "earlier_jobs": worst.earlier_jobs,
         "other_tasks": worst.waits.work - worst.own_work,
     }

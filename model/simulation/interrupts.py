@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from hyperlag.model.base.distributions import Exponential
 from hyperlag.model.machine import state
@@ -73,14 +74,17 @@ class LineBuilder:
         line.is_direct = self._is_direct(task.vm, timer=True)
         line.first = given.offset
         if given.period:
-            line.first, line.gaps = streams.arrivals(
+            arrivals = partial(
+                streams.arrivals,
                 self.seed,
                 line.name,
                 gap=given.period,
                 extra_gap=given.extra_gap,
                 offset=given.offset,
-                jitter=given.jitter,
             )
+            line.first, line.gaps = arrivals(jitter=given.jitter)
+            if task.counted_jitter:
+                line.nominal, line.nominal_gaps = arrivals()
 
     def for_vcpu(self, vm: str, vcpu: state.Vcpu) -> None:
         """Its tick, and the IPI by which its siblings reach it. Neither piles up."""
@@ -146,14 +150,17 @@ class LineBuilder:
         if device.period is None or pattern.arrival == "external":
             return
         poisson = pattern.arrival == "poisson"
-        line.first, line.gaps = streams.arrivals(
+        arrivals = partial(
+            streams.arrivals,
             self.seed,
             f"interrupt {device.name}",
             gap=pattern.min_gap if poisson else device.period,
             extra_gap=exponential(device.period - pattern.min_gap) if poisson else None,
             offset=given.offset,
-            jitter=given.jitter,
             burst=pattern.burst,
             burst_gap=pattern.burst_gap,
             starts_with_gap=poisson,
         )
+        line.first, line.gaps = arrivals(jitter=given.jitter)
+        if device.task and self.system.tasks[device.task].counted_jitter:
+            line.nominal, line.nominal_gaps = arrivals()

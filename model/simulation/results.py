@@ -12,6 +12,7 @@ from hyperlag.model.platform.profile import COSTS, STAGES
 
 WAITING = {
     "own_work": "its own work",
+    "jitter": "its release coming late",
     "earlier_jobs": "waiting for earlier jobs of the same task",
     "interrupt_path": "interrupts on their way through the hypervisor",
     "guest_kernel": "the guest's interrupt handlers and wake-ups",

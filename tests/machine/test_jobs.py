@@ -87,6 +87,23 @@ def test_jitter_delays_each_release_without_drift(jitter_us):
     assert 0.9 * jitter_us * US < delays.max() <= jitter_us * US
 
 
+@pytest.mark.parametrize("overrun", ["queue", "abort"])
+@pytest.mark.parametrize("timer", [True, False])
+def test_a_deadline_counts_from_the_nominal_release_if_the_task_says_so(timer, overrun):
+    source = {"period": "1ms", "jitter": "400us", "offset": "0ms"}
+    job = {"cost": "300us", "deadline": "600us", "overrun": overrun} | (source if timer else {})
+    changes = {"vms.vm.tasks.t": job, "duration": "1s"}
+    changes |= {} if timer else {"interrupts.irq": source | {"vm": "vm", "releases": "t"}}
+    actual = run(LONE, changes).tasks["vm.t"]
+    nominal = run(LONE, changes, {"vms.vm.tasks.t.deadline_from": "nominal"}).tasks["vm.t"]
+    assert actual.missed == 0
+    assert nominal.missed == (actual.jobs.due_ns % MS > 300 * US).sum() > 200
+    assert not (nominal.jobs.due_ns % MS).any()
+    worst = nominal.worst_job
+    assert sum(worst.breakdown_ns.values()) == worst.response_ns
+    assert worst.breakdown_ns["jitter"] >= 300 * US
+
+
 def test_sporadic_releases_keep_their_least_gap():
     extra = {"distribution": "exponential", "mean": "1ms"}
     changes = {"vms.vm.tasks.t.cost": "1us", "vms.vm.tasks.t.extra_gap": extra, "duration": "4s"}
@@ -98,6 +115,7 @@ def test_sporadic_releases_keep_their_least_gap():
 DEVICE = """
 duration = "4s"
 vms.vm.tasks.t.cost = "1us"
+vms.vm.tasks.t.deadline = "1ms"
 interrupts.irq = { vm = "vm", rate = "1kHz", releases = "t" }
 """
 

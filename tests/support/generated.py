@@ -125,9 +125,11 @@ def add_devices(draw, document, cores, plain):
             served = draw(optional({"cost": costs(0, 500, 100)}, **keys))
             document["vms"][vm]["tasks"][f"served{index}"] = served
             device |= {"vm": vm, "releases": f"served{index}"}
+            due = {"deadline": device["period"]} if "arrival" in device else {}
+            served |= due | served
             if draw(st.booleans()):
                 other = draw(st.sampled_from(names))
-                document["vms"][other]["tasks"][f"next{index}"] = {"cost": "100us"}
+                document["vms"][other]["tasks"][f"next{index}"] = {"cost": "100us", **due}
                 served["releases"] = f"{other}.next{index}"
                 chain = {"tasks": [f"{vm}.served{index}", served["releases"]], "deadline": "2ms"}
                 document.setdefault("chains", {})[f"chain{index}"] = chain
