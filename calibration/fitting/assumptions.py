@@ -12,8 +12,7 @@ from hyperlag.model.base.units import parse_duration, write_duration
 from hyperlag.model.platform.profile import Cost, GuestKind, Vwfi
 
 _TYPICAL = "not measured; the order of magnitude on a core of 1 to 2 GHz"
-_AT_HANDLER = "not measured; nil for a bare-metal guest that does its work in the handler"
-_DEFAULTS = {
+DEFAULTS = {
     "wire": (0, 0, 1000, "not measured apart; a latency timed at the device already holds it"),
     "idle_exit": (0, 0, 10_000, "not measured; nil unless the core enters a deep idle state"),
     "vm_exit": (400, 100, 2000, _TYPICAL),
@@ -53,7 +52,7 @@ def stated(time: str, where: str) -> Cost:
 
 def assumed_task_switch(shortest_wakeup: float | None) -> Cost:
     """It has to fit well within any wake-up that was measured."""
-    time, least, most, reason = _DEFAULTS["task_switch"]
+    time, least, most, reason = DEFAULTS["task_switch"]
     if shortest_wakeup is None or shortest_wakeup >= 10 * time:
         return assumed(time, least, most, reason)
     reason = "not measured; a tenth of the quickest wake-up"
@@ -67,9 +66,8 @@ def missing_costs(
     vwfi: Vwfi,
     latencies: Sequence[Measurement],
 ) -> dict[str, Cost]:
-    costs = {name: assumed(*figures) for name, figures in _DEFAULTS.items()}
-    if latencies:
-        costs |= {name: assumed(0, 0, _DEFAULTS[name][2], _AT_HANDLER) for name in paths.IN_GUEST}
+    costs = {name: assumed(*figures) for name, figures in DEFAULTS.items()}
+    costs |= fitted.assumed
     if vwfi == "native":
         reason = "an idle guest keeps its core, so there is no scheduling stage"
         costs["host_scheduling"] = assumed(0, 0, 0, reason)

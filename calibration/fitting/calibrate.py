@@ -34,9 +34,12 @@ from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fi
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.measurements.runs import Run
-from hyperlag.model.platform.profile import COSTS, Cost, Profile, Vwfi
+from hyperlag.model.platform.profile import COSTS, Cost, GuestKind, Profile, Vwfi
 
 _ENOUGH_FOR_MODES = 100
+_WITHOUT_HYPERVISOR = {"none detected", "none", "native", "baremetal", "bare metal", "bare-metal"}
+_CONTAINERS = {"docker", "podman", "lxc"}
+_EXITS = ("exit_round_trip", "user_exit_round_trip", "exit_handling", "vcpu_switch")
 _PARTITIONING = ("jailhouse", "bao")
 
 
@@ -78,16 +81,17 @@ def calibrate(
     _check_conditions(runs, setup)
     measurements = _without_responses(gather(runs, setup, notes), notes)
     references = _without_responses(gather(native, setup, notes), Notes())
+    kind = setup.kind or _kind_shown(runs, measurements, bool(native), setup, notes)
     vwfi = setup.vwfi or _usual_vwfi(runs)
     defaults = _default_conditions(measurements, setup)
     latencies = [m for m in measurements if m.quantity in paths.END_TO_END]
     _warn_of_doubts(runs, latencies, notes)
 
-    fitted = _fit_costs(measurements, references, setup, vwfi, notes)
+    fitted = _fit_costs(measurements, references, setup, kind, vwfi, notes)
     compared = compare_work(measurements, references, defaults)
     fitted.costs = fit_quantum_cost(compared) | fitted.costs
     given = {"task_switch": _task_switch_stand_in(latencies, setup)} | setup.assume
-    assumed = missing_costs(fitted, given, setup.kind, vwfi, latencies)
+    assumed = missing_costs(fitted, given, kind, vwfi, latencies)
     for name in sorted(setup.assume.keys() - assumed.keys()):
         notes.warn(f"the evidence covers {name}, so the value assumed for it is not used")
 
@@ -95,7 +99,9 @@ def calibrate(
     slowdown = fit_slowdown(compared, notes)
     costs = assumed | fitted.costs
     fields = {
-        **setup.model_dump(include={"name", "description", "kind", "delivery"}),
+        **setup.model_dump(include={"name", "description"}),
+        "kind": kind,
+        "delivery": setup.delivery or "reinject",
         "vwfi": vwfi,
         "conditions": defaults,
         "fitted_on": [part.source for m in (*measurements, *references) for part in m.parts],
@@ -124,16 +130,17 @@ def _fit_costs(
     measurements: Sequence[Measurement],
     native: Sequence[Measurement],
     setup: Setup,
+    kind: GuestKind,
     vwfi: Vwfi,
     notes: Notes,
 ) -> Fitted:
     points = single_points(measurements, setup, notes)
     stand_in = _task_switch_stand_in(measurements, setup).all_cases[0].time.expectation
     task_switch = points.get("task_switch") or [CalibrationPoint({}, Curve.flat(stand_in))]
-    path = fit_path(measurements, native, task_switch, setup, vwfi, notes)
+    path = fit_path(measurements, native, task_switch, setup, kind, vwfi, notes)
     single = fit_single_costs(points, measurements, setup, notes)
     frames = fit_frames(measurements, native, notes)
-    return Fitted(single.costs | path.costs | frames, path.totals | single.totals)
+    return Fitted(single.costs | path.costs | frames, path.totals | single.totals, path.assumed)
 
 
 def _task_switch_stand_in(measurements: Sequence[Measurement], setup: Setup) -> Cost:
@@ -165,6 +172,31 @@ def _check_conditions(runs: Sequence[Run], setup: Setup) -> None:
         known = {str(conditions[name]) for conditions in stated if name in conditions}
         if isinstance(value, str) and value not in known:
             raise InputError(f'no run was taken at {name} = "{value}"; {suggest(value, known)}')
+
+
+def _kind_shown(
+    runs: Sequence[Run],
+    measurements: Sequence[Measurement],
+    compared: bool,
+    setup: Setup,
+    notes: Notes,
+) -> GuestKind:
+    """A profile claims a hypervisor's costs only where something shows that there was one."""
+    stated = {run.provenance.get("hypervisor", "").casefold() for run in runs} - {""}
+    in_vm = {*_EXITS, *paths.FROM_GUEST, *paths.INTO_GUEST}
+    exits = any(in_vm & {m.quantity, *m.subject} or paths.is_direct(m) for m in measurements)
+    if exits or not runs or stated - _WITHOUT_HYPERVISOR - _CONTAINERS:
+        return "vm"
+    if stated:
+        contained = stated & _CONTAINERS or any(run.provenance.get("container") for run in runs)
+        return "container" if contained else "process"
+    if compared or setup.vwfi or setup.delivery:
+        return "vm"
+    notes.warn(
+        "nothing shows that this was measured in a guest, so the profile describes a process "
+        "without a hypervisor; if it was, add --kind vm"
+    )
+    return "process"
 
 
 def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:

@@ -30,6 +30,12 @@ class CalibrationPoint:
     """None for a point that was filled in, or whose source does not say."""
     spread: Spread = NO_SPREAD
 
+    def spread_less(self, constant: float) -> Spread:
+        """The interval keeps its width when a constant is taken off."""
+        rest = max(self.curve.mean - constant, 1)
+        low, high = (1 + (end - 1) * self.curve.mean / rest for end in self.spread)
+        return max(low, 0.01), high
+
     def case(self) -> CostCase:
         return CostCase.model_validate(self.fields())
 
@@ -56,6 +62,8 @@ class Fitted:
 
     costs: dict[str, Cost] = field(default_factory=dict)
     totals: dict[str, Cost] = field(default_factory=dict)
+    assumed: dict[str, Cost] = field(default_factory=dict)
+    """Better stand-ins than the built-in ones, for costs that are not fitted."""
 
 
 class Conditional(Protocol):

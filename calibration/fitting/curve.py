@@ -98,6 +98,12 @@ class Curve:
     def shifted(self, offset: float) -> "Curve":
         return Curve.through(self.probabilities, self.values + offset)
 
+    def reaching(self, maximum: float) -> "Curve":
+        """With a maximum of at least this, and no other quantile moved."""
+        if maximum <= self.maximum:
+            return self
+        return Curve.through([*self.probabilities, 1], [*self.values, maximum])
+
     def up_to(self, limit: float) -> "Curve":
         """The distribution of the values that do not exceed `limit`."""
         if limit >= self.maximum:

@@ -25,6 +25,7 @@ class Directness(IntEnum):
     RESCALED = 1
     LESS_A_SWITCH = 2
     BY_ANALOGY = 3
+    BY_CONVENTION = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,14 @@ def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, C
     values = _follow({block: aims[block] for block in rest}, within, totals)
     for one, taker in takers.items():
         values[taker] = totals[one] - sum(values[block] for block in within[one])
-    return {block: Curve.through(grid, values[block]) for block in blocks}
+    result = {block: Curve.through(grid, values[block]) for block in blocks}
+    widest = widest_binding(list(totals))
+    for one in (one for one in totals if one.binding and one not in widest):
+        # A latency within another gives way to it, but never at its maximum: bounds use that.
+        first, *others = (block for block in blocks if block[0] in one.costs)
+        top = totals[one][-1] - sum(result[block].maximum for block in others)
+        result[first] = result[first].reaching(top)
+    return result
 
 
 def _precedence(one: Sum) -> tuple[bool, int, int, bool]:

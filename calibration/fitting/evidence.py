@@ -12,7 +12,13 @@ from hyperlag.calibration.fitting.curve import Curve, mixture
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.selection import usable_series
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT, curve_of, has_times, is_summary
+from hyperlag.calibration.fitting.summaries import (
+    UNSTATED_COUNT,
+    before_truncation,
+    curve_of,
+    has_times,
+    is_summary,
+)
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
@@ -22,6 +28,7 @@ from hyperlag.model.platform.profile import Source
 _IDENTITY = ("board", "cpu", "kernel", "hypervisor")
 _DISAGREEMENT = 1.2
 MOST_CASES = 300
+END_TO_END = ("timer_wakeup", "interrupt_latency")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,10 @@ class Part:
 
     @cached_property
     def curve(self) -> Curve:
+        step = self.series.resolution_ns
+        # A trace's spans are differences of truncated stamps, whose errors cancel.
+        if step and self.series.quantity in END_TO_END and self.run.tool != "trace":
+            return before_truncation(self.series, step)
         return curve_of(self.series)
 
     @property
@@ -126,6 +137,8 @@ def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]
     ignored = {name.casefold() for name in setup.pool}
     for number, run in enumerate(runs):
         for name, series in usable_series(run, notes):
+            if setup.interval and series.quantity in END_TO_END and not series.interval_ns:
+                series = series.model_copy(update={"interval_ns": setup.interval})
             stated = conditions_of(run, series)
             conditions = {key: value for key, value in stated.items() if key not in ignored}
             subject = {"stages": series.costs, "work": (name,)}.get(series.quantity, ())

@@ -180,7 +180,7 @@ def _split(points: Sequence[CalibrationPoint]) -> dict[str, Cost]:
         replace(
             point,
             curve=point.curve.shifted(-capture.mean),
-            spread=_spread_of_part(point, point.curve.mean - capture.mean),
+            spread=point.spread_less(capture.mean),
         )
         for point in points
     ]
@@ -192,9 +192,3 @@ def _split(points: Sequence[CalibrationPoint]) -> dict[str, Cost]:
         ),
         "frame_processing": cost_of(rest, "inferred", "the frame time, less frame_capture"),
     }
-
-
-def _spread_of_part(point: CalibrationPoint, part: float) -> tuple[float, float]:
-    """The whole's interval keeps its width when a constant is taken off."""
-    low, high = (1 + (end - 1) * point.curve.mean / max(part, 1) for end in point.spread)
-    return max(low, 0.01), high

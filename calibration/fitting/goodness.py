@@ -60,7 +60,7 @@ def assess(measurements: Sequence[Measurement], profile: Profile) -> list[Fit]:
                 wait = costs["frame_interval"].expectation - curve.mean
                 curve = curve.shifted(max(wait, 0))
             elif measurement.quantity in paths.END_TO_END:
-                curve = _with_stalls(curve, costs, measurement.state == "running")
+                curve = _with_stalls(curve, costs, measurement)
             fits.append(Fit(measurement, curve, _figures(measurement, curve)))
     return fits
 
@@ -79,8 +79,9 @@ def _costs_in(measurement: Measurement, profile: Profile) -> tuple[str, ...]:
     return tuple(name for name in frames.get(measurement.quantity, ()) if name in profile.costs)
 
 
-def _with_stalls(curve: Curve, costs: Costs, running: bool) -> Curve:
-    """Adds the share of wake-ups that land in a stall and wait for its end."""
+def _with_stalls(curve: Curve, costs: Costs, measurement: Measurement) -> Curve:
+    """Adds the wake-ups that land in a stall and wait for its end, as the tool records them."""
+    running = measurement.state == "running"
     stalls = [stall for stall in costs.stalls if not (running and stall.idle_only)]
     if not stalls:
         return curve
@@ -89,7 +90,9 @@ def _with_stalls(curve: Curve, costs: Costs, running: bool) -> Curve:
     later = np.zeros(len(waits))
     for stall in stalls:
         length = Curve.through(_GRID, stall.length.distribution.quantile(_GRID))
-        later += Stalls({}, 1 / stall.every, length).share_delayed(waits, curve.median)
+        own = Stalls({}, 1 / stall.every, length)
+        later += own.share_recorded(waits, curve.median, measurement)
+    later = np.minimum.accumulate(later)
     later /= max(later[0], 1)
     times = np.union1d(curve.values, waits + curve.median)
     stalled = np.interp(times - curve.median, waits, later)

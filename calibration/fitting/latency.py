@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hyperlag.calibration.fitting import paths
+from hyperlag.calibration.fitting.assumptions import DEFAULTS
 from hyperlag.calibration.fitting.cases import (
     CalibrationPoint,
     Fitted,
@@ -12,7 +13,7 @@ from hyperlag.calibration.fitting.cases import (
     measured_point,
     nearest,
 )
-from hyperlag.calibration.fitting.curve import Curve, weighted_sum
+from hyperlag.calibration.fitting.curve import Curve, rounded_time, weighted_sum
 from hyperlag.calibration.fitting.decomposition import (
     Block,
     Directness,
@@ -27,7 +28,8 @@ from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import Stalls, per_event, stall_limit, watched_stalls
 from hyperlag.model.base.description import Conditions
-from hyperlag.model.platform.profile import Cost, Vwfi
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.profile import Cost, GuestKind, Vwfi
 
 LABEL = "interrupt"
 _MISFIT = 0.15
@@ -40,16 +42,19 @@ def fit_path(
     native: Sequence[Measurement],
     task_switch: Sequence[CalibrationPoint],
     setup: Setup,
+    kind: GuestKind,
     vwfi: Vwfi,
     notes: Notes,
 ) -> Fitted:
-    sums = _measured_sums(measurements, task_switch, setup, vwfi, notes)
+    sums = _measured_sums(measurements, task_switch, setup, kind, vwfi, notes)
     if not sums:
         return Fitted()
     sums = _without_tracing_cost(sums, notes)
     sums += _traced_totals(sums, notes)
-    if setup.kind == "vm":
-        sums += _from_traps(measurements, sums) + _from_native(native, sums, notes)
+    references = _native_wakeups(native, notes)
+    in_guest = _after_handler_start(references, sums, notes)
+    tail = _direct_delivery(references, sums) if in_guest and kind == "vm" else None
+    sums += in_guest + (_from_traps(measurements, sums) if kind == "vm" else _from_idle(sums))
     blocks = blocks_of(sums)
     cases: dict[Block, list[CalibrationPoint]] = {block: [] for block in blocks}
     for when in _all_conditions(sums):
@@ -57,9 +62,16 @@ def fit_path(
         curves = split({one: point.curve for one, point in points.items()}, blocks)
         _warn_of_misfits(points, curves, notes)
         for block, curve in curves.items():
-            source = points[_witness(block, sums)]
-            cases[block].append(replace(source, when=when, curve=curve))
-    fitted = Fitted()
+            witness = _witness(block, sums)
+            source = points[witness]
+            fixed = sum(
+                point.curve.mean
+                for one, point in points.items()
+                if one.evidence == Directness.BY_CONVENTION and set(one.costs) < set(witness.costs)
+            )
+            spread = source.spread_less(fixed) if fixed else source.spread
+            cases[block].append(replace(source, when=when, curve=curve, spread=spread))
+    fitted = Fitted(assumed={"direct_delivery": tail} if tail else {})
     for block, own in cases.items():
         _enter(fitted, block, own, sums)
     return fitted
@@ -87,6 +99,7 @@ def _measured_sums(
     measurements: Sequence[Measurement],
     task_switch: Sequence[CalibrationPoint],
     setup: Setup,
+    kind: GuestKind,
     vwfi: Vwfi,
     notes: Notes,
 ) -> list[Sum]:
@@ -96,8 +109,8 @@ def _measured_sums(
         if traced or (
             measurement.quantity in paths.END_TO_END and not paths.is_direct(measurement)
         ):
-            costs = paths.costs_on_path(measurement, setup.kind, vwfi)
-            running = paths.is_running(measurement, setup.kind, vwfi)
+            costs = paths.costs_on_path(measurement, kind, vwfi)
+            running = paths.is_running(measurement, kind, vwfi)
             if costs:
                 alike.setdefault((measurement.quantity, costs, running), []).append(measurement)
     sums, watched = [], watched_stalls(measurements)
@@ -129,10 +142,10 @@ def _own_part(
     notes: Notes,
 ) -> CalibrationPoint:
     """A latency less what the simulation adds by itself: stalls, and a switch of tasks."""
-    point = measured_point(measurement, stall_limit(measurement.curve))
+    point = measured_point(measurement, stall_limit(measurement))
     curve = smoothed(point.curve) if setup.smooth else point.curve
-    if watched and measurement.quantity in paths.END_TO_END:
-        curve = per_event(curve, nearest(watched, point.when))
+    if measurement.quantity in paths.END_TO_END:
+        curve = per_event(curve, measurement, watched)
     if paths.pays_task_switch(measurement):
         switch = nearest(task_switch, point.when).curve.mean
         if switch > curve.median and measurement.quantity != "stages":
@@ -226,24 +239,70 @@ def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> lis
     return [Sum("exit_round_trip", costs, points, False, Directness.BY_ANALOGY)]
 
 
-def _from_native(native: Sequence[Measurement], sums: Sequence[Sum], notes: Notes) -> list[Sum]:
-    """A guest does what the same kernel does natively. The difference is the hypervisor's."""
+def _native_wakeups(native: Sequence[Measurement], notes: Notes) -> list[CalibrationPoint]:
     wakeups = [m for m in native if m.quantity == "timer_wakeup"]
+    points = [measured_point(m, stall_limit(m)) for m in wakeups if m.state == wakeups[0].state]
+    return filled_in(points, "the native wake-up", notes)
+
+
+def _after_handler_start(
+    native: Sequence[CalibrationPoint], sums: Sequence[Sum], notes: Notes
+) -> list[Sum]:
+    """A wake-up cannot show whether its tail lies before the guest's handler or after it.
+
+    An interrupt's deadline ends at the handler, so the tail is put before it, and the guest's part
+    is a constant: the quickest native wake-up, or else a share of the quickest measured one.
+    """
     totals = [one for one in sums if one.binding and "guest_wakeup" in one.costs]
-    if not wakeups or not totals:
+    inner = [set(one.costs) for one in sums if one.binding and one not in totals]
+    traced = {name for one in sums if not one.binding for name in one.costs}
+    costs = tuple(name for name in paths.IN_GUEST if name not in traced)
+    if not costs or all(any(own < set(one.costs) for own in inner) for one in totals):
         return []
-    wakeups = [m for m in wakeups if m.state == wakeups[0].state]
-    own = [measured_point(m, stall_limit(m.curve)) for m in wakeups]
-    own = filled_in(own, "the native wake-up", notes)
+    share = paths.weight(costs) / max(paths.weight(one.costs) for one in totals)
     points = []
     for when in _all_conditions(sums):
-        point = nearest(own, when)
-        room = _MOST_OF * min(nearest(one.points, when).curve.mean for one in totals)
-        if point.curve.mean > room:
-            notes.warn("native wake-ups are not clearly faster than virtualised ones; check both")
-            point = replace(point, curve=point.curve.scaled(room / point.curve.mean))
-        points.append(replace(point, when=when))
-    return [Sum("native_timer_wakeup", paths.IN_GUEST, points, False, Directness.BY_ANALOGY)]
+        curves = [nearest(one.points, when).curve for one in totals]
+        quickest = min(curve.minimum for curve in curves)
+        time = share * quickest
+        if native and costs == paths.IN_GUEST:
+            reference = nearest(native, when).curve
+            time = min(reference.minimum, _MOST_OF * quickest)
+            if reference.mean > _MOST_OF * min(curve.mean for curve in curves):
+                notes.warn("native wake-ups are not clearly faster than virtualised; check both")
+        points.append(CalibrationPoint(when, Curve.flat(time)))
+    return [Sum("_and_".join(costs), costs, points, False, Directness.BY_CONVENTION)]
+
+
+def _from_idle(sums: Sequence[Sum]) -> list[Sum]:
+    """Outside a VM a busy core skips the way out of idle, so that must not hold the tail."""
+    holders = [one for one in sums if set(one.costs) & set(paths.FROM_IDLE)]
+    if any(one.running for one in sums) or not holders or not all(one.binding for one in holders):
+        return []
+    share = paths.weight(paths.FROM_IDLE) / max(paths.weight(one.costs) for one in holders)
+    points = []
+    for when in _all_conditions(sums):
+        quickest = min(nearest(one.points, when).curve.minimum for one in holders)
+        points.append(CalibrationPoint(when, Curve.flat(share * quickest)))
+    return [Sum("leaving_idle", paths.FROM_IDLE, points, False, Directness.BY_CONVENTION)]
+
+
+def _direct_delivery(native: Sequence[CalibrationPoint], sums: Sequence[Sum]) -> Cost:
+    """The tail that was put before the handler may be the guest's own, which no delivery avoids."""
+    own = native or next(one for one in sums if one.binding and "guest_wakeup" in one.costs).points
+    time, least, most, _ = DEFAULTS["direct_delivery"]
+    curves = [point.curve.shifted(-point.curve.median).shifted(time) for point in own]
+    points = [CalibrationPoint(p.when, c, p.samples) for p, c in zip(own, curves, strict=True)]
+    ends = least, rounded_time(max(most, 2 * max(curve.mean for curve in curves)))
+    whose = "native" if native else "measured"
+    return Cost.model_validate(
+        {
+            "basis": "assumed",
+            "reason": f"not measured; {time} ns and the {whose} wake-up's excess over its median",
+            "cases": [point.case() for point in points],
+            "range": [write_duration(end) for end in ends],
+        }
+    )
 
 
 def _all_conditions(sums: Sequence[Sum]) -> list[Conditions]:
@@ -277,6 +336,8 @@ def _enter(
         measured, reason = True, "as measured, less any stalls"
     else:
         measured, reason = False, f"its part of {holders}, split so that each measured sum holds"
+    if witness.evidence == Directness.BY_CONVENTION:
+        reason = "a constant part of the quickest wake-up; the tail is left to the other costs"
     cases = tuple(point.case() for point in points)
     entry = Cost(
         basis="measured" if measured else "inferred", reason=reason, together=LABEL, cases=cases
@@ -284,7 +345,11 @@ def _enter(
     if len(block) == 1:
         fitted.costs[block[0]] = entry
         return
-    name = witness.name if witness.costs == block else "_and_".join(block)
+    names = {witness.costs: witness.name}
+    names.setdefault(
+        tuple(c for c in witness.costs if c not in paths.IN_GUEST), f"{witness.name}_to_handler"
+    )
+    name = names.get(block, "_and_".join(block))
     fitted.totals[name] = entry
     shares = [round(paths.WEIGHTS[cost] / paths.weight(block), 4) for cost in block]
     shares[-1] = round(1 - sum(shares[:-1]), 4)

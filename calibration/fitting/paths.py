@@ -1,5 +1,6 @@
 """Which costs lie between a measurement's start and its stop, as the machine charges them."""
 
+from hyperlag.calibration.fitting.evidence import END_TO_END as END_TO_END
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.model.platform.profile import GuestKind, Vwfi
 
@@ -20,7 +21,6 @@ FROM_GUEST = ("vm_exit", "after_exit")
 FROM_IDLE = ("idle_exit", "host_scheduling")
 INTO_GUEST = ("before_entry", "vm_entry")
 IN_GUEST = ("guest_handler", "guest_wakeup")
-END_TO_END = ("timer_wakeup", "interrupt_latency")
 
 
 def is_direct(measurement: Measurement) -> bool:

@@ -51,13 +51,12 @@ def fit_power(
     if varied.any():
         from sklearn.linear_model import LinearRegression
 
-        fit = LinearRegression().fit(features[:, varied], watts)
+        # Work cannot give energy back: a falling line would promise less power at any higher rate.
+        fit = LinearRegression(positive=True).fit(features[:, varied], watts)
         if fit.intercept_ >= 0:
             base, slopes[varied] = float(fit.intercept_), fit.coef_
     error = np.abs(base + features @ slopes - watts).mean()
     notes.find(f"power: {len(rows)} readings, fitted with a mean error of {error:.3f} W")
-    if slopes[0] < 0:
-        notes.find("power falls as the frame rate rises, so joules_per_frame is no frame's energy")
     reason = "least squares on the measured watts" + (f" at {describe(words)}" if words else "")
     if not varied[1]:
         reason += "; the base includes the cores that were busy then"

@@ -9,8 +9,11 @@ from hyperlag.calibration.fitting.summaries import has_times
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.columns import bare_words
 
-_PLACE = re.compile(r"(?:cpu|core|thread|\bt)[ _#-]?[0-9]+", re.IGNORECASE)
+_PLACE = re.compile(r"(?:cpu|core|thread|run|trial|repeat|\bt)[ _#-]?[0-9]+", re.IGNORECASE)
+_ONE_LATENCY = ({"timer_wakeup"}, {"interrupt_latency"})
+_LATENCY = {"latency", "latencies", "lat"}
 
 
 def usable_series(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
@@ -22,9 +25,12 @@ def usable_series(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
         known = {name: _as_gaps(series) for name, series in timed.items()}
     elif not known and run.tool != "trace":  # its other spans are known to be no latencies
         known = _guessed(run, timed, notes)
+    elif run.tool == "table" and {series.quantity for series in known.values()} in _ONE_LATENCY:
+        # --quantity labels every column alike, though only one may hold it.
+        known = {name: known[name] for name in _latency_columns(run, known)}
     if left := [name for name in timed if name not in known]:
         names = ", ".join(left[:6]) + (", ..." if len(left) > 6 else "")
-        notes.find(f"{run.name}: not used, as their quantity is unknown: {names}")
+        notes.find(f"{run.name}: not used, as they are not known to hold a cost: {names}")
     for name, series in known.items():
         if not _is_total(series, [other for key, other in known.items() if key != name]):
             yield name, series
@@ -45,14 +51,29 @@ def _as_gaps(turns: Series) -> Series:
     return turns.model_copy(update=changes)
 
 
-def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str, Series]:
-    """Of a plain table, the first column under each set of conditions, from every core."""
-    first: dict[str, str] = {}
+def _latency_columns(run: Run, columns: Mapping[str, Series]) -> list[str]:
+    """Under each set of conditions the only column, or the one named latency, from every core."""
+    groups: dict[str, list[str]] = {}
+    for name, series in columns.items():
+        groups.setdefault(describe(series.conditions), []).append(name)
     chosen = []
-    for name, series in unknown.items():
-        column = _PLACE.sub("", name)
-        if first.setdefault(describe(series.conditions), column) == column:
-            chosen.append(name)
+    for names in groups.values():
+        stems = {name: tuple(bare_words(_PLACE.sub("", name))) for name in names}
+        kinds = set(stems.values())
+        if len(kinds) > 1:
+            named = {stem for stem in kinds if _LATENCY & set(stem)}
+            kinds = {stem for stem in named if len(stem) == 1} or named
+        if len(kinds) != 1:
+            raise InputError(
+                f"{run.name}: has several columns ({', '.join(names[:6])}), and no one of them is "
+                "plainly the latency; name the one to fit with --column"
+            )
+        chosen += [name for name in names if stems[name] in kinds]
+    return chosen
+
+
+def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str, Series]:
+    chosen = _latency_columns(run, unknown)
     frames = "pixels" in conditions_of(run, unknown[chosen[0]])
     quantity = "frame_time" if frames else "timer_wakeup"
     notes.warn(

@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from hyperlag.model.base.description import Conditions, Description
+from hyperlag.model.base.description import Conditions, Description, Period
 from hyperlag.model.base.errors import suggest
 from hyperlag.model.platform.profile import COSTS, Cost, Delivery, GuestKind, Vwfi
 
@@ -10,8 +10,11 @@ from hyperlag.model.platform.profile import COSTS, Cost, Delivery, GuestKind, Vw
 class Setup(Description):
     name: str = "calibrated"
     description: str = ""
-    kind: GuestKind = "vm"
-    delivery: Delivery = "reinject"
+    kind: GuestKind | None = None
+    """Default: vm if the runs or the other settings show a hypervisor, else process."""
+    interval: Period | None = None
+    """From one sample to the next, for runs that do not say. Default: cyclictest's 1 ms."""
+    delivery: Delivery | None = None
     vwfi: Vwfi | None = None
     """Default: native for runs taken under Jailhouse or Bao, else trap."""
     conditions: Conditions = {}

@@ -1,5 +1,6 @@
 """Costs that one measurement gives by itself, or by one subtraction."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ _BY_QUANTITY = {
     "task_switch": "task_switch",
     "vcpu_switch": "vcpu_switch",
 }
+_EXIT_AND_ENTRY = 800
 KEPT = ("network_round_trip",)
 """No cost of the model, but kept among the totals for a scenario's author to use."""
 
@@ -48,13 +50,16 @@ def single_points(
         if name := cost_measured_by(measurement):
             when = {k: v for k, v in measurement.conditions.items() if k != "delivery"}
             groups.setdefault(name, []).append(replace(measurement, conditions=when))
-    return {name: _points(name, group, setup, notes) for name, group in groups.items()}
+    # Long samples are left to the stalls, which only latencies and gaps can give.
+    trim = any(m.quantity in (*paths.END_TO_END, "gap") for m in measurements)
+    return {name: _points(name, group, trim, setup, notes) for name, group in groups.items()}
 
 
 def _points(
-    name: str, group: Sequence[Measurement], setup: Setup, notes: Notes
+    name: str, group: Sequence[Measurement], trim: bool, setup: Setup, notes: Notes
 ) -> list[CalibrationPoint]:
-    own = [measured_point(m, stall_limit(m.curve)) for m in merged(group, setup, notes)]
+    pooled = merged(group, setup, notes)
+    own = [measured_point(m, stall_limit(m) if trim else math.inf) for m in pooled]
     return filled_in(own, name, notes)
 
 
@@ -72,10 +77,11 @@ def fit_single_costs(
     fitted = Fitted({name: cost_of(own, "measured", reason) for name, own in points.items()})
     handled = [m for m in measurements if m.quantity == "exit_handling"]
     if handled and "kernel_exit" not in points:
+        handling = _points("kernel_exit", handled, True, setup, notes)
         fitted.costs["kernel_exit"] = cost_of(
-            _points("kernel_exit", handled, setup, notes),
+            [replace(point, curve=point.curve.shifted(_EXIT_AND_ENTRY)) for point in handling],
             "inferred",
-            "the host's handling of all exits together; too low by the hardware's exit and entry",
+            "the host's handling of all exits together, and 800 ns assumed for the hardware's part",
         )
     for quantity in KEPT:
         if group := [m for m in measurements if m.quantity == quantity]:
@@ -106,7 +112,7 @@ def fit_differences(measurements: Sequence[Measurement], profile: Profile) -> di
         if len(extra := other_costs(measurement)) == 1:
             costs = costs_under(profile, measurement.conditions)
             known = sum(costs[n].expectation for n in measurement.subject if n not in extra)
-            mean = measurement.curve.up_to(stall_limit(measurement.curve)).mean
+            mean = measurement.curve.up_to(stall_limit(measurement)).mean
             point = CalibrationPoint(
                 measurement.conditions, Curve.flat(mean - known), measurement.count
             )

@@ -3,6 +3,9 @@
 A timer that expires at a random instant waits out the rest of any stall in progress. So a share
 `rate * E[max(length - t, 0)]` of wake-ups is later than t, and their mean is later by
 `rate * E[length^2] / 2`. Both are turned round here.
+
+That holds if every period gives a sample. cyclictest, timerlat and the timer probe skip the periods
+that a stall covers, and a device's interrupts merge, so those samples are put back first.
 """
 
 from collections.abc import Sequence
@@ -14,9 +17,10 @@ from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread
 from hyperlag.calibration.fitting.cases import CalibrationPoint, distance, in_order, nearest
 from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded_time
-from hyperlag.calibration.fitting.evidence import Measurement
+from hyperlag.calibration.fitting.evidence import Measurement, Part
 from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.paths import END_TO_END
+from hyperlag.calibration.fitting.summaries import has_times
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.errors import InputError
@@ -25,6 +29,9 @@ from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.platform.profile import Basis, Stall, StallCase
 
 SHORTEST = 500_000
+USUAL_INTERVAL = 1_000_000
+"""cyclictest's and timerlat's default, for a log that does not show its own."""
+_TAIL_POINTS = 2000
 
 
 @dataclass(frozen=True)
@@ -50,15 +57,42 @@ class Stalls:
         at = np.searchsorted(times, waits)
         return np.asarray(self.rate * (remaining[at] + latency * after[at]))
 
+    def share_recorded(self, waits: Floats, latency: float, measurement: Measurement) -> Floats:
+        """The same among the samples of a measurement, whose tool may skip missed periods."""
+        delayed = self.share_delayed(waits, latency)
+        interval = _skipping_interval(measurement.parts[0], stall_limit(measurement))
+        if interval is None:
+            return delayed
+        skipped = self.share_delayed(np.append(0, waits) + interval, latency)
+        return np.asarray((delayed - skipped[1:]) / max(1 - skipped[0], 1e-9))
+
     @property
     def long_wait(self) -> float:
         """The mean over all wake-ups of the wait beyond `SHORTEST`."""
         return self.rate * self.length.shifted(-SHORTEST).mean_square / 2 if self.length else 0
 
 
-def stall_limit(curve: Curve) -> float:
-    """Beyond this a delay is both rare and long, and no interrupt's own work explains it."""
-    return max(SHORTEST, 20 * curve.median, 2 * float(curve.quantile(0.98)))
+def stall_limit(measurement: Measurement) -> float:
+    """Beyond this no event's own work explains a delay."""
+    curve = measurement.curve
+    if measurement.quantity not in END_TO_END:
+        # These are left out rather than turned into stalls, so they must also be rare.
+        return max(SHORTEST, 20 * curve.median, 2 * float(curve.quantile(0.98)))
+    # A delay that spans periods is undercounted as a cost, however short it is.
+    intervals = [part.series.interval_ns or USUAL_INTERVAL for part in measurement.parts]
+    return max(min(SHORTEST, *intervals), 20 * curve.median)
+
+
+def _skipping_interval(part: Part, limit: float) -> int | None:
+    """The interval of a tool that records a stall once; None if it records every period.
+
+    Only samples in order can show the latter: each long delay is followed by a shorter one.
+    """
+    interval = part.series.interval_ns or USUAL_INTERVAL
+    samples = np.array(part.series.samples)
+    long = samples[:-1] > limit + interval
+    followed = (limit < samples[1:]) & (samples[1:] < samples[:-1])
+    return None if long.any() and followed[long].mean() > 0.75 else interval
 
 
 def watched_stalls(measurements: Sequence[Measurement]) -> list[Stalls]:
@@ -67,14 +101,18 @@ def watched_stalls(measurements: Sequence[Measurement]) -> list[Stalls]:
     ]
 
 
-def per_event(curve: Curve, stalls: Stalls) -> Curve:
-    """A latency without the samples that these stalls account for.
+def per_event(curve: Curve, measurement: Measurement, watched: Sequence[Stalls]) -> Curve:
+    """A latency up to its stall limit, without the samples that met the last stretch of a stall.
 
-    The two were measured at different times, so a tenth of any tail is always kept.
+    Gaps were watched at another time, and a rate is an estimate, so a tenth of any tail is kept.
     """
+    when, limit = measurement.conditions, stall_limit(measurement)
+    stalls = nearest(watched, when) if watched else _from_latencies(when, [measurement])
     if stalls.length is None:
         return curve
-    delayed = stalls.share_delayed(np.maximum(curve.values - curve.median, 0), curve.median)
+    waits = np.maximum(np.append(curve.values, limit) - curve.median, 0)
+    recorded = stalls.share_recorded(waits, curve.median, measurement)
+    delayed = np.maximum(recorded[:-1] - recorded[-1], 0)
     beyond = 1 - curve.probabilities
     kept = np.minimum.accumulate(np.maximum(beyond - delayed, beyond / 10))
     return Curve.through(1 - kept / kept[0], curve.values)
@@ -92,8 +130,8 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
             groups.append([measurement])
     pairs = [_felt(group, watched) for group in groups]
     felt, idle = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    if not watched:
-        _warn_of_skipped_periods(latencies, notes)
+    for measurement in latencies:
+        _warn_of_assumptions(measurement, notes)
     for stalls in felt + idle:
         if stalls.length:
             where = f" at {describe(stalls.when)}" if stalls.when else ""
@@ -155,38 +193,62 @@ def _from_latencies(when: Conditions, group: Sequence[Measurement]) -> Stalls:
     fall is the rate of stalls that end there."""
     from scipy.optimize import isotonic_regression
 
-    counts = np.array([m.count for m in group])
-    tailed = [m.curve for m in group if m.curve.maximum > stall_limit(m.curve)]
+    tailed = [(m.curve, limit) for m in group if m.curve.maximum > (limit := stall_limit(m))]
     if not tailed:
         return Stalls(when)
-    first = min(stall_limit(curve) - curve.median for curve in tailed)
-    last = max(curve.maximum - curve.median for curve in tailed)
+    first = min(limit - curve.median for curve, limit in tailed)
+    last = max(curve.maximum - curve.median for curve, _ in tailed)
     edges = np.geomspace(first, last, max(round(np.log2(last / first)), 1) + 1)
-    shares, extra = np.zeros(len(edges)), 0.0
-    for measurement, weight in zip(group, counts / counts.sum(), strict=True):
-        curve, limit = measurement.curve, stall_limit(measurement.curve)
-        shares += weight * (1 - curve.share_up_to(np.maximum(edges + curve.median, limit)))
-        extra += weight * (curve.mean - curve.up_to(limit).mean)
+    parts = [(part, m) for m in group for part in m.parts if has_times(part.series)]
+    delays = [_long_delays(part, measurement, edges) for part, measurement in parts]
+    periods = sum(own.periods for own in delays)
+    shares = np.sum([own.later for own in delays], axis=0) / periods
     shares[-1] = 0
     widths = np.diff(edges)
     density = isotonic_regression(-np.diff(shares) / widths, weights=widths, increasing=False).x
     rates = -np.diff(np.append(density, 0))
-    if rates.sum() <= 0 or extra <= 0:
+    wait = sum(own.wait for own in delays) / periods
+    if rates.sum() <= 0 or wait <= 0:
         return Stalls(when)
     length = Curve.of_histogram(edges[1:], np.where(rates > 1e-9 * rates.sum(), rates, 0))
-    seen = max(round(shares[0] * counts.sum() * _share_of_onsets(group)), 1)
-    return Stalls(when, 2 * extra / length.mean_square, length, seen)
+    # The last stretch of each stall gives waits too short to have been counted.
+    rate = 2 * wait / max(length.mean_square - first**2, length.mean_square / 4)
+    return Stalls(when, rate, length, max(round(sum(own.stalls for own in delays)), 1))
 
 
-def _share_of_onsets(group: Sequence[Measurement]) -> float:
-    """One stall can delay several samples in a row; only the first is a new event."""
-    delayed = onsets = 0
-    for measurement in group:
-        for part in measurement.parts:
-            late = np.array(part.series.samples) > stall_limit(measurement.curve)
-            delayed += int(late.sum())
-            onsets += int((np.diff(late.astype(int), prepend=0) == 1).sum())
-    return onsets / delayed if delayed else 1
+@dataclass(frozen=True)
+class _LongDelays:
+    """Of one series, as if no period had been skipped."""
+
+    periods: float
+    later: Floats
+    """How many periods waited longer than each edge."""
+    wait: float
+    """The sum of their waits."""
+    stalls: float
+
+
+def _long_delays(part: Part, measurement: Measurement, edges: Floats) -> _LongDelays:
+    limit, median = stall_limit(measurement), measurement.curve.median
+    share = 1 - float(part.curve.share_up_to(limit))
+    recorded = share * part.count
+    delays = part.curve.quantile(1 - share * (np.arange(_TAIL_POINTS) + 0.5) / _TAIL_POINTS)
+    interval = _skipping_interval(part, limit)
+    step = interval or LONGEST_TIME
+
+    def periods_beyond(time: float | Floats) -> Floats:
+        """For each delay d, how many of d, d - step, d - 2 step... exceed `time`."""
+        steps = np.maximum((delays - time) / step, 0)
+        # Overflows have no true phase, and a staircase would pass for further, short stalls.
+        return np.where((delays > 4 * step) & (steps > 0), steps + 0.5, np.ceil(steps))
+
+    later = periods_beyond(np.maximum(edges + median, limit)[:, None]).mean(axis=1)
+    long = periods_beyond(limit)
+    wait = float(np.mean(long * (delays - median - step * (long - 1) / 2)))
+    periods = part.count + recorded * max(float(periods_beyond(0).mean()) - 1, 0)
+    late = np.array(part.series.samples) > limit
+    onsets = 1 if interval else (np.diff(late.astype(int), prepend=0) == 1).sum() / late.sum()
+    return _LongDelays(periods, recorded * later, recorded * wait, recorded * float(onsets))
 
 
 def _beyond(felt: Stalls, watched: Stalls) -> Stalls:
@@ -195,16 +257,20 @@ def _beyond(felt: Stalls, watched: Stalls) -> Stalls:
     return replace(felt, rate=felt.rate * (1 - watched.long_wait / max(felt.long_wait, 1e-30)))
 
 
-def _warn_of_skipped_periods(latencies: Sequence[Measurement], notes: Notes) -> None:
-    for measurement in latencies:
-        longest = measurement.curve.maximum
-        interval = measurement.parts[0].series.interval_ns or 1_000_000
-        if longest > max(stall_limit(measurement.curve), 4 * interval):
+def _warn_of_assumptions(measurement: Measurement, notes: Notes) -> None:
+    limit = stall_limit(measurement)
+    for part in measurement.parts:
+        if not has_times(part.series) or part.curve.maximum <= limit:
+            continue
+        if not part.series.interval_ns and _skipping_interval(part, limit):
             notes.warn(
-                f"{measurement.label}: a delay of {format_duration(longest)} spans several "
-                "periods. The profile returns the samples as recorded, but a tool that skips "
-                "missed periods, as cyclictest does, records such a stall once; stalls may then be "
-                f"up to {longest / interval / 2:.0f} times as frequent. A gap probe settles it"
+                f"{part.run.name} does not show the interval between its samples, so the stalls' "
+                "rate assumes cyclictest's default of 1 ms; give any other with --interval"
+            )
+        if part.series.overflows > 1:
+            notes.warn(
+                f"{part.run.name}: the stalls overflowed the histogram, so their lengths are "
+                "estimated from its maximum and mean; widen it (cyclictest -h)"
             )
 
 

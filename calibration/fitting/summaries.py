@@ -1,6 +1,7 @@
 """A series as a curve, whether it holds a histogram, samples or only a summary."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -42,6 +43,16 @@ def curve_of(series: Series) -> Curve:
     ends = (times[0] if stats.min is None else stats.min, stats.max or times[-1])
     curve = Curve.through([0, *shares, 1], [min(ends[0], times[0]), *times, ends[1]])
     return curve.with_mean(stats.mean or curve.mean)
+
+
+def before_truncation(series: Series, step: float) -> Curve:
+    """Of a tool that rounds down: a sample was half a step longer on average, and at most one."""
+    stats = series.stats
+    if is_summary(series) and stats.mean and stats.max and not stats.mean % step:
+        # The mean of the rounded samples was rounded down in its turn.
+        stats = replace(stats, mean=min(stats.mean + step / 2, (stats.mean + stats.max) / 2))
+    curve = curve_of(series.model_copy(update={"stats": stats})).shifted(step / 2)
+    return curve.reaching(curve.maximum + step / 2)
 
 
 @lru_cache(maxsize=256)

@@ -111,12 +111,14 @@ def binned(source: TextSource, tally: Tally, over: Overflows, **details: object)
     count = (inside.count or 0) + over.count
     start = max(over.start, over.least or 0)
     least, most = inside.min if inside.count else start, max(over.most or 0, start)
-    # One overflow is the maximum. The others are put at the geometric middle of their range,
-    # and then moved as far as the footer's rounded mean demands.
+    # One overflow is the maximum. A tail that falls as 1/t has as many beyond the histogram as in
+    # its upper half: those are put at the geometric middle of their range. Nothing limits the
+    # others but the maximum. All are then moved as far as the footer's rounded mean demands.
+    values, counts = tally.histogram
+    tail = min(int(counts[values >= over.start / 2].sum()), over.count - 1)
     known = (inside.mean or 0) * (inside.count or 0) + most
-    lowest, mean, highest = (
-        (known + (over.count - 1) * time) / count for time in (start, (start * most) ** 0.5, most)
-    )
+    lowest, highest = ((known + (over.count - 1) * time) / count for time in (start, most))
+    mean = highest - tail * (most - (start * most) ** 0.5) / count
     if over.mean_range:
         mean = min(max(mean, over.mean_range[0]), over.mean_range[1])
     mean = min(max(mean, lowest), highest)

@@ -40,7 +40,14 @@ def _choice(*words: str) -> click.Choice[str]:
 @click.option("--recipe", metavar="NAME", help="Start from a bundled profile's runs and settings.")
 @click.option("--name", help="The profile's name. [default: the output's]")
 @click.option("--description", help="One line on the platform.")
-@click.option("--kind", type=_choice("vm", "container", "process"), help="What was measured.")
+@click.option(
+    "--kind",
+    type=_choice("vm", "container", "process"),
+    help="What was measured. [default: vm if the runs show a hypervisor, else process]",
+)
+@click.option(
+    "--interval", metavar="TIME", help="Between samples, if the files do not say. [default: 1ms]"
+)
 @click.option("--vwfi", type=_choice("trap", "native"), help="native: an idle guest kept its core.")
 @click.option("--delivery", type=_choice("reinject", "posted", "direct"), help="The default mode.")
 @click.option("--default", "defaults", multiple=True, metavar="NAME=VALUE", help="Of a condition.")

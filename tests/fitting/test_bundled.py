@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.fitting import HALTED, path_mean
+from support.fitting import path_mean
 
 from hyperlag.calibration.fitting.bundled import bundled_run, bundled_runs, recipes, refit
 from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.calibration.fitting.goodness import assess
 from hyperlag.calibration.fitting.single_costs import costs_under
 from hyperlag.calibration.fitting.writing import profile_text
 from hyperlag.calibration.readers import read_measurements
@@ -87,7 +88,8 @@ def test_imx95_at_three_aggressors_from_one_and_five():
             runs = bundled_runs(f"imx95/{platform}-{load}-*")
             one, three, five = (run.series["latency"].stats.mean for run in runs)
             profile = calibrate(runs[::2]).profile
-            errors.append(abs(path_mean(profile, HALTED, aggressors=3) / three - 1))
+            (fit,) = assess(calibrate(runs[1:2]).measurements, profile)
+            errors.append(abs(fit.figures["mean"].error))
             straight.append(abs((one + five) / 2 / three - 1))
     assert np.median(errors) == pytest.approx(0.21, abs=0.005)  # as docs/reference/profiles.md says
     assert np.median(straight) == pytest.approx(0.86, abs=0.005)

@@ -103,11 +103,11 @@ def test_traces_alone_keep_each_state_s_sum():
     assert path_mean(profile, ["host_isr", "host_scheduling"]) == pytest.approx(6000, rel=0.03)
 
 
-def test_the_hypervisor_s_part_is_the_difference_from_native():
+def test_the_guest_s_part_is_the_quickest_native_wakeup():
     native, guest = skewed(6000, 0.2), skewed(18_000, 0.3, seed=1)
     profile = calibrate([run_of(guest)], native=[run_of(native)]).profile
     in_guest = path_mean(profile, ["guest_handler", "guest_wakeup"])
-    assert in_guest == pytest.approx(native.mean(), rel=0.03)
+    assert in_guest == pytest.approx(native.min(), rel=0.03)
     assert path_mean(profile, HALTED) == pytest.approx(guest.mean(), rel=0.01)
 
 

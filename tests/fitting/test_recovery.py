@@ -11,6 +11,7 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.uncertainty import perturbed
 
+TO_HANDLER = "halted_timer_wakeup_to_handler"
 MEANS_US = dict(zip(HALTED, (2, 6, 3, 2, 1, 2, 4), strict=True))
 
 
@@ -32,7 +33,8 @@ def test_the_interval_covers_the_true_mean_as_often_as_it_says():
     covered, widths = 0, []
     for seed in range(30):
         profile = calibrate([run_of(wakeups(known(), 500, seed=seed))]).profile
-        low, high = profile.totals["halted_timer_wakeup"].cases[0].mean_interval
+        ends = profile.totals[TO_HANDLER].cases[0].mean_interval
+        low, high = np.add(ends, path_mean(profile, HALTED[-2:]))
         covered += low <= 1000 * sum(MEANS_US.values()) <= high
         widths.append(high - low)
     assert covered >= 26  # 30 true 95% intervals fall short of this once in 60 tries
@@ -101,8 +103,8 @@ def test_perturbed_profiles_follow_the_intervals_and_ranges():
     profile = calibrate([run_of(skewed(10_000, 0.6, 100))]).profile
     random = np.random.default_rng(0)
     draws = [perturbed(profile, random) for _ in range(200)]
-    means = [draw.totals["halted_timer_wakeup"].cases[0].time.expectation for draw in draws]
-    stated = profile.totals["halted_timer_wakeup"].cases[0].mean_interval
+    means = [draw.totals[TO_HANDLER].cases[0].time.expectation for draw in draws]
+    stated = profile.totals[TO_HANDLER].cases[0].mean_interval
     assert np.quantile(means, [0.025, 0.975]) == pytest.approx(stated, rel=0.04)
     switches = [draw.costs["vcpu_switch"].time.expectation for draw in draws]
     low, high = profile.costs["vcpu_switch"].range

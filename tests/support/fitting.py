@@ -19,7 +19,8 @@ def skewed(median, spread=0.3, count=4000, seed=0):
 
 def run_of(samples, quantity="timer_wakeup", name="made-up", conditions=None, **details):
     series = Series.from_samples(samples, quantity=quantity, **details)
-    return Run(name=name, conditions=conditions or {}, series={"0": series})
+    guest = {"hypervisor": "kvm"}
+    return Run(name=name, conditions=conditions or {}, provenance=guest, series={"0": series})
 
 
 def path_mean(profile, names, **conditions):
