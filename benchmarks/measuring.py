@@ -16,9 +16,10 @@ from hyperlag.calibration.harness.catalog import open_target
 from hyperlag.calibration.harness.network import read_output
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.runner import Runner, Step
-from hyperlag.cli.formatting import percent, quantity, signed_error, tolerance
+from hyperlag.cli.formatting import error_size, passes, quantity, signed_error, tolerance
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.validation.run import validate
+from hyperlag.validation.suites.fresh import STORED
 
 REPEATS = 3
 
@@ -51,9 +52,10 @@ def compare_with_cyclictest(folder: Path, loops: int) -> None:
         )
 
 
-def store(campaign: Path, keep: Path) -> None:
+def store(campaign: Path) -> None:
     """A copy small enough to bundle. Every job stays in its histogram; only their order goes."""
-    shutil.copytree(campaign, keep)
+    keep = STORED / campaign.name.removeprefix("fresh-")
+    shutil.copytree(campaign, keep, ignore=shutil.ignore_patterns("plans"))
     for path in keep.glob("*/*.json"):
         run = json.loads(path.read_text())
         if path.parent.name == "workloads":
@@ -62,17 +64,18 @@ def store(campaign: Path, keep: Path) -> None:
         path.write_text(json.dumps(run, separators=(",", ":")) + "\n")
 
 
-def run_task_sets(folder: Path, keep: Path | None) -> None:
+def run_task_sets(folder: Path, keep: bool) -> None:
     (suite,) = validate(["fresh"], folder=folder).suites
     if keep:
-        store(next(folder.glob("fresh-*")), keep)
-    for group, tally in suite.groups.items():
-        passes = f"{tally.count('pass')} of {tally.judged} pass" if tally.judged else "not judged"
+        store(next(folder.glob("fresh-*")))
+    for row in suite.trust:
+        group, score = row.group, row.score
         print(
-            f"{group.title} ({tolerance(group)}): {passes}; mean error "
-            f"{percent(tally.mean_error)}, baseline {percent(tally.baseline_error)}"
+            f"{group.title} ({tolerance(group)}): {passes(score)} pass; mean error "
+            f"{error_size(score.mean_error, group)}, "
+            f"baseline {error_size(score.baseline_mean_error, group)}"
         )
-        for case in tally.cases:
+        for case in (case for case in suite.findings.cases if case.group == group):
             figures = (case.predicted, case.measured, case.baseline)
             predicted, measured, baseline = (quantity(value, group.unit) for value in figures)
             print(
@@ -86,10 +89,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["cyclictest", "task-sets"])
     parser.add_argument("--loops", type=int, default=5000, help="wake-ups in each run")
-    parser.add_argument("--keep", type=Path, help="a new folder for the task sets' campaign")
+    parser.add_argument("--keep", action="store_true", help="add the campaign to the stored ones")
     options = parser.parse_args()
-    if options.keep and options.keep.exists():
-        parser.error(f"{options.keep} exists; remove it, or name another folder")
     with tempfile.TemporaryDirectory() as folder:
         if options.only != "task-sets":
             compare_with_cyclictest(Path(folder, "timer"), options.loops)

@@ -1,11 +1,13 @@
 """Figures as a reader sees them, on a page or a terminal."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
     from hyperlag.validation.cases import Group, Unit
+    from hyperlag.validation.verdicts import Score, Trust
 
 
 def duration(nanoseconds: float | None) -> str:
@@ -30,8 +32,6 @@ def quantity(value: float | None, unit: "Unit", digits: int = 3) -> str:
         return percent(value, digits)
     if unit == "yes/no":
         return "yes" if value else "no"
-    if unit == "count":
-        return f"{value:,.0f}"
     return f"{value:.{digits}g} {'W' if unit == 'watts' else unit}"
 
 
@@ -44,3 +44,46 @@ def tolerance(group: "Group") -> str:
     words = " + ".join(parts) or "exact"
     words += " beyond the interval" if group.from_interval else ""
     return f"{words}, and better than the baseline" if group.beats_baseline else words
+
+
+def error_size(error: float | None, group: "Group") -> str:
+    """An error of a score: relative, or else in the group's unit."""
+    if not group.by_difference:
+        return percent(error, 2)
+    return quantity(error, group.unit, 2).replace("%", " points")
+
+
+def error_range(row: "Trust") -> str:
+    if row.score.error_range is None:
+        return "-"
+    ends = dict.fromkeys(
+        ("+" if end > 0 else "") + error_size(end, row.group) for end in row.score.error_range
+    )
+    return " to ".join(ends).replace(" points to", " to")
+
+
+def rating(row: "Trust") -> str:
+    if row.rating == "not judged":
+        return row.rating if row.held_out else "not judged: in-sample"
+    limit = tolerance(row.group).removesuffix(", and better than the baseline")
+    if limit == "exact":
+        return row.rating
+    return f"not to {limit}" if row.rating == "no" else f"{row.rating}, to {limit}"
+
+
+def passes(score: "Score") -> str:
+    return f"{score.passed} of {score.judged}" if score.judged else "-"
+
+
+def baseline_passes(score: "Score") -> str:
+    return "-" if score.baseline_passed is None else str(score.baseline_passed)
+
+
+def evidence(rows: "Sequence[Trust]") -> str:
+    """Where a suite's data comes from, and how independent it is of the model."""
+    if not rows:
+        return "no data"
+    origins = ", ".join(sorted({origin for row in rows for origin in row.origins}))
+    if not any(row.held_out for row in rows):
+        return f"{origins}; in-sample"
+    return f"{origins}; held out" + ("" if rows[0].blind else ", not blind")

@@ -1,9 +1,9 @@
 """Cases, each one quantity predicted against measured, and the criteria that judge them."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from hyperlag.model.base.description import Description
 from hyperlag.model.base.files import bundled, read_toml
@@ -11,7 +11,9 @@ from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import Origin
 from hyperlag.model.simulation.results import Histogram
 
-Unit = Literal["ns", "ratio", "fps", "watts", "yes/no", "count"]
+Unit = Literal["ns", "ratio", "fps", "watts", "yes/no"]
+CaseVerdict = Literal["pass", "fail", "info"]
+Labels = dict[str, str | float]
 
 
 class Group(Description):
@@ -19,58 +21,40 @@ class Group(Description):
 
     title: str
     unit: Unit = "ns"
-    relative: float | None = Field(default=None, ge=0)
+    relative: float = Field(default=0, ge=0)
     """A case passes if it errs by at most `relative` x measured + `absolute`."""
-    absolute: float | None = Field(default=None, ge=0)
+    absolute: float = Field(default=0, ge=0)
     from_interval: bool = False
     """The error counts from the nearer end of the prediction's interval: for noisy tails."""
     beats_baseline: bool = False
     """It must also be nearer to the measurement than its baseline is."""
+    by_difference: bool = False
+    """Errors are summed up in the unit, not relative to the measurement, which may be 0."""
     baseline: str = ""
     """What the baseline is, like "no overhead"."""
     interval: str = ""
     """What a prediction's interval covers."""
-    cause: str = ""
-    """The likely cause of a failure, where the case gives none of its own."""
+    profiles: tuple[str, ...] = ()
+    """The bundled profiles that it bears on, if not all of the suite's."""
 
     @property
     def is_judged(self) -> bool:
-        return self.relative is not None or self.absolute is not None
-
-
-class Aim(Description):
-    """A statement about whole groups. With no limit, every case of theirs must pass."""
-
-    title: str
-    groups: tuple[str, ...] = Field(min_length=1)
-    mean_error: float | None = None
-    """The greatest mean size of the relative errors."""
-    mean_difference: float | None = None
-    """Likewise of the differences, in the groups' unit."""
-    passes: int | None = None
-    """The least number of cases that pass."""
+        return not self.model_fields_set.isdisjoint(("relative", "absolute"))
 
 
 class Criteria(Description):
-    title: str
+    """A suite's data file: its tolerances, and what the report says about it."""
+
+    platform: str
+    profiles: tuple[str, ...] = ()
+    """The bundled profiles that are fitted in the same way, on the same machine."""
     method: str
     """What was fitted on what, and what is judged."""
-    meaning: str
-    """For a user, in a sentence or two: what may be relied on when the aims are met."""
     blind: bool
     """False if the model was designed with the judged data in view."""
     groups: dict[str, Group]
-    aims: tuple[Aim, ...] = ()
-    """With none, every judged case must pass."""
     not_validated: tuple[str, ...] = ()
     credits: tuple[str, ...] = ()
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for aim in self.aims:
-            if unknown := set(aim.groups) - set(self.groups):
-                raise ValueError(f'aims: no group is named "{min(unknown)}"; define it')
-        return self
 
 
 def load_criteria(suite: str) -> Criteria:
@@ -78,14 +62,11 @@ def load_criteria(suite: str) -> Criteria:
     return Criteria.from_document(read_toml(path), str(path))
 
 
-Verdict = Literal["pass", "fail", "info"]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """Figures are in the group's unit. The verdict follows from them; a suite cannot set it."""
+    """Figures are in the group's unit. The verdicts follow from them; a suite cannot set one."""
 
-    group: Group
+    group: Group = field(metadata={"json": False})
     name: str
     """Plain and unique within the suite: platform, configuration, quantity."""
     predicted: float | None
@@ -101,9 +82,9 @@ class Case:
     """Behind the measurement."""
     measured_range: tuple[float, float] | None = None
     """Where repeats of the measurement differ: the tolerance counts from the nearer end."""
-    cause: str = ""
-    """The likely cause, should it fail; by default the group's."""
-    labels: dict[str, str | float] = field(default_factory=dict)
+    cause: str | None = field(default=None, metadata={"json": False})
+    """Why it would fail. Give one only where the figures of this very case show it."""
+    labels: Labels = field(default_factory=dict)
     """For plots and for filtering the JSON, like {"platform": "kvm", "pixels": 76800}."""
 
     @property
@@ -124,23 +105,48 @@ class Case:
     def accepted(self) -> tuple[float, float]:
         """The predictions that lie within the tolerance."""
         low, high = self.measured_range or (self.measured, self.measured)
-        allowed = (self.group.relative or 0) * abs(self.measured) + (self.group.absolute or 0)
+        allowed = self.group.relative * abs(self.measured) + self.group.absolute
         allowed *= 1 + 1e-9  # an error of exactly the tolerance must not fail by rounding
         return low - allowed, high + allowed
 
+    def _accepts(self, value: float) -> bool:
+        """The baseline gets the slack of the prediction's interval too, so neither is favoured."""
+        low, high = self.accepted
+        if self.group.from_interval and self.interval and self.predicted is not None:
+            low -= self.interval[1] - self.predicted
+            high += self.predicted - self.interval[0]
+        return low <= value <= high
+
     @property
-    def verdict(self) -> Verdict:
-        group = self.group
-        if not group.is_judged:
+    def verdict(self) -> CaseVerdict:
+        if not self.group.is_judged:
             return "info"
         if self.predicted is None:
             return "fail"
-        rival = self.baseline if group.beats_baseline else None
+        rival = self.baseline if self.group.beats_baseline else None
         if rival is not None and abs(self.predicted - self.measured) >= abs(rival - self.measured):
             return "fail"
-        least, most = (group.from_interval and self.interval) or (self.predicted, self.predicted)
-        low, high = self.accepted
-        return "pass" if most >= low and least <= high else "fail"
+        return "pass" if self._accepts(self.predicted) else "fail"
+
+    @property
+    def baseline_verdict(self) -> CaseVerdict:
+        if not self.group.is_judged or self.baseline is None:
+            return "info"
+        return "pass" if self._accepts(self.baseline) else "fail"
+
+    @property
+    def tells_apart(self) -> bool | None:
+        """Whether the model and the baseline get different verdicts; None if either has none."""
+        return None if self.baseline_verdict == "info" else self.verdict != self.baseline_verdict
+
+    @property
+    def likely_cause(self) -> str | None:
+        """Of a failure, where one was found."""
+        if self.verdict != "fail":
+            return None
+        if self.predicted is None:
+            return "The simulation gave no sample: the task never completed a job."
+        return self.cause
 
 
 @dataclass(frozen=True)
@@ -158,6 +164,16 @@ class Distributions:
 
 
 @dataclass(frozen=True)
+class PassCount:
+    """How many of some larger things pass, like a campaign's cases or whole recordings."""
+
+    title: str
+    judged: int
+    passed: int
+    baseline_passed: int
+
+
+@dataclass(frozen=True)
 class Findings:
     cases: tuple[Case, ...]
     distributions: tuple[Distributions, ...] = ()
@@ -165,3 +181,6 @@ class Findings:
     """For each configuration, the mean nanoseconds in each part of the interrupt path."""
     notes: tuple[str, ...] = ()
     """Facts of this run, like the date and the machine of a stored campaign."""
+    counts: tuple[PassCount, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What a reader must see even if every case passes."""

@@ -11,6 +11,7 @@ from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.results import Analysis
 from hyperlag.model.base.distributions import Samples
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.statistics import PERCENTILES
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
@@ -29,7 +30,6 @@ from hyperlag.validation.samples import (
 from hyperlag.validation.subjects import Subject, SubjectMeasurement, find_subject
 from hyperlag.validation.suites import Context
 from hyperlag.validation.verdicts import SuiteResult, Validation
-from hyperlag.validation.wording import duration
 
 MOST_JOBS = 1_000_000
 """Of all tasks together, in one simulation."""
@@ -67,9 +67,10 @@ class _Pairing:
         if histogram and self.deadline:
             yield self._misses(groups["misses"], histogram, self.deadline)
         if histogram and self.bound is not None:
+            bound = format_duration(self.bound)
             yield Case(
                 group=groups["bound"],
-                name=f"{self.title}: share above the analytical bound of {duration(self.bound)}",
+                name=f"{self.title}: share above the analytical bound of {bound}",
                 predicted=0.0,
                 measured=(share := share_above(histogram, self.bound)),
                 labels={"bound_ns": self.bound, "above": round(share * sum(histogram.counts))},
@@ -109,7 +110,7 @@ class _Pairing:
         count = sum(histogram.counts)
         return Case(
             group=group,
-            name=f"{self.title}: share past the deadline of {duration(deadline)}",
+            name=f"{self.title}: share past the deadline of {format_duration(deadline)}",
             predicted=predicted,
             interval=None if predicted is None else share_interval(predicted, count),
             measured=share_above(histogram, deadline),
@@ -202,17 +203,14 @@ def _criteria(
 
 def _notes(system: System, result: Result, cases: Sequence[Case]) -> Iterator[str]:
     yield (
-        f"{system.scenario.where} was simulated for {duration(result.duration_ns)} with the "
+        f"{system.scenario.where} was simulated for {format_duration(result.duration_ns)} with the "
         f"profile {result.profile}."
     )
     for case in cases:
         if "above" in case.labels:
             yield f"{case.name}: {case.labels['above']:,} of {case.samples:,} samples."
-    if any(case.labels.get("above") for case in cases):
-        yield _BOUND_BROKEN
     if assumed := [cost.name for cost in result.assumed_costs]:
         yield f"Costs that are assumed, not measured: {', '.join(assumed)}."
-    yield from (f"Warning: {warning}" for warning in result.warnings)
 
 
 def _titles(
@@ -264,8 +262,9 @@ def validate_scenario(
         plots.append(pairing.distributions(subject.kind))
     lines = [subject.name for subject in subjects if subject.kind == "interrupt latency"]
     stages = {name: path_means(result.interrupts[name]) for name in lines}
-    findings = Findings(tuple(cases), tuple(plots), stages, tuple(_notes(system, result, cases)))
-    criteria = context.criteria
-    if any(case.labels.get("above") for case in cases):
-        criteria = criteria.model_copy(update={"meaning": f"{criteria.meaning} {_BOUND_BROKEN}"})
-    return Validation((SuiteResult("own", criteria, findings, (scenario.seed,)),), {})
+    broken = (_BOUND_BROKEN,) if any(case.labels.get("above") for case in cases) else ()
+    notes = tuple(_notes(system, result, cases))
+    findings = Findings(
+        tuple(cases), tuple(plots), stages, notes, warnings=(*broken, *result.warnings)
+    )
+    return Validation((SuiteResult("own", context.criteria, findings, (scenario.seed,)),), {})

@@ -6,9 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import bundled
 from hyperlag.validation.cases import load_criteria
 from hyperlag.validation.suites import SUITES, Context
-from hyperlag.validation.verdicts import SuiteResult, Validation
+from hyperlag.validation.verdicts import SuiteResult, Trust, Validation
 
 Watcher = Callable[[str], AbstractContextManager[Callable[[float], None]]]
 """Entered with each suite's name; yields a function that takes the fraction done."""
@@ -40,6 +41,27 @@ def validate(
             context = Context(
                 load_criteria(name), progress, settings or {}, bool(named), target, folder
             )
-            findings = import_module(f"hyperlag.validation.suites.{SUITES[name]}").run(context)
-        results.append(SuiteResult(name, context.criteria, findings, tuple(sorted(context.seeds))))
+            results.append(run_suite(name, context))
     return Validation(tuple(results), dict(settings or {}))
+
+
+def run_suite(name: str, context: Context | None = None) -> SuiteResult:
+    """By default on the bundled data, unchanged."""
+    context = context or Context(load_criteria(name))
+    findings = import_module(f"hyperlag.validation.suites.{SUITES[name]}").run(context)
+    return SuiteResult(name, context.criteria, findings, tuple(sorted(context.seeds)))
+
+
+def trust_in(profile: str) -> tuple[Trust, ...]:
+    """What the suites show for a bundled profile, or nothing if none bears on it.
+
+    It runs those suites, which takes seconds.
+    """
+    names = [name for name in SUITES if profile in load_criteria(name).profiles]
+    return tuple(row for name in names for row in run_suite(name).trust if profile in row.profiles)
+
+
+def profiles_without_suite() -> list[str]:
+    covered = {profile for name in SUITES for profile in load_criteria(name).profiles}
+    files = bundled("hardware-runs", "profiles").glob("*.toml")
+    return sorted({path.stem for path in files} - covered)

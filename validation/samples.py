@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hyperlag.calibration.empirical import empirical
 from hyperlag.calibration.tails.maxima import expected_maximum
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.platform.profile import Profile
@@ -73,10 +74,11 @@ def distance(predicted: Histogram, measured: Histogram) -> float | None:
     return float(area / np.average(measured.values, weights=measured.counts))
 
 
-def path_means(line: InterruptResult) -> dict[str, float]:
-    """The parts of an interrupt's mean latency, in order."""
-    parts = {"wire and wake-up": line.delay_ns, **line.stages_ns, "waiting": line.waiting_ns}
-    return {name: stats.mean or 0 for name, stats in parts.items()}
+def path_means(interrupt: InterruptResult) -> dict[str, float]:
+    """The parts of an interrupt's mean latency, in order. One that never occurred takes no time."""
+    parts = {"wire and wake-up": interrupt.delay_ns, **interrupt.stages_ns}
+    parts["waiting"] = interrupt.waiting_ns
+    return {name: 0 if stats.mean is None else stats.mean for name, stats in parts.items()}
 
 
 STATISTICS = {
@@ -109,10 +111,11 @@ class Simulated:
 
     def interval(self, statistic: str, count: int | None) -> tuple[float, float] | None:
         """Where 95% of such measurements should lie, if their samples are independent."""
-        if not self.histogram.values or not count:
+        mean, std = self.stats.mean, self.stats.std
+        if mean is None or std is None or not count:
             return None
         if statistic == "mean":
-            return mean_interval(self.stats.mean or 0, self.stats.std or 0, count)
+            return mean_interval(mean, std, count)
         level = {"min": 0.0, "max": 1.0, **PERCENTILES}[statistic]
         return percentile_interval(self.histogram, level, count)
 
@@ -131,9 +134,16 @@ def simulated_samples(nanoseconds: Any) -> Simulated:
 
 def measured_figure(series: Series, statistic: str, count: int | None = None) -> float | None:
     """The series's own figure; for the maximum of fewer samples than it has, the expected one."""
-    if statistic == "max" and count and count < (series.stats.count or 0):
+    if statistic == "max" and count and series.stats.count and count < series.stats.count:
         return float(expected_maximum(series, count))
     return series.stats.to_json()[statistic]
+
+
+def stated_figure(series: Series, statistic: str, count: int | None = None) -> float:
+    """Like `measured_figure`, for one that the series must have."""
+    if (figure := measured_figure(series, statistic, count)) is None:
+        raise InputError(f"a run that a suite judges has no {statistic}; install hyperlag again")
+    return figure
 
 
 def measured_histogram(series: Series) -> Histogram | None:

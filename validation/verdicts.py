@@ -1,94 +1,123 @@
-"""From cases to verdicts: each suite's aims, and the whole validation as data."""
+"""From cases to scores, and to the table of where the model may be trusted."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median
-from typing import Any
+from typing import Literal
 
-from hyperlag.validation.cases import Aim, Case, Criteria, Findings, Group, Verdict
+from pydantic import TypeAdapter
+
+from hyperlag.model.base.files import bundled, read_text
+from hyperlag.model.platform.profile import Origin
+from hyperlag.validation.cases import Case, CaseVerdict, Criteria, Findings, Group
 from hyperlag.validation.samples import distance
-from hyperlag.validation.wording import percent, quantity, tolerance
+
+Rating = Literal["yes", "mostly", "no", "not judged"]
+MOSTLY = 0.8
+CHOICES = bundled("validation", "suites", "choices.json")
+"""Written by benchmarks/validation.py, which runs each suite without each choice."""
 
 
 @dataclass(frozen=True)
 class Score:
-    """Some cases, summed up."""
+    """Some cases, summed up. A baseline's figure is None unless every case has a baseline."""
 
-    cases: tuple[Case, ...]
-
-    def count(self, verdict: Verdict) -> int:
-        return sum(case.verdict == verdict for case in self.cases)
-
-    @property
-    def judged(self) -> int:
-        return len(self.cases) - self.count("info")
-
-    @property
-    def mean_error(self) -> float | None:
-        return _mean_size([case.error for case in self.cases if case.measured])
-
-    @property
-    def baseline_error(self) -> float | None:
-        return _mean_size([case.baseline_error for case in self.cases if case.measured])
-
-    @property
-    def mean_difference(self) -> float | None:
-        return _mean_size([_difference(case.predicted, case) for case in self.cases])
-
-    @property
-    def baseline_difference(self) -> float | None:
-        return _mean_size([_difference(case.baseline, case) for case in self.cases])
-
-    @property
-    def baseline_is_better(self) -> bool:
-        own, rival = self.mean_error, self.baseline_error
-        return own is not None and rival is not None and rival < own
-
-    @property
-    def coverage(self) -> tuple[int, int, float] | None:
-        """How many intervals hold their measurement, of how many, and their median width
-        over the measurement."""
-        spans = [(*c.interval, c.measured) for c in self.cases if c.interval and c.measured]
-        if not spans:
-            return None
-        held = sum(low <= measured <= high for low, high, measured in spans)
-        return held, len(spans), median((high - low) / measured for low, high, measured in spans)
+    cases: int
+    judged: int
+    passed: int
+    failed: int
+    baseline_passed: int | None
+    alike: int
+    """Judged cases that give the model and the baseline the same verdict."""
+    mean_error: float | None
+    """The mean size of the errors, each from the nearer end of its measured range. They are
+    relative, unless the group is `by_difference`. None across unlike groups."""
+    baseline_mean_error: float | None
+    error_range: tuple[float, float] | None
+    """The lowest and the highest error. For a time or a miss ratio, low is optimistic."""
+    intervals: int
+    intervals_covering: int
+    median_interval_width: float | None
+    """Over the measurement."""
 
 
-def _difference(value: float | None, case: Case) -> float | None:
-    return None if value is None else value - case.measured
+def _errors(cases: Sequence[Case], values: Sequence[float | None]) -> list[float]:
+    """None at all if one is missing: a mean over the rest would flatter the model."""
+    kinds = {(case.group.unit, case.group.by_difference) for case in cases}
+    if len(kinds) != 1 or cases[0].group.unit == "yes/no":
+        return []
+    errors = []
+    for case, value in zip(cases, values, strict=True):
+        if value is None:
+            return []
+        low, high = case.measured_range or (case.measured, case.measured)
+        gap = value - min(max(value, low), high)
+        if case.group.by_difference:
+            errors.append(gap)
+        elif case.measured:
+            errors.append(gap / abs(case.measured))
+    return errors
 
 
-def _mean_size(values: list[float | None]) -> float | None:
-    """None if any is missing: a mean over the rest would flatter the model."""
-    sizes = [abs(value) for value in values if value is not None]
-    return fmean(sizes) if sizes and len(sizes) == len(values) else None
+def score(cases: Sequence[Case]) -> Score:
+    judged = [case for case in cases if case.group.is_judged]
+    rivals = [case.baseline_verdict for case in judged]
+    own = _errors(cases, [case.predicted for case in cases])
+    baseline = _errors(cases, [case.baseline for case in cases])
+    spans = [(*case.interval, case.measured) for case in cases if case.interval and case.measured]
+    return Score(
+        cases=len(cases),
+        judged=len(judged),
+        passed=sum(case.verdict == "pass" for case in judged),
+        failed=sum(case.verdict == "fail" for case in judged),
+        baseline_passed=rivals.count("pass") if rivals and "info" not in rivals else None,
+        alike=sum(case.tells_apart is False for case in judged),
+        mean_error=fmean(map(abs, own)) if own else None,
+        baseline_mean_error=fmean(map(abs, baseline)) if baseline else None,
+        error_range=(min(own), max(own)) if own else None,
+        intervals=len(spans),
+        intervals_covering=sum(low <= measured <= high for low, high, measured in spans),
+        median_interval_width=median((h - low) / m for low, h, m in spans) if spans else None,
+    )
 
 
 @dataclass(frozen=True)
-class AimResult:
-    title: str
-    reached: str
-    wanted: str
-    met: bool
+class Trust:
+    """How far one quantity on one platform may be trusted."""
 
+    suite: str
+    platform: str
+    profiles: tuple[str, ...]
+    group: Group = field(metadata={"json": False})
+    origins: tuple[Origin, ...]
+    held_out: bool
+    """Every case is."""
+    blind: bool
+    score: Score
 
-def judge_aim(aim: Aim, tally: Score) -> AimResult:
-    if aim.mean_error is not None:
-        error = tally.mean_error
-        met = error is not None and error <= aim.mean_error
-        wanted = f"at most {percent(aim.mean_error)}"
-        return AimResult(aim.title, f"mean error {percent(error, 2)}", wanted, met)
-    if aim.mean_difference is not None:
-        gap = tally.mean_difference
-        met = gap is not None and gap <= aim.mean_difference
-        unit = tally.cases[0].group.unit if tally.cases else "count"
-        wanted = f"at most {quantity(aim.mean_difference, unit)}"
-        return AimResult(aim.title, f"mean error {quantity(gap, unit, 2)}", wanted, met)
-    passed = tally.count("pass")
-    met = passed >= max(1, tally.judged if aim.passes is None else aim.passes)
-    wanted = "all" if aim.passes is None else f"at least {aim.passes}"
-    return AimResult(aim.title, f"{passed} of {tally.judged} pass", wanted, met)
+    @property
+    def rating(self) -> Rating:
+        """Whether predictions lie within the tolerance. In-sample data can only show that not."""
+        passed, judged = self.score.passed, self.score.judged
+        if passed < MOSTLY * judged:
+            return "no"
+        if not judged or not self.held_out:
+            return "not judged"
+        return "yes" if passed == judged else "mostly"
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """It passes more cases; or, where none is judged, errs less. None with no baseline."""
+        own = self.score
+        if own.baseline_passed is not None:
+            return own.passed > own.baseline_passed
+        return None if own.baseline_mean_error is None else not self.baseline_errs_less
+
+    @property
+    def baseline_errs_less(self) -> bool:
+        own, rival = self.score.mean_error, self.score.baseline_mean_error
+        return rival is not None and (own is None or rival <= own)
 
 
 @dataclass(frozen=True)
@@ -98,72 +127,64 @@ class SuiteResult:
     findings: Findings
     seeds: tuple[int, ...]
 
-    @cached_property
-    def tally(self) -> Score:
-        return Score(self.findings.cases)
-
-    @cached_property
-    def groups(self) -> dict[Group, Score]:
-        members: dict[Group, list[Case]] = {group: [] for group in self.criteria.groups.values()}
-        for case in self.findings.cases:
-            members.setdefault(case.group, []).append(case)
-        return {group: Score(tuple(cases)) for group, cases in members.items() if cases}
-
     def cases_of(self, *keys: str) -> tuple[Case, ...]:
         groups = [self.criteria.groups[key] for key in keys]
         return tuple(case for case in self.findings.cases if case.group in groups)
 
     @cached_property
-    def aims(self) -> tuple[AimResult, ...]:
-        aims = self.criteria.aims if self.findings.cases else ()
-        if not aims and self.tally.judged:
-            every = Aim(title="Every case within its tolerance", groups=tuple(self.criteria.groups))
-            return (judge_aim(every, self.tally),)
-        return tuple(judge_aim(aim, Score(self.cases_of(*aim.groups))) for aim in aims)
+    def score(self) -> Score:
+        return score(self.findings.cases)
+
+    @cached_property
+    def trust(self) -> tuple[Trust, ...]:
+        """A row for every group that has a case; none is left out."""
+        return tuple(
+            Trust(
+                suite=self.name,
+                platform=self.criteria.platform,
+                profiles=group.profiles or self.criteria.profiles,
+                group=group,
+                origins=tuple(sorted({case.origin for case in cases})),
+                held_out=all(case.held_out for case in cases),
+                blind=self.criteria.blind,
+                score=score(cases),
+            )
+            for key, group in self.criteria.groups.items()
+            if (cases := self.cases_of(key))
+        )
+
+    @cached_property
+    def distances(self) -> dict[str, float | None]:
+        """Between each simulated distribution and the measured one, by title."""
+        pairs = self.findings.distributions
+        return {one.title: distance(one.predicted, one.measured) for one in pairs if one.measured}
 
     @property
-    def verdict(self) -> Verdict:
-        """By its aims. An aim on a mean error can be met while single cases fail."""
-        if not self.aims:
-            return "info"
-        return "pass" if all(aim.met for aim in self.aims) else "fail"
+    def verdict(self) -> CaseVerdict:
+        """One failed case fails the suite."""
+        return "fail" if self.score.failed else "pass" if self.score.judged else "info"
 
     @property
-    def summary(self) -> str:
-        met = sum(aim.met for aim in self.aims)
-        if not self.aims:
-            return "not judged"
-        if met == len(self.aims):
-            return "aims met" if met > 1 else "aim met"
-        return f"{met} of {len(self.aims)} aims met" if len(self.aims) > 1 else "aim missed"
-
-    @property
-    def evidence(self) -> str:
-        """Where the data comes from, and how independent it is of the model."""
-        cases = self.findings.cases
-        if not cases:
-            return "no data"
-        origins = ", ".join(sorted({case.origin for case in cases}))
-        seen = sum(not case.held_out for case in cases)
-        if seen == len(cases):
-            return f"{origins}; in-sample"
-        words = f"{origins}; held out" + ("" if self.criteria.blind else ", not blind")
-        return f"{words}; {seen} in-sample" if seen else words
-
-    @property
-    def failures(self) -> dict[str, list[Case]]:
-        """The failed cases, by their likely cause."""
-        by_cause: dict[str, list[Case]] = {}
+    def failures(self) -> dict[str | None, list[Case]]:
+        """The failed cases, by their cause; under None, those for which none was found."""
+        by_cause: dict[str | None, list[Case]] = {}
         for case in self.findings.cases:
             if case.verdict == "fail":
-                by_cause.setdefault(likely_cause(case), []).append(case)
+                by_cause.setdefault(case.likely_cause, []).append(case)
         return by_cause
 
 
-def likely_cause(case: Case) -> str:
-    if case.predicted is None:
-        return "The simulation gave no sample: the task never completed a job."
-    return case.cause or case.group.cause or "The cause is not known."
+@dataclass(frozen=True)
+class ModelChoice:
+    """Something that was chosen with the judged data in view, and what it is worth there."""
+
+    suite: str
+    choice: str
+    alternative: str
+    compared: str
+    """The cases that are scored."""
+    with_it: Score
+    without_it: Score
 
 
 @dataclass(frozen=True)
@@ -174,69 +195,17 @@ class Validation:
 
     @property
     def passes(self) -> bool:
-        """No case is outside its tolerance, and no aim is missed."""
-        return not any(suite.verdict == "fail" or suite.failures for suite in self.suites)
+        """No case is outside its tolerance."""
+        return not any(suite.verdict == "fail" for suite in self.suites)
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "format": "hyperlag-validation",
-            "version": 1,
-            "passes": self.passes,
-            "settings": {path: str(value) for path, value in self.settings.items()},
-            "suites": {suite.name: _suite_json(suite) for suite in self.suites},
-            "cases": [_case_json(s.name, case) for s in self.suites for case in s.findings.cases],
-        }
+    @property
+    def trust(self) -> dict[str, tuple[Trust, ...]]:
+        """By platform."""
+        return {suite.criteria.platform: suite.trust for suite in self.suites}
 
-
-def _suite_json(suite: SuiteResult) -> dict[str, Any]:
-    return {
-        "verdict": suite.verdict,
-        "blind": suite.criteria.blind,
-        "aims": [vars(aim) for aim in suite.aims],
-        "groups": {group.title: _tally_json(tally) for group, tally in suite.groups.items()},
-        "distribution_distances": {
-            pair.title: distance(pair.predicted, pair.measured)
-            for pair in suite.findings.distributions
-            if pair.measured
-        },
-        "notes": list(suite.findings.notes),
-        "seeds": list(suite.seeds),
-    }
-
-
-def _tally_json(tally: Score) -> dict[str, Any]:
-    held, intervals, width = tally.coverage or (0, 0, None)
-    return {
-        "cases": len(tally.cases),
-        "passed": tally.count("pass"),
-        "failed": tally.count("fail"),
-        "mean_error": tally.mean_error,
-        "baseline_mean_error": tally.baseline_error,
-        "intervals": intervals,
-        "intervals_covering": held,
-        "median_interval_width": width,
-    }
-
-
-def _case_json(suite: str, case: Case) -> dict[str, Any]:
-    return {
-        "suite": suite,
-        "name": case.name,
-        "group": case.group.title,
-        "unit": case.group.unit,
-        "predicted": case.predicted,
-        "interval": case.interval and list(case.interval),
-        "measured": case.measured,
-        "measured_range": case.measured_range and list(case.measured_range),
-        "samples": case.samples,
-        "error": case.error,
-        "baseline": case.baseline,
-        "baseline_error": case.baseline_error,
-        "tolerance": tolerance(case.group),
-        "verdict": case.verdict,
-        "origin": case.origin,
-        "held_out": case.held_out,
-        "fitted_on": list(case.fitted_on),
-        "likely_cause": likely_cause(case) if case.verdict == "fail" else None,
-        "labels": case.labels,
-    }
+    @cached_property
+    def choices(self) -> tuple[ModelChoice, ...]:
+        """Those that bear on these suites. Their effects were measured on unchanged scenarios."""
+        names = {suite.name for suite in self.suites}
+        stored = TypeAdapter(list[ModelChoice]).validate_json(read_text(CHOICES))
+        return tuple(one for one in stored if one.suite in names)

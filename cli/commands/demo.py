@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from hyperlag.cli import options
-from hyperlag.cli.commands.validate import FOLDER, deliver, watch
 from hyperlag.cli.outputs import check_outputs, validation_folder
+from hyperlag.cli.terminal.validation import FOLDER, deliver, watch
 
 
 @click.command()

@@ -1,88 +1,15 @@
 """`hyperlag validate`: predicted against measured."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from hyperlag.cli import options
 from hyperlag.cli.outputs import check_outputs, validation_folder
-from hyperlag.cli.terminal import output
+from hyperlag.cli.terminal.validation import FOLDER, deliver, watch
 from hyperlag.model.base.errors import InputError
-
-if TYPE_CHECKING:
-    from hyperlag.validation.verdicts import SuiteResult, Validation
-
-FOLDER = Path("hyperlag-report")
-_LISTED = 100
-
-
-@contextmanager
-def watch(name: str) -> Iterator[Callable[[float], None]]:
-    """A line for each step, which a log keeps too, and a bar on a terminal."""
-    output.note(f"validating: {name}")
-    with output.progress(name) as advance:
-        yield advance
-
-
-def _print_cases(suite: "SuiteResult") -> None:
-    from hyperlag.validation.wording import quantity, signed_error
-
-    rows = [
-        (
-            case.name,
-            quantity(case.predicted, case.group.unit),
-            quantity(case.measured, case.group.unit),
-            signed_error(case.error),
-            signed_error(case.baseline_error),
-            case.verdict + ("" if case.held_out else " (in-sample)"),
-        )
-        for case in suite.findings.cases
-    ]
-    output.table("", ("Case", ">Predicted", ">Measured", ">Error", ">Baseline's", "Verdict"), rows)
-    for note in suite.findings.notes:
-        output.say(note)
-
-
-def _print_summary(validation: "Validation") -> None:
-    suites = validation.suites
-    if len(suites) == 1 and len(suites[0].findings.cases) <= _LISTED:
-        _print_cases(suites[0])
-    aims = [
-        (suite.name, aim.title, aim.reached, aim.wanted, "met" if aim.met else "MISSED")
-        for suite in suites
-        for aim in suite.aims
-    ]
-    if aims:
-        output.table("", ("Suite", "Aim", "Reached", "Wanted", "Verdict"), aims)
-    verdicts = [
-        (
-            suite.name,
-            suite.summary,
-            *(suite.tally.count(verdict) for verdict in ("pass", "fail", "info")),
-            suite.evidence,
-        )
-        for suite in suites
-    ]
-    output.table("", ("Suite", "Verdict", ">Pass", ">Fail", ">Info", "Data"), verdicts)
-
-
-def deliver(validation: "Validation", folder: Path | None, as_json: bool) -> None:
-    """Write the report, if there is a folder for it, and print the verdicts."""
-    page = None
-    if folder is not None:
-        from hyperlag.cli.report.validation import write_report
-
-        output.note("drawing the report")
-        page = write_report(validation, folder)
-    if as_json:
-        output.emit_json(validation.to_json() | {"report": page and str(page)})
-    else:
-        _print_summary(validation)
-        output.say(f"Report: {page}")
 
 
 def _ratio(option: str, text: str | None) -> float | None:

@@ -11,12 +11,12 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from hyperlag.cli.formatting import duration
 from hyperlag.cli.report import style
 from hyperlag.cli.report.style import drawing, label, number_axis, shared_legend, time_axis
-from hyperlag.validation.cases import Case, Verdict
+from hyperlag.validation.cases import Case, CaseVerdict
 from hyperlag.validation.verdicts import SuiteResult
 
 _WIDEST_ERROR = 60
 """Percent. Larger errors are drawn at the edge."""
-_VERDICTS: dict[Verdict, dict[str, Any]] = {
+_VERDICTS: dict[CaseVerdict, dict[str, Any]] = {
     "pass": {"marker": "o", "ls": "", "color": style.BLUE, "label": "pass"},
     "fail": {"marker": "X", "ls": "", "color": style.RED, "markersize": 6.5, "label": "fail"},
     "info": {"marker": "o", "ls": "", "color": style.BLUE, "mfc": "white", "label": "not judged"},
@@ -59,20 +59,24 @@ def overview(suites: Sequence[SuiteResult]) -> Figure:
         left, right = figure.subplots(1, 2, width_ratios=(1, 1.15))
         for row, suite in enumerate(suites):
             colour, marker = style.COLOURS[row % 8], style.MARKERS[row % 8]
-            for judged in (False, True):
-                cases = [case for case in times_of(suite) if case.group.is_judged == judged]
-                face = colour if judged else "none"
-                look = {"marker": marker, "edgecolors": colour, "facecolors": face, "s": 16}
+            for verdict in ("info", "pass", "fail"):
+                cases = [case for case in times_of(suite) if case.verdict == verdict]
+                look = {"marker": marker, "edgecolors": colour, "s": 16, "lw": 0.7}
+                look["facecolors"] = colour if verdict == "pass" else "none"
+                if verdict == "fail":
+                    look = {"marker": "x", "color": style.INK, "s": 16, "lw": 0.9}
                 measured = [case.measured for case in cases]
-                left.scatter(measured, [case.predicted or 0 for case in cases], **look, lw=0.7)
+                left.scatter(
+                    measured, np.array([case.predicted for case in cases], dtype=float), **look
+                )
                 heights = row + jitter.uniform(-0.25, 0.25, len(cases))
-                right.scatter(_percent([case.error for case in cases]), heights, **look, lw=0.7)
+                right.scatter(_percent([case.error for case in cases]), heights, **look)
         _diagonal(left, [case for suite in suites for case in times_of(suite)])
         right.set_yticks(range(len(suites)), [_row_name(suite) for suite in suites])
         right.set_ylim(-0.6, len(suites) - 0.4)
         _error_axis(right)
         left.set_title("Predicted against measured")
-        right.set_title("Error by suite (hollow: not judged)")
+        right.set_title("Error by suite (cross: fails; hollow: not judged)")
     return figure
 
 
@@ -99,7 +103,7 @@ def scatter(suite: SuiteResult) -> Figure:
         for axes, cases in zip(panels, kinds, strict=True):
             scale = 100 if cases is shares else 1
             for verdict, look in _VERDICTS.items():
-                own = [(c.measured, c.predicted or 0) for c in cases if c.verdict == verdict]
+                own = [(c.measured, c.predicted) for c in cases if c.verdict == verdict]
                 if own:
                     axes.plot(*(scale * np.array(own).T), **look)
             if cases is shares:

@@ -7,15 +7,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
+from hyperlag.cli import formatting
 from hyperlag.cli.report import comparisons, distributions
 from hyperlag.cli.report.pages import Picture, picture, render_page
 from hyperlag.cli.report.spreadsheet import csv_text
 from hyperlag.cli.report.style import save_figure
 from hyperlag.model.base.files import write_file
-from hyperlag.validation.samples import distance
+from hyperlag.validation.run import profiles_without_suite
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
 _ROWS = 42
@@ -25,7 +27,7 @@ _LIBRARIES = ("numpy", "scipy", "scikit-learn", "simpy", "matplotlib")
 _COLUMNS = (
     *("suite", "name", "group", "unit", "predicted", "interval_low", "interval_high", "measured"),
     *("samples", "error", "baseline", "baseline_error", "tolerance", "verdict", "origin"),
-    *("held_out", "fitted_on", "likely_cause"),
+    *("held_out", "fitted_on", "likely_cause", "baseline_verdict", "tells_apart"),
 )
 
 Drawn = Iterator[tuple[str, Figure, str, str]]
@@ -128,24 +130,24 @@ def _remove_stale_figures(folder: Path, current: list[str]) -> None:
                 path.unlink()
 
 
-def write_report(validation: Validation, folder: Path) -> Path:
+def write_report(validation: Validation, document: dict[str, Any], folder: Path) -> Path:
     """Write report.html, validation.json, validation.csv and figures/; return the page's path."""
     timed = [suite for suite in validation.suites if comparisons.times_of(suite)]
     overview = comparisons.overview(timed) if len(timed) > 1 else None
     pictures = _pictures(validation, overview)
-    document = validation.to_json()
     page = render_page(
         "validation.html",
         validation=validation,
         pictures=pictures,
-        distance=distance,
+        words=formatting,
+        unvalidated=profiles_without_suite(),
         made=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         versions={"Python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
     )
     files = {name: drawn.svg for section in pictures.values() for name, drawn in section.items()}
     for name, svg in files.items():
         write_file(folder / "figures" / name, svg)
-    document["figures"] = list(files)
+    document = document | {"figures": list(files)}
     if overview:
         save_figure(overview, folder / "figures" / "overview.png", dpi=100)
         document["figures"].append("overview.png")

@@ -25,10 +25,10 @@ def test_a_campaign_is_recorded_in_order_and_replays_to_the_same_cases(tmp_path,
         for name in ("probes", "workloads")
     )
     assert max(probes) < (folder / "predictions.json").stat().st_mtime_ns < min(workloads)
-    assert live.tally.judged >= 12
+    assert live.score.judged >= 12
     for case in live.findings.cases:
         assert case.held_out and case.baseline is not None
         assert case.labels.get("written_down") == case.predicted
 
-    monkeypatch.setattr(fresh, "STORED", folder)
+    monkeypatch.setattr(fresh, "STORED", tmp_path)
     assert fresh.run(Context(live.criteria)).cases == live.findings.cases

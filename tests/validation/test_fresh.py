@@ -1,4 +1,4 @@
-"""The fresh suite on its stored campaign. Nothing here measures."""
+"""The fresh suite on its stored campaigns. Nothing here measures."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from hyperlag.validation.suites import Context, fresh
 from hyperlag.validation.suites.fresh import PLANS
 from hyperlag.validation.suites.fresh_predictions import CONTROL, mean_idle_ns
 
-needs_campaign = pytest.mark.skipif(not fresh.STORED.is_dir(), reason="no campaign is stored")
+CAMPAIGNS = pytest.mark.parametrize("folder", fresh.stored_campaigns(), ids=lambda path: path.name)
 
 
 def test_idle_stretches_by_hand():
@@ -34,32 +34,45 @@ def test_calibration_sees_nothing_that_is_judged():
     assert set(fitted) & set(judged) == {CONTROL}
 
 
-def judged(**settings):
-    findings = fresh.run(Context(load_criteria("fresh"), settings=settings))
-    return [case for case in findings.cases if case.verdict != "info"]
+@pytest.fixture(scope="module")
+def findings():
+    return fresh.run(Context(load_criteria("fresh")))
 
 
-@needs_campaign
-def test_the_stored_campaign_is_judged_and_notices_a_wrong_model():
-    cases = judged()
-    assert len(cases) >= 12
+def test_every_campaign_is_judged_and_keeps_the_score_of_its_own_predictions(findings):
+    cases = findings.cases
+    assert {case.labels["campaign"] for case in cases} == {p.name for p in fresh.stored_campaigns()}
+    assert len({case.name for case in cases}) == len(cases)
     assert all(c.held_out and c.origin == "measured" and c.baseline is not None for c in cases)
-    wrong = judged(**{"platform.cost_scale": 3})
+    written = [one for one in findings.counts if one.title.endswith("beforehand")]
+    scores = [(one.passed, one.baseline_passed, one.judged) for one in written]
+    assert scores[:2] == [(29, 18, 37), (36, 18, 38)]
+
+
+def test_a_cause_is_given_only_where_the_control_size_shows_it(findings):
+    (case,) = [case for case in findings.cases if case.likely_cause]
+    assert case.name.startswith("2026-12-25-1217 frames")
+    assert "changed its speed" in case.likely_cause
+
+
+def test_a_wrong_model_is_noticed():
+    context = Context(load_criteria("fresh"), settings={"platform.cost_scale": 3, "duration": "1s"})
+    wrong = fresh.judge(context, [fresh.replay(context, fresh.stored_campaigns()[1])], "").cases
     assert {case.verdict for case in wrong if case.group.beats_baseline} == {"fail"}
 
 
-@needs_campaign
-def test_the_stored_predictions_came_before_the_workloads():
-    written = json.loads((fresh.STORED / "predictions.json").read_text())["written"]
+@CAMPAIGNS
+def test_the_stored_predictions_came_before_the_workloads(folder):
+    written = json.loads((folder / "predictions.json").read_text())["written"]
     probes, workloads = (
-        [load_run(path).taken for path in (fresh.STORED / folder).iterdir()]
-        for folder in ("probes", "workloads")
+        [load_run(path).taken for path in (folder / name).iterdir()]
+        for name in ("probes", "workloads")
     )
     assert max(probes) <= written <= min(workloads)
 
 
-@needs_campaign
-def test_the_stored_campaign_is_small_and_names_no_place():
-    texts = [path.read_text() for path in fresh.STORED.rglob("*") if path.is_file()]
+@CAMPAIGNS
+def test_a_stored_campaign_is_small_and_names_no_place(folder):
+    texts = [path.read_text() for path in folder.rglob("*") if path.is_file()]
     assert sum(map(len, texts)) < 2_000_000
     assert not any(re.search(r"/(home|root|tmp|usr|work)\b", text) for text in texts)

@@ -55,7 +55,7 @@ def test_a_right_model_passes_the_gate(cli, folder):
     assert cases["mean"]["predicted"] == pytest.approx(700_000, rel=0.005)
     assert cases["mean"]["baseline"] == 500_000
     assert cases["mean"]["samples"] == 300
-    assert cases["share past the deadline of 780 µs"]["predicted"] == pytest.approx(0.1, abs=0.02)
+    assert cases["share past the deadline of 780 us"]["predicted"] == pytest.approx(0.1, abs=0.02)
     assert "p99.9" not in cases
     assert all(case["held_out"] for case in cases.values())
     assert not (folder / "hyperlag-report").exists()
@@ -173,8 +173,9 @@ def test_a_report_leaves_no_figure_of_the_one_before(cli, folder):
     figures = folder / "out" / "figures"
     figures.mkdir(parents=True)
     for name in ("xen-cases.svg", "mine.svg"):
-        (figures / name).write_text("<svg/>")
-    (folder / "out" / "validation.json").write_text('{"figures": ["xen-cases.svg"]}')
+        (figures / name).write_text("<svg>Matplotlib v3</svg>")
+    earlier = {"format": "hyperlag-validation", "figures": ["xen-cases.svg"]}
+    (folder / "out" / "validation.json").write_text(json.dumps(earlier, indent=2))
     check(cli, f"control.loop={table(folder, uniform(600, 800))}", "-o", "out")
     listed = json.loads((folder / "out" / "validation.json").read_text())["figures"]
     assert {path.name for path in figures.iterdir()} == {*listed, "mine.svg"}

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 from support.pages import Page
 
-from hyperlag.calibration.fitting.bundled import bundled_run
+from hyperlag.calibration.fitting.bundled import bundled_run, recipes
 from hyperlag.cli.report.validation import write_report
 from hyperlag.validation.cases import Findings, load_criteria
-from hyperlag.validation.run import validate
-from hyperlag.validation.suites import Context, imx95, minnowboard, sead3, ultrazed
+from hyperlag.validation.run import profiles_without_suite, trust_in, validate
+from hyperlag.validation.suites import SUITES, Context, imx95, minnowboard, sead3, ultrazed
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
 DOUBLED = {"platform.cost_scale": 2, "duration": "2s"}
@@ -31,13 +31,22 @@ def cases_of(suite, settings=None):
     return validate([suite], settings=settings).suites[0].findings.cases
 
 
-def aims_met(suite, settings):
-    return [aim.met for aim in validate([suite], settings=settings).suites[0].aims]
+def suite_of(name, settings):
+    return validate([name], settings=settings).suites[0]
 
 
 def test_doubled_costs_turn_ultrazed_red():
-    assert aims_met("ultrazed", {"duration": "5s"}) == [True, True]
-    assert aims_met("ultrazed", DOUBLED) == [False, False]
+    assert suite_of("ultrazed", {"duration": "5s"}).score.failed == 0
+    assert suite_of("ultrazed", DOUBLED).score.passed == 0
+
+
+def test_trust_is_found_by_profile():
+    rows = trust_in("ultrazed-xen")
+    assert {row.platform for row in rows} == {"UltraZed-EG"}
+    assert [row.score.judged for row in rows] == [2, 2, 0]
+    assert trust_in("ideal") == ()
+    named = {name for suite in SUITES for name in load_criteria(suite).profiles}
+    assert named | set(profiles_without_suite()) == set(recipes())
 
 
 def test_doubled_costs_turn_minnowboard_red():
@@ -52,8 +61,8 @@ def test_doubled_costs_turn_minnowboard_red():
 def test_another_scheduler_turns_sead3_red(monkeypatch):
     # It is not judged, and under credit its loop would spin through a million jobs.
     monkeypatch.setattr(sead3, "_round_trips", lambda context, profile: ())
-    assert aims_met("sead3", SHORT) == [True]
-    assert aims_met("sead3", SHORT | {"hypervisor.scheduler": "credit"}) == [False]
+    assert suite_of("sead3", SHORT).trust[0].score.passed >= 14
+    assert suite_of("sead3", SHORT | {"hypervisor.scheduler": "credit"}).trust[0].rating == "no"
 
 
 def tampered(is_judged):
@@ -123,7 +132,7 @@ def test_the_papers_statements_are_shown_but_never_judged():
     assert cases[0].predicted == 1
 
 
-def test_the_report_shows_a_failure_with_its_cause(cli, tmp_path):
+def test_the_report_shows_a_failure_and_makes_up_no_cause(cli, tmp_path):
     wrong = ("--suite", "ultrazed", "--set", "platform.cost_scale=2", "--set", "duration=1s")
     outcome = cli("validate", *wrong, "-o", tmp_path, "--check", "--json")
     assert outcome.status == 1
@@ -139,7 +148,10 @@ def test_the_report_shows_a_failure_with_its_cause(cli, tmp_path):
     assert [float(row["predicted"]) for row in rows] == [case["predicted"] for case in cases]
     page = Page(tmp_path / "report.html")
     assert page.is_self_contained
-    for words in ("0 of 2 aims met", "platform.cost_scale=2", "not blind", mean["likely_cause"]):
+    assert "✓" not in page.text
+    assert mean["likely_cause"] is None
+    assert outcome.json["trust"]["UltraZed-EG"][0]["rating"] == "no"
+    for words in ("not to 15%", "platform.cost_scale=2", "not blind", "No cause was found"):
         assert words in page.text
     assert len(list((tmp_path / "figures").iterdir())) == len(page.pictures) == 3
 
@@ -160,7 +172,7 @@ def test_the_report_draws_frames_against_resolution(tmp_path):
         *camera_cases(settings={"duration": "5s"}),
     )
     suite = SuiteResult("minnowboard", load_criteria("minnowboard"), Findings(cases), (1,))
-    picture = Page(write_report(Validation((suite,), {}), tmp_path)).pictures
+    picture = Page(write_report(Validation((suite,), {}), {"cases": []}, tmp_path)).pictures
     assert "Mean frame time (ms)" in picture["Frame time against resolution"]
     assert "Power (W)" in picture["Power against resolution"]
 
@@ -174,7 +186,7 @@ def test_the_report_draws_frames_against_resolution(tmp_path):
         (("validate", "--against", "a.b=c"), "need a SCENARIO"),
         (("validate", "some.toml"), "add --against"),
         (("validate", "some.toml", "--suite", "xen"), "one or the other"),
-        (("demo", "-o", __file__), "give -o a folder"),
+        (("demo", "-o", __file__), "choose a folder"),
     ],
 )
 def test_bad_options_are_refused_before_any_work(cli, tmp_path, monkeypatch, arguments, remedy):

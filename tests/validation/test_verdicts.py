@@ -7,8 +7,8 @@ import pytest
 from hyperlag.cli.report.spreadsheet import csv_text
 from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation import samples
-from hyperlag.validation.cases import Aim, Case, Criteria, Findings, Group
-from hyperlag.validation.verdicts import Score, SuiteResult, Validation, judge_aim
+from hyperlag.validation.cases import Case, Criteria, Findings, Group
+from hyperlag.validation.verdicts import SuiteResult, Validation, score
 
 TEN_PERCENT = Group(title="ten", relative=0.1)
 
@@ -41,29 +41,60 @@ def test_the_verdict_follows_from_the_figures(predicted, limits, fields, verdict
 
 
 @pytest.mark.parametrize(
-    ("limit", "predictions", "met"),
+    ("predictions", "mean_error", "error_range"),
+    [((85, 115), 0.15, (-0.15, 0.15)), ((100, None), None, None)],
+    ids=["opposite errors do not cancel", "a missing prediction is not skipped"],
+)
+def test_a_score(predictions, mean_error, error_range):
+    found = score([case(value) for value in predictions])
+    assert (found.mean_error, found.error_range) == (pytest.approx(mean_error), error_range)
+
+
+def suite_of(cases):
+    criteria = Criteria(platform="board", method="", blind=True, groups={"ten": TEN_PERCENT})
+    return SuiteResult("suite", criteria, Findings(tuple(cases)), ())
+
+
+@pytest.mark.parametrize(
+    ("passing", "failing", "held_out", "rating"),
     [
-        ({"mean_error": 0.1}, (85, 104), True),
-        ({"mean_error": 0.1}, (85, 115), False),  # errors of opposite sign do not cancel
-        ({"mean_error": 0.1}, (100, None), False),
-        ({"mean_difference": 3}, (98, 103), True),
-        ({"passes": 1}, (100, 200), True),
-        ({}, (100, 200), False),
-        ({}, (), False),
+        (5, 0, True, "yes"),
+        (99, 1, True, "mostly"),
+        (4, 1, True, "mostly"),
+        (3, 1, True, "no"),
+        (5, 0, False, "not judged"),
+        (0, 5, False, "no"),
     ],
 )
-def test_aims(limit, predictions, met):
-    aim = Aim(title="aim", groups=("ten",), **limit)
-    assert judge_aim(aim, Score(tuple(map(case, predictions)))).met is met
+def test_one_failed_case_takes_the_yes_away(passing, failing, held_out, rating):
+    suite = suite_of(case(value, held_out=held_out) for value in [100] * passing + [200] * failing)
+    validation = Validation((suite,), {})
+    assert [row.rating for row in validation.trust["board"]] == [rating]
+    assert validation.passes == (suite.verdict == "pass") == (not failing)
 
 
-def test_a_failed_case_fails_the_check_even_where_the_aim_is_met():
-    aim = Aim(title="aim", groups=("ten",), mean_error=0.1)
-    words = dict.fromkeys(("title", "method", "meaning"), "")
-    criteria = Criteria(**words, blind=True, groups={"ten": TEN_PERCENT}, aims=(aim,))
-    suite = SuiteResult("suite", criteria, Findings((case(100), case(115))), ())
-    assert suite.verdict == "pass"
-    assert not Validation((suite,), {}).passes
+def test_the_baseline_is_scored_by_the_same_tolerance():
+    pairs = [(100, 105), (100, 150), (150, 150), (150, 100)]
+    cases = [case(own, baseline=rival) for own, rival in pairs]
+    assert [one.tells_apart for one in cases] == [False, True, False, True]
+    (row,) = suite_of(cases).trust
+    assert (row.score.passed, row.score.baseline_passed, row.score.alike) == (2, 2, 2)
+    assert row.beats_baseline is False
+    assert case(100).tells_apart is None
+
+
+def test_the_baseline_gets_the_slack_of_the_interval_too():
+    tail = Group(title="tail", relative=0.1, from_interval=True)
+    verdicts = [
+        case(100, tail, interval=(90, 130), baseline=value).baseline_verdict for value in (61, 59)
+    ]
+    assert verdicts == ["pass", "fail"]
+
+
+def test_a_failure_has_a_cause_only_if_one_was_found():
+    assert case(200).likely_cause is None
+    assert case(100, cause="found").likely_cause is None
+    assert case(200, cause="found").likely_cause == "found"
 
 
 @pytest.mark.parametrize("level", [0.5, 0.99, 1])

@@ -11,16 +11,18 @@ def suite():
     return validate(["xen"]).suites[0]
 
 
-def test_every_reference_recording_is_within_its_tolerances(suite):
-    cases = suite.findings.cases
-    assert len({case.labels["recording"] for case in cases}) == 39
-    assert [case.name for case in cases if case.verdict != "pass"] == []
-    assert {case.origin for case in cases} == {"emulated"}
+def test_every_recording_is_counted_and_no_fewer_pass_than_before(suite):
+    every, reference, _, afterwards = suite.findings.counts
+    assert len({case.labels["recording"] for case in suite.findings.cases}) == every.judged == 131
+    assert every.passed >= 127 > every.baseline_passed
+    assert (reference.passed, afterwards.passed) == (39, 26)
+    assert {case.origin for case in suite.findings.cases} == {"emulated"}
 
 
-def test_the_drawn_recordings_agree_as_often_as_the_manual_says(suite):
-    counts = [note for note in suite.findings.notes if note.startswith("Of ")]
-    assert [(note.split()[1], note.split()[-5]) for note in counts] == [("66", "62"), ("26", "26")]
+def test_the_baseline_gives_a_sleeper_its_demand_and_divides_the_rest(suite):
+    cases = [c for c in suite.findings.cases if c.labels["recording"] == "credit2_2hogs_sleeper"]
+    rest = (1 - 100 / 7300) / 2
+    assert [case.baseline for case in cases] == pytest.approx([rest, rest, 100 / 7300, 1e5, 1e5])
 
 
 def test_another_scheduler_fails():

@@ -50,5 +50,10 @@ class Context:
         return simulate(scenario, profile=profile, keep_jobs=keep_jobs)
 
 
+def aligned(scenario: Scenario) -> Scenario:
+    """For an experiment whose phasing is known, or has no effect: a single run."""
+    return scenario.model_copy(update={"phasing": "aligned"})
+
+
 def bundled_scenario(name: str, settings: Mapping[str, object] | None = None) -> Scenario:
     return load_scenario(bundled("scenarios", f"{name}.toml"), settings)

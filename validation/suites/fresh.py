@@ -1,6 +1,6 @@
 """Calibrate on a real machine, predict task sets, then run them. A campaign's folder holds:
 
-plans/             the two plans and the scenarios, as they were then
+plans/             the two plans and the scenarios; a stored campaign may use the common ones
 probes/            the runs that were calibrated from
 profile.toml
 predictions.json   written before the first workload ran
@@ -11,10 +11,11 @@ import json
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 
@@ -29,24 +30,27 @@ from hyperlag.model.base.files import bundled, read_text, write_file
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Run, load_run
 from hyperlag.model.simulation.results import Histogram
-from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.cases import Case, Distributions, Findings, Labels, PassCount
+from hyperlag.validation.samples import stated_figure
 from hyperlag.validation.suites import Context
 from hyperlag.validation.suites.fresh_predictions import CONTROL, Prediction, Profiles, fit, predict
 
 VERSION = 1
-PLANS = bundled("validation", "suites", "fresh-plans")
+STORED = bundled("hardware-runs", "fresh")
+PLANS = STORED / "plans"
 _OPTIONAL = ("exit", "frames", "quota", "reserved", "tight")
 """Measurements that a target may lack; the others need only the right to run SCHED_FIFO."""
 
 
 @dataclass(frozen=True)
 class Campaign:
+    name: str
     probes: list[Run]
     profiles: Profiles
     predictions: list[Prediction]
     """By the model as it is now."""
-    written: dict[tuple[str, str, str], float | None]
-    """As written down at the time, by measurement, series and group."""
+    written: list[Prediction]
+    """By the model as it was then."""
     written_at: str
     workloads: dict[str, list[Run]]
     """The repeats of each measurement."""
@@ -76,7 +80,8 @@ def replay(context: Context, folder: Path) -> Campaign:
     """Calibrate and predict anew from a stored campaign, so that the present model is judged."""
     runs = _load_runs(folder / "probes")
     profiles = fit(runs)
-    workloads = load_plan(folder / "plans" / "workloads.toml")
+    plans = folder / "plans" if (folder / "plans").is_dir() else PLANS
+    workloads = load_plan(plans / "workloads.toml")
     return _assemble(folder, runs, profiles, predict(context, runs, profiles, workloads))
 
 
@@ -120,17 +125,16 @@ def _assemble(
     path = folder / "predictions.json"
     document = json.loads(read_text(path))
     check_version(document, VERSION, str(path))
-    written = {
-        (entry["measurement"], entry["series"], entry["group"]): entry["predicted"]
-        for entry in document["predictions"]
-    }
+    written = [Prediction(**entry) for entry in document["predictions"]]
     workloads: dict[str, list[Run]] = {}
     for run in _load_runs(folder / "workloads"):
         workloads.setdefault(run.name.partition(".")[0], []).append(run)
-    return Campaign(probes, profiles, predictions, written, document["written"], workloads, {})
+    name = folder.name.removeprefix("fresh-")
+    return Campaign(
+        name, probes, profiles, predictions, written, document["written"], workloads, {}
+    )
 
 
-STORED = bundled("hardware-runs", "fresh")
 _NAMES = {
     "median": "median response",
     "p99": "p99 response",
@@ -146,37 +150,70 @@ _NAMES = {
 }
 
 
+def stored_campaigns() -> list[Path]:
+    """Every one is judged, however it scored. Their names are dates, so the oldest comes first."""
+    return sorted(path.parent for path in STORED.glob("*/predictions.json"))
+
+
 def run(context: Context) -> Findings:
     if not context.measure:
-        if not (STORED / "predictions.json").is_file():
-            return Findings((), notes=("No campaign is stored; take one with --suite fresh.",))
-        return judge(context, replay(context, STORED), "A stored campaign.")
+        campaigns = [replay(context, folder) for folder in stored_campaigns()]
+        return judge(context, campaigns, "These are all the stored campaigns.")
+    name = f"fresh-{datetime.now(UTC):%Y-%m-%d-%H%M%S}"
     if context.folder is None:
         with tempfile.TemporaryDirectory() as scratch:
-            campaign = record(context, Path(scratch))
-        return judge(context, campaign, "A new campaign; with -o its runs would have been kept.")
-    name = f"fresh-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+            campaign = record(context, Path(scratch, name))
+        return judge(context, [campaign], "A new campaign; with -o its runs would have been kept.")
     campaign = record(context, context.folder / name)
-    return judge(context, campaign, f"A new campaign, kept in {name} beside the report.")
+    return judge(context, [campaign], f"A new campaign, kept in {name} beside the report.")
 
 
-def judge(context: Context, campaign: Campaign, source: str) -> Findings:
-    taken = [one for one in campaign.predictions if one.measurement in campaign.workloads]
-    return Findings(
-        cases=tuple(_case(context, campaign, one) for one in taken),
-        distributions=tuple(
+def judge(context: Context, campaigns: Sequence[Campaign], source: str) -> Findings:
+    """The cases are those of the present model. The predictions of the time are counted too."""
+    cases, counts, plots, notes = [], [], [], [source]
+    for campaign in campaigns:
+        now, then = (
+            _cases(context, campaign, made) for made in (campaign.predictions, campaign.written)
+        )
+        cases += now
+        for when, own in (("as predicted beforehand", then), ("with the present model", now)):
+            verdicts = [(c.verdict, c.baseline_verdict) for c in own if c.group.is_judged]
+            passed = (sum(pair[side] == "pass" for pair in verdicts) for side in (0, 1))
+            counts.append(PassCount(f"Campaign {campaign.name}, {when}", len(verdicts), *passed))
+        plots += [
             Distributions(
-                _subject(one),
+                f"{campaign.name} {_subject(one)}",
                 one.histogram,
                 _pooled(campaign.workloads[one.measurement], one.series),
                 marks={"deadline": one.limit_ns} if one.limit_ns else {},
                 axis="Response",
             )
-            for one in taken
-            if one.histogram and one.histogram.values
-        ),
-        notes=(source, *_notes(campaign)),
+            for one in campaign.predictions
+            if one.measurement in campaign.workloads and one.histogram and one.histogram.values
+        ]
+        notes.append(f"Campaign {campaign.name}. {' '.join(_notes(campaign))}")
+    return Findings(tuple(cases), tuple(plots), notes=tuple(notes), counts=tuple(counts))
+
+
+def _cases(context: Context, campaign: Campaign, predictions: Sequence[Prediction]) -> list[Case]:
+    taken = [one for one in predictions if one.measurement in campaign.workloads]
+    cases = [_case(context, campaign, one) for one in taken]
+    groups = context.criteria.groups
+    drift = next((case.error for case in cases if case.group == groups["frame_drift"]), None)
+    if drift is None:
+        return cases
+    cause = (
+        f"The machine changed its speed after calibration: the calibrated size {CONTROL}, measured "
+        f"again, is off by {drift:+.1%}, and without that change these cases pass."
     )
+    return [
+        replace(case, cause=cause)
+        if case.group == groups["frame"]
+        and case.predicted is not None
+        and replace(case, predicted=case.predicted / (1 + drift)).verdict == "pass"
+        else case
+        for case in cases
+    ]
 
 
 def _subject(prediction: Prediction) -> str:
@@ -186,13 +223,14 @@ def _subject(prediction: Prediction) -> str:
 
 def _figure(run: Run, prediction: Prediction) -> float:
     series = run.series[prediction.series]
-    if prediction.statistic == "above":
-        above, jobs = missed_jobs(series, run.skipped, prediction.series, prediction.limit_ns or 0)
+    if prediction.limit_ns is not None:
+        above, jobs = missed_jobs(series, run.skipped, prediction.series, prediction.limit_ns)
         return above / jobs
     if prediction.statistic == "ratio":
-        return (series.stats.p50 or 0) / (run.series[f"{CONTROL}/time"].stats.p50 or 1)
-    # A task that never finished a job took at least the whole run.
-    return float(getattr(series.stats, prediction.statistic) or series.duration_ns or 0)
+        return stated_figure(series, "p50") / stated_figure(run.series[f"{CONTROL}/time"], "p50")
+    if not series.values and series.duration_ns:
+        return series.duration_ns  # a task that never finished a job took at least the whole run
+    return stated_figure(series, prediction.statistic)
 
 
 def _case(context: Context, campaign: Campaign, prediction: Prediction) -> Case:
@@ -202,21 +240,26 @@ def _case(context: Context, campaign: Campaign, prediction: Prediction) -> Case:
     profiles = campaign.profiles
     frames = prediction.group.startswith("frame")
     sources = ((frames and profiles.frames) or profiles.tasks).fitted_on
-    labels = {"lowest_repeat": min(figures), "highest_repeat": max(figures)}
-    written = campaign.written.get((prediction.measurement, prediction.series, prediction.group))
+    labels: Labels = {
+        "campaign": campaign.name,
+        "lowest_repeat": min(figures),
+        "highest_repeat": max(figures),
+    }
+    key = attrgetter("measurement", "series", "group")
+    written = next((w.predicted for w in campaign.written if key(w) == key(prediction)), None)
     what = _NAMES[prediction.group].format(limit=format_duration(prediction.limit_ns))
     optional = {"written_down": written, "limit_ns": prediction.limit_ns}
     return Case(
         group=context.criteria.groups[prediction.group],
-        name=f"{_subject(prediction)}: {what}",
+        name=f"{campaign.name} {_subject(prediction)}: {what}",
         predicted=prediction.predicted,
         measured=median(figures),
         baseline=prediction.baseline,
         origin=runs[0].origin,
         fitted_on=tuple(dict.fromkeys(source.name.partition(".")[0] for source in sources)),
         held_out={one.digest for one in series}.isdisjoint(source.digest for source in sources),
-        samples=sum(one.stats.count or 0 for one in series),
-        labels={**labels, **{key: value for key, value in optional.items() if value is not None}},
+        samples=sum(sum(one.counts) for one in series),
+        labels=labels | {name: value for name, value in optional.items() if value is not None},
     )
 
 
@@ -234,18 +277,9 @@ def _notes(campaign: Campaign) -> Iterator[str]:
     machine = ", ".join(f"{key} {facts[key]}" for key in ("cores", "kernel", "hypervisor"))
     yield f"Machine: {facts.get('cpu', 'unknown processor')}; {machine}."
     yield f"The predictions were written at {campaign.written_at}, before any workload ran."
-    changes = [
-        abs(one.predicted - then) / then
-        for one in campaign.predictions
-        if (then := campaign.written.get((one.measurement, one.series, one.group)))
-        and one.predicted is not None
-    ]
-    if any(changes):
-        yield (
-            "The cases show what the model predicts now from the same probes, which differs from "
-            f"what was written by up to {max(changes):.1%}."
-        )
-    yield from (note for note in first.notes if note.startswith("preflight"))
+    yield from (
+        f"{note[0].upper()}{note[1:]}." for note in first.notes if note.startswith("preflight")
+    )
     for configuration, reason in campaign.skipped.items():
         yield f"Skipped {configuration}: {reason}."
     bounded = {(p.measurement, p.series) for p in campaign.predictions if p.group == "above_bound"}

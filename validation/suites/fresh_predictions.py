@@ -17,7 +17,8 @@ from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.profile import COSTS, IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import Histogram, Result, TaskResult
-from hyperlag.validation.suites import Context
+from hyperlag.validation.samples import stated_figure
+from hyperlag.validation.suites import Context, aligned
 
 Statistic = Literal["p50", "p99", "above", "ratio"]
 
@@ -89,6 +90,7 @@ def mean_idle_ns(result: Result) -> float:
 def _task_set(
     context: Context, name: str, scenario: Scenario, profile: Profile, sleeps: Sequence[float]
 ) -> Iterator[Prediction]:
+    scenario = aligned(scenario)  # the harness counts every task's releases from one instant
     ideal = context.simulate(scenario, IDEAL, keep_jobs=True)
     sleep = min(max(mean_idle_ns(ideal) / 1000, min(sleeps)), max(sleeps))
     scenario = scenario.with_settings({"platform.conditions.sleep_us": round(sleep)})
@@ -102,7 +104,7 @@ def _task_set(
                 name, series, group, "above", *ratios, task.deadline_ns, task.histogram
             )
         return
-    fast = any((task.period or 0) < _MILLISECOND for task in vm.tasks.values())
+    fast = any(task.period and task.period < _MILLISECOND for task in vm.tasks.values())
     bounds = analyze(scenario, profile).tasks
     for series, task in result.tasks.items():
         yield from _responses(name, series, "fast_" if fast else "", task, ideal.tasks[series])
@@ -125,7 +127,7 @@ def _responses(
 
 def _time_per_pixel(probes: Sequence[Run]) -> float:
     return median(
-        (series.stats.p50 or 0) / float(series.conditions["pixels"])
+        stated_figure(series, "p50") / float(series.conditions["pixels"])
         for run in probes
         for series in run.series.values()
         if series.quantity == "frame_time"
@@ -169,5 +171,5 @@ def _frame(
             "cameras": {"clip": camera | {"period": f"{proportional / 2:.0f}ns"}},
         }
     )
-    predicted = context.simulate(scenario, profile).cameras["clip"].frame_time_ns.p50
+    predicted = context.simulate(aligned(scenario), profile).cameras["clip"].frame_time_ns.p50
     return Prediction(name, f"{resolution}/time", "frame", "p50", predicted, proportional)

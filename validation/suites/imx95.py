@@ -8,11 +8,13 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.samples import Simulated, measured_figure, provenance
+from hyperlag.validation.samples import Simulated, provenance, stated_figure
 from hyperlag.validation.suites import Context
 
 _KERNELS = {"native": "imx95-native", "xen": "imx95-xen", "xen-static": "imx95-xen"}
 _LOADS = ("cpumem", "cpumem100k", "cpumem1m")
+_DEFAULT_INTERVAL = 1_000_000
+"""cyclictest's own."""
 _WAKEUPS = 8_000
 _EQUAL_COUNT = 1_000
 _NAMES = {"mean": "mean latency", "p99": "p99 latency", "max": "maximum of 1,000"}
@@ -23,13 +25,14 @@ def _cyclictest(interval: int) -> Scenario:
     return Scenario.from_document(
         {
             "duration": write_duration(_WAKEUPS * interval),
+            "phasing": "aligned",  # a lone task
             "platform": {"conditions": {"aggressors": 3}},
             "vms": {"guest": {"tasks": {"cyclictest": task}}},
         }
     )
 
 
-def _doubt(profile: Profile) -> tuple[float, float]:
+def _relative_interval(profile: Profile) -> tuple[float, float]:
     """The ends of the profile's interval on the latency at 3 cores, over its mean."""
     costs = (*profile.totals.values(), *profile.costs.values())
     for case in (case for cost in costs for case in cost.cases):
@@ -44,10 +47,10 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
     setup = recipe(_KERNELS[kernel]).model_copy(update={"conditions": {}})
     profile = calibrate([least, most], setup).profile
     ends = [one.series["latency"] for one in (least, most)]
-    result = context.simulate(_cyclictest(ends[0].interval_ns or 10**6), profile)
+    result = context.simulate(_cyclictest(ends[0].interval_ns or _DEFAULT_INTERVAL), profile)
     task, series = result.tasks["guest.cyclictest"], judged.series["latency"]
     model, title = Simulated(task.response_ns, task.histogram), f"{kernel}, {load}"
-    low, high = _doubt(profile)
+    low, high = _relative_interval(profile)
     cases = []
     for statistic, name in _NAMES.items():
         count = _EQUAL_COUNT if statistic == "max" else series.stats.count
@@ -56,8 +59,8 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
             Case(
                 group=context.criteria.groups[statistic],
                 name=f"{title}, 3 interfering cores: {name}",
-                measured=measured_figure(series, statistic, count) or 0,
-                baseline=fmean(measured_figure(end, statistic, count) or 0 for end in ends),
+                measured=stated_figure(series, statistic, count),
+                baseline=fmean(stated_figure(end, statistic, count) for end in ends),
                 labels={"kernel": kernel, "load": load, "statistic": statistic},
                 predicted=model.estimate(statistic, count),
                 interval=interval and (interval[0] * low, interval[1] * high),

@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.simulation.results import InterruptResult
 from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.samples import path_means
 from hyperlag.validation.suites import Context, bundled_scenario
-from hyperlag.validation.wording import duration
 
 _TUNINGS = ("prioritised", "shielded")
 _TUNED_MAXIMUM = 100_000
@@ -14,7 +14,7 @@ _TUNED_MAXIMUM = 100_000
 
 def _latency(context: Context, setup: str) -> InterruptResult:
     scenario = bundled_scenario(f"zhang-{setup}", {"duration": "5s"})
-    (name,) = [name for name, line in scenario.interrupts.items() if line.vm]
+    (name,) = [name for name, given in scenario.interrupts.items() if given.vm]
     return context.simulate(scenario).interrupts[name]
 
 
@@ -32,19 +32,19 @@ def _statements(mean: dict[str, float], top: dict[str, float]) -> dict[str, bool
 
 
 def run(context: Context) -> Findings:
-    lines = {}
+    results, mean, top = {}, {}, {}
     for done, setup in enumerate(("base", "load", *_TUNINGS)):
         context.progress(done / 4)
-        lines[setup] = _latency(context, setup)
-    mean = {setup: line.latency_ns.mean or 0 for setup, line in lines.items()}
-    top = {setup: float(line.latency_ns.max or 0) for setup, line in lines.items()}
+        results[setup] = result = _latency(context, setup)
+        if result.latency_ns.mean is None or result.latency_ns.max is None:
+            raise InputError("--set: kvm-tuning then delivers no interrupt; change the setting")
+        mean[setup], top[setup] = result.latency_ns.mean, float(result.latency_ns.max)
     # Nothing is fitted, but the assumed costs were chosen to suit these very statements.
     case = partial(Case, origin="published", fitted_on=(), held_out=False)
     groups = context.criteria.groups
-    statements = _statements(mean, top)
     cases = [
         case(group=groups["statements"], name=statement, predicted=float(holds), measured=1.0)
-        for statement, holds in statements.items()
+        for statement, holds in _statements(mean, top).items()
     ]
     cases += [
         case(
@@ -56,10 +56,8 @@ def run(context: Context) -> Findings:
         )
         for tuning in _TUNINGS
     ]
-    figures = (f"{setup} {duration(mean[setup])} and {duration(top[setup])}" for setup in lines)
     return Findings(
         tuple(cases),
-        tuple(Distributions(name, line.histogram, axis="Latency") for name, line in lines.items()),
-        {setup: path_means(line) for setup, line in lines.items()},
-        (f"Simulated mean and maximum latency: {'; '.join(figures)}.",),
+        tuple(Distributions(name, one.histogram, axis="Latency") for name, one in results.items()),
+        {setup: path_means(one) for setup, one in results.items()},
     )

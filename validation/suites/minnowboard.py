@@ -13,8 +13,8 @@ from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.validation.cases import Case, Findings
-from hyperlag.validation.samples import provenance
-from hyperlag.validation.suites import Context, bundled_scenario
+from hyperlag.validation.samples import provenance, stated_figure
+from hyperlag.validation.suites import Context, aligned, bundled_scenario
 
 _PLATFORMS = {"native": "Native", "docker": "Docker", "kvm": "KVM"}
 _THREE = ("320x240", "640x480", "1280x720")
@@ -38,13 +38,14 @@ def _pixels(series: Series) -> int:
 
 
 def _figures(series: Series) -> dict[str, float]:
-    mean = series.stats.mean or 1
+    mean = stated_figure(series, "mean")
+    assert series.power_watts is not None
     return {
         "mean": mean,
         "rate": 1e9 / mean,
         "held": float(1e9 / mean >= _HELD_RATE),
-        "maximum": series.stats.max or 0,
-        "power": series.power_watts or 0,
+        "maximum": stated_figure(series, "max"),
+        "power": series.power_watts,
     }
 
 
@@ -54,9 +55,10 @@ def _mean_interval(mean: float, system: System, pixels: int) -> Interval | None:
     nearest = min(cases, key=lambda case: abs(float(case.when.get("pixels", 0)) - pixels))
     if nearest.mean_interval is None:
         return None
-    (line,) = [line for name, line in system.lines.items() if name in system.scenario.cameras]
-    work = sum(cost.expectation for cost in system.tasks[str(line.task)].work)
-    floor = line.period or 0
+    (camera,) = [one for name, one in system.lines.items() if name in system.scenario.cameras]
+    work = sum(cost.expectation for cost in system.tasks[str(camera.task)].work)
+    floor = camera.period
+    assert floor is not None
     capture = system.costs.under("frame_capture", {"pixels": pixels}).expectation
     low, high = (
         max(floor, work * (capture + end) / (capture + nearest.time.expectation))
@@ -90,7 +92,7 @@ class _Model:
         ((name, camera),) = scenario.cameras.items()
         cameras = {name: camera.model_copy(update={"width": width, "height": height})}
         scenario = scenario.model_copy(update={"cameras": cameras, "duration": _DURATION})
-        result = context.simulate(scenario, self.profile)
+        result = context.simulate(aligned(scenario), self.profile)
         if not (mean := result.cameras[name].frame_time_ns.mean):
             return dict.fromkeys(_QUANTITIES, (None, None))
         system = resolve(context.changed(scenario), self.profile)

@@ -12,7 +12,7 @@ from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.samples import STATISTICS, Simulated, measured_figure, provenance
+from hyperlag.validation.samples import STATISTICS, Simulated, provenance, stated_figure
 from hyperlag.validation.suites import Context, bundled_scenario
 
 _TASKS = {"encode": "encode", "decode": "decode", "ping_rtt": "ping"}
@@ -26,9 +26,6 @@ _SPREAD = 50_000
 _BELOW_NATIVE = (
     "The measured minimum is below that of native Linux, which a model that only adds delay "
     "cannot reach."
-)
-_ONE_SAMPLE = (
-    "A maximum is one sample. Guest work that piles up during a 60 ms absence is not modelled."
 )
 _ROUND_TRIP = (
     "The round trip between VMs is in-sample: its scenario serves each side only in its own "
@@ -45,7 +42,7 @@ _DURATIONS = {2: "2450s", 3: "3550s", 4: "2450s"}
 
 def _codec_work(series: Series, period: int, supply: float) -> dict[str, str]:
     """The shortest undisturbed job is its work, plus the gaps between the slots that it spans."""
-    shortest = series.stats.min or 0
+    shortest = stated_figure(series, "min")
     work = round(shortest - shortest // period * (period - supply))
     low, high = (write_duration(work + offset) for offset in (-_SPREAD, _SPREAD))
     return {"distribution": "uniform", "min": low, "max": high}
@@ -58,20 +55,14 @@ def _calibrated(number: int, profile: Profile, first: Run) -> tuple[Scenario, di
     named = {name.partition(".")[2]: name for name in system.tasks}
     tasks = {series: named[task] for series, task in _TASKS.items()}
     vm = system.vms[system.tasks[tasks["encode"]].vm]
-    supply = (vm.budget or 0) - system.costs["vcpu_switch"].expectation
+    assert vm.budget is not None and vm.period is not None
+    supply = vm.budget - system.costs["vcpu_switch"].expectation
     costs: dict[str, Any] = {
-        name: _codec_work(first.series[name], vm.period or 1, supply)
-        for name in ("encode", "decode")
+        name: _codec_work(first.series[name], vm.period, supply) for name in ("encode", "decode")
     }
     costs["ping_rtt"] = profile.totals["network_round_trip"].all_cases[0].to_document()["time"]
     paths = {series: f"vms.{task.replace('.', '.tasks.')}.cost" for series, task in tasks.items()}
     return scenario.with_settings({paths[name]: cost for name, cost in costs.items()}), tasks
-
-
-def _cause(quantity: str, statistic: str, measured: float, native: float) -> str:
-    if quantity == "ping_rtt" and statistic == "min" and measured < native:
-        return _BELOW_NATIVE
-    return _ONE_SAMPLE if (quantity, statistic) == ("ping_rtt", "max") else ""
 
 
 def _experiment(
@@ -86,15 +77,16 @@ def _experiment(
         group = "ping" if quantity == "ping_rtt" else "preempted" if number == 3 else "isolation"
         title = "ping round trip" if quantity == "ping_rtt" else f"ADPCM {quantity}"
         for statistic in ("p50", "p95", "max", "min"):
-            measured = measured_figure(series, statistic) or 0
-            native = measured_figure(first.series[quantity], statistic) or 0
+            measured = stated_figure(series, statistic)
+            native = stated_figure(first.series[quantity], statistic)
+            is_below_native = (group, statistic) == ("ping", "min") and measured < native
             cases.append(
                 Case(
                     group=context.criteria.groups[group],
                     name=f"Experiment {number}, {title}: {STATISTICS[statistic]}",
                     measured=measured,
                     baseline=native,
-                    cause=_cause(quantity, statistic, measured, native),
+                    cause=_BELOW_NATIVE if is_below_native else None,
                     labels={"experiment": number, "quantity": quantity, "statistic": statistic},
                     **model.prediction(statistic, series.stats.count),
                     **provenance(judged, series, profile),
@@ -111,7 +103,7 @@ def _experiment(
 
 def _iperf(context: Context, profile: Profile, native: Run, fitted: Run) -> Case:
     def loss(run: Run) -> float:
-        times = [one.series["megabit"].stats.mean or 1 for one in (native, run)]
+        times = [stated_figure(one.series["megabit"], "mean") for one in (native, run)]
         return 1 - times[0] / times[1]
 
     scenario = bundled_scenario("sead3-iperf", {"hypervisor.quantum": "10ms"})
@@ -123,6 +115,10 @@ def _iperf(context: Context, profile: Profile, native: Run, fitted: Run) -> Case
         predicted=1 - vm.cpu_share,
         measured=loss(judged),
         baseline=loss(fitted),
+        cause=(
+            "The model charges all of the loss at 30 ms to switches, so it trebles at 10 ms. "
+            f"The measured loss grows by a factor of {loss(judged) / loss(fitted):.1f}."
+        ),
         **provenance(judged, judged.series["megabit"], profile),
     )
 
@@ -134,7 +130,7 @@ def _round_trips(context: Context, profile: Profile) -> Iterator[Case]:
         case = Case(
             group=context.criteria.groups["round-trip"],
             name=f"Inter-VM round trip, {size} bytes: mean",
-            measured=series.stats.mean or 0,
+            measured=stated_figure(series, "mean"),
             **model.prediction("mean", series.stats.count),
             **provenance(judged, series, profile),
         )

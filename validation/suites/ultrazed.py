@@ -6,15 +6,16 @@ from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.samples import (
     STATISTICS,
     Simulated,
-    measured_figure,
     path_means,
     provenance,
+    stated_figure,
 )
-from hyperlag.validation.suites import Context, bundled_scenario
+from hyperlag.validation.suites import Context, aligned, bundled_scenario
 
 _GROUPS = {"mean": "mean", "max": "maximum", **dict.fromkeys(("p25", "p50", "p75"), "quartiles")}
 _NAMES = {key: f"{name} latency" for key, name in STATISTICS.items()} | {"max": "maximum of 700"}
-_INTERRUPTS = 14_000
+_DURATION = "14s"
+"""Twenty times the paper's 700 interrupts."""
 
 
 def run(context: Context) -> Findings:
@@ -27,24 +28,24 @@ def run(context: Context) -> Findings:
         )
         setup = recipe(name).model_copy(update={"pool": ("stress",), "conditions": {}})
         profile = calibrate([cpu, memory], setup).profile
-        scenario = bundled_scenario(name, {"platform.conditions": None})
-        ((line_name, given),) = [(n, one) for n, one in scenario.interrupts.items() if one.vm]
-        scenario = scenario.model_copy(update={"duration": _INTERRUPTS * (given.interval or 0)})
-        line = context.simulate(scenario, profile).interrupts[line_name]
-        model, series = Simulated(line.latency_ns, line.histogram), both.series["latency"]
+        scenario = bundled_scenario(name, {"platform.conditions": None, "duration": _DURATION})
+        interrupt = context.simulate(aligned(scenario), profile).interrupts["pwm"]
+        model, series = Simulated(interrupt.latency_ns, interrupt.histogram), both.series["latency"]
         count = series.stats.count
         cases += [
             Case(
                 group=context.criteria.groups[group],
                 name=f"{title}, both stresses: {_NAMES[statistic]}",
-                measured=measured_figure(series, statistic) or 0,
-                baseline=measured_figure(cpu.series["latency"], statistic),
+                measured=stated_figure(series, statistic),
+                baseline=stated_figure(cpu.series["latency"], statistic),
                 labels={"hypervisor": hypervisor, "statistic": statistic},
                 **model.prediction(statistic, count),
                 **provenance(both, series, profile),
             )
             for statistic, group in _GROUPS.items()
         ]
-        plots.append(Distributions(title, line.histogram, summary=series.stats, axis="Latency"))
-        stages[title] = path_means(line)
+        plots.append(
+            Distributions(title, interrupt.histogram, summary=series.stats, axis="Latency")
+        )
+        stages[title] = path_means(interrupt)
     return Findings(tuple(cases), tuple(plots), stages)

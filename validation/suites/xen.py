@@ -9,9 +9,8 @@ from hyperlag.model.base.description import Description, check_version
 from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.platform.profile import Origin
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.validation.cases import Case, Findings
-from hyperlag.validation.suites import Context
-from hyperlag.validation.wording import quantity
+from hyperlag.validation.cases import Case, Findings, Labels, PassCount
+from hyperlag.validation.suites import Context, aligned
 
 _VERSION = 1
 
@@ -61,38 +60,68 @@ def load_recordings() -> Recordings:
     return Recordings.from_document(document, str(path))
 
 
-_DRAWN_BATCHES = {
-    "development": "drawn at random, and in view while the model was written",
-    "blind": "drawn at random, and made after the model was finished",
+_BATCHES = {
+    "reference": "Recordings chosen to show each rule",
+    "development": "Recordings drawn at random, in view while the model was written",
+    "blind": "Recordings drawn at random, and made afterwards",
 }
 
 
 def run(context: Context) -> Findings:
     stored = load_recordings()
-    batches: dict[str, list[list[Case]]] = {}
+    compared = []
     for done, recording in enumerate(stored.recordings):
         context.progress(done / len(stored.recordings))
-        cases = list(compare(context, recording, stored.origin))
-        batches.setdefault(recording.batch, []).append(cases)
-    notes = [stored.source]
-    for batch, words in _DRAWN_BATCHES.items():
-        notes += _summarize(batches[batch], words)
-    reference = tuple(case for cases in batches["reference"] for case in cases)
-    return Findings(reference, notes=tuple(notes))
+        compared.append(list(compare(context, recording, stored.origin)))
+    counts = [
+        _count(title, [cases for cases in compared if cases[0].labels["batch"] == batch])
+        for batch, title in _BATCHES.items()
+    ]
+    return Findings(
+        tuple(case for cases in compared for case in cases),
+        notes=(stored.source,),
+        counts=(_count("All recordings", compared), *counts),
+    )
+
+
+def _count(title: str, recordings: list[list[Case]]) -> PassCount:
+    """A recording passes if all its cases do."""
+    return PassCount(
+        title,
+        len(recordings),
+        sum(all(case.verdict == "pass" for case in cases) for cases in recordings),
+        sum(all(case.baseline_verdict == "pass" for case in cases) for cases in recordings),
+    )
+
+
+def _baselines(scenario: Scenario) -> tuple[dict[str, float], dict[str, float]]:
+    """Each guest's share and response with no scheduler: no sleeper waits, and busy guests
+    divide the rest equally."""
+    shares, responses = {}, {}
+    for name, vm in scenario.vms.items():
+        task = vm.tasks["load"]
+        if task.cost and task.period:
+            responses[name] = task.cost.expectation
+            shares[name] = responses[name] / task.period
+    busy = scenario.vms.keys() - shares.keys()
+    left = max(1 - sum(shares.values()), 0)
+    return shares | {name: left / len(busy) for name in busy}, responses
 
 
 def compare(context: Context, recording: Recording, origin: Origin) -> Iterator[Case]:
     """Each guest's share, and each sleeper's median and longest response."""
     scenario = Scenario.from_document(recording.scenario, recording.name)
-    result = context.simulate(scenario)
+    result = context.simulate(aligned(scenario))  # a guest with no offset woke at time 0
     scheduler, groups = scenario.hypervisor.scheduler, context.criteria.groups
     case = partial(Case, origin=origin, fitted_on=(), held_out=True)
+    shares, unhindered = _baselines(scenario)
+    labels: Labels = {"scheduler": scheduler, "recording": recording.name, "batch": recording.batch}
     for vm, guest in recording.guests.items():
-        labels: dict[str, str | float] = {"scheduler": scheduler, "recording": recording.name}
         yield case(
             group=groups["credit_share" if scheduler == "credit" else "share"],
             name=f"{recording.name}, {vm}: share of the core",
             predicted=result.vms[vm].cpu_share,
+            baseline=shares[vm],
             measured=guest.shares[0],
             measured_range=(min(guest.shares), max(guest.shares)),
             labels=labels,
@@ -107,18 +136,9 @@ def compare(context: Context, recording: Recording, origin: Origin) -> Iterator[
                     group=groups[group],
                     name=f"{recording.name}, {vm}: {group} response",
                     predicted=predicted,
+                    baseline=unhindered[vm],
                     measured=recorded.response_ns,
                     measured_range=recorded.range_ns,
                     samples=guest.jobs,
                     labels=labels,
                 )
-
-
-def _summarize(recordings: list[list[Case]], words: str) -> Iterator[str]:
-    within = sum(all(case.verdict == "pass" for case in cases) for cases in recordings)
-    yield f"Of {len(recordings)} further recordings, {words}, {within} are within every tolerance."
-    for case in (case for cases in recordings for case in cases if case.verdict == "fail"):
-        predicted, measured = (
-            quantity(x, case.group.unit) for x in (case.predicted, case.measured)
-        )
-        yield f"Outside its tolerance: {case.name}, predicted {predicted}, recorded {measured}."
