@@ -15,10 +15,9 @@ from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.trends import CURVED, LINEAR, Trend, choose_trend
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.costs import SIZES
 from hyperlag.model.platform.profile import Cost, CostCase
 
-SIZES = ("pixels", "bytes")
-"""Costs grow in proportion to these. Other numbers are loads, under which they grow convexly."""
 _ROUNDING = (0.999, 1.001)
 
 

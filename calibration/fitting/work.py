@@ -47,7 +47,8 @@ def fit_slowdown(compared: Sequence[Ratios], notes: Notes) -> Slowdown | None:
     for entry in compared:
         if _QUANTUM not in entry.when:
             factor = rounded(min(geometric_mean(entry.ratios), 1000))
-            cases.append(FactorCase(when=entry.when, factor=factor))
+            worst = rounded(min(max(entry.ratios), 1000))
+            cases.append(FactorCase(when=entry.when, factor=factor, worst=worst))
             where = f" under {describe(entry.when)}" if entry.when else ""
             notes.find(
                 f"work takes {factor:g} times as long{where} ({min(entry.ratios):.3f} to "

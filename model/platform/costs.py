@@ -40,6 +40,8 @@ from hyperlag.model.platform.profile import (
     locate_profile,
 )
 
+SIZES = ("pixels", "bytes")
+"""Costs grow in proportion to these. Other numbers are loads, under which they grow convexly."""
 _ZERO = constant(0)
 _SET_HERE = "set in the scenario"
 SAMPLE_FACTOR = 2
@@ -202,6 +204,29 @@ def blend(parts: Sequence[tuple[Distribution, float]]) -> Distribution:
     return quantiles(grid, values) if grids else constant(values[0])
 
 
+def _neighbours(
+    name: str, value: float, severities: Mapping[float, float]
+) -> list[tuple[float, float]]:
+    """The measured values that stand for this one, with their weights.
+
+    Beyond them a trend is followed only upwards, since a falling line would end at no cost at all.
+    A size may still lower a cost, but no faster than in proportion.
+    """
+    knots = list(severities)
+    if len(knots) == 1:
+        return [(knots[0], 1.0)]
+    upper = min(max(int(np.searchsorted(knots, value)), 1), len(knots) - 1)
+    low, high = knots[upper - 1], knots[upper]
+    share = (value - low) / (high - low)
+    line = [(low, 1 - share), (high, share)]
+    if 0 <= share <= 1:
+        return line
+    held = [(low if share < 0 else high, 1.0)]
+    if name in SIZES and 0 <= value < low:
+        held = [(low, value / low), (high, 0.0)]
+    return max(line, held, key=lambda weights: sum(severities[k] * w for k, w in weights))
+
+
 @dataclass(frozen=True)
 class Costs:
     """Index by a name in `profile.COSTS`. Look-ups add to `warnings` and `extrapolations`."""
@@ -354,9 +379,11 @@ class Costs:
                     f'some costs are not calibrated for {name} = "{value}" and use "{dearest}"'
                 )
             return self._narrow(groups[dearest], rest, chosen)
+        self._check_range(name, value, knots)
+        severities = {knot: max(map(_severity, groups[knot])) for knot in knots}
         return [
             (case, weight * share)
-            for knot, share in self._neighbours(name, value, knots)
+            for knot, share in _neighbours(name, value, severities)
             for case, weight in self._narrow(groups[knot], rest, chosen)
         ]
 
@@ -369,15 +396,6 @@ class Costs:
             self._warn(text)
             if text not in self.extrapolations:
                 self.extrapolations.append(text)
-
-    def _neighbours(self, name: str, value: float, knots: list[float]) -> list[tuple[float, float]]:
-        self._check_range(name, value, knots)
-        if len(knots) == 1:
-            return [(knots[0], 1.0)]
-        upper = min(max(int(np.searchsorted(knots, value)), 1), len(knots) - 1)
-        low, high = knots[upper - 1], knots[upper]
-        share = (value - low) / (high - low)
-        return [(low, 1 - share), (high, share)]
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:

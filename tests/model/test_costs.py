@@ -3,6 +3,7 @@
 import pytest
 
 from hyperlag import InputError, Profile, parse_scenario, simulate
+from hyperlag.model.platform.costs import Costs, Platform
 from hyperlag.model.platform.profile import STAGES
 from hyperlag.model.scenario.system import resolve
 
@@ -101,3 +102,23 @@ def test_a_result_lists_the_assumed_costs_that_it_used_and_no_others():
 def test_an_assumed_cost_must_say_why():
     with pytest.raises(InputError, match=r'costs\.vm_exit.*"reason"'):
         profile(costs={"vm_exit": {"basis": "assumed", "time": "1us"}})
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "value", "expected"),
+    [
+        ("load", (9, 5), 40, 5),
+        ("load", (5, 9), 40, 17),
+        ("load", (1, 9), 5, 1),
+        ("pixels", (6, 8), 5, 5),
+        ("pixels", (2, 10), 5, 1),
+    ],
+)
+def test_no_trend_is_extrapolated_towards_zero(name, times, value, expected):
+    cases = [
+        {"when": {name: at}, "time": f"{us}us"} for at, us in zip((10, 20), times, strict=True)
+    ]
+    entry = {"basis": "measured", "cases": cases}
+    profile = Profile.from_document({"name": "p", "costs": {"host_isr": entry}})
+    costs = Costs(profile, Platform(conditions={name: value}), "here")
+    assert costs["host_isr"].expectation == 1000 * expected
