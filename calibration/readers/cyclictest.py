@@ -103,6 +103,8 @@ class _Run:
     summaries: dict[int, _Summary] = field(default_factory=dict)
     cycles: dict[int, int] = field(default_factory=dict)
     """The last cycle number of each thread's samples."""
+    jumps: int = 0
+    """How many more samples follow a gap in the cycle numbers than follow the cycle before."""
     rows: list[list[int]] = field(default_factory=list)
     """The histogram's rows, but for the empty ones."""
     last_bin: int = -1
@@ -230,6 +232,7 @@ class _CyclictestReader:
                 if len(own := rows[place[place < end]]):
                     unit = self.unit(run, int(np.quantile(rows[:end, 2], 0.05)))
                     self.tallies[f"{len(self.runs)}/{thread}"].extend(own[:, 2] * float(unit))
+                    run.jumps += int(np.where(np.diff(own[:, 1]) > 1, 1, -1).sum())
                     run.cycles[thread] = int(own[-1, 1])
             if len(rows := rows[end:]):
                 self.start_run()
@@ -292,6 +295,11 @@ class _CyclictestReader:
 
     def finish(self, run: _Run, index: int) -> dict[str, Series]:
         """Each thread's fullest record: samples, else a histogram, else the summary."""
+        if run.jumps > 3:
+            raise self.source.error(
+                "most cycles are missing, as with -o, whose rows are maxima and not samples; "
+                "run cyclictest without -o, or with -h"
+            )
         found = {}
         for thread, summary in run.summaries.items():
             lows = [other.figures[0] for other in run.summaries.values() if other.count]

@@ -19,7 +19,7 @@ from hyperlag.model.measurements.tables.tally import Tallies
 SIGNATURE = r"^[ \t]*[0-9]{3,9} \([un]s\):[ \t]+[0-9]"
 
 _ROW = re.compile(
-    rf"\s*(?:({INTEGER}) \(([un])s\)|(core|core_i|maximum|maxlat|duration|runtime)):"
+    rf"\s*(?:({INTEGER}) \(([un])s\)|(core|core_i|average|maximum|maxlat|duration|runtime)):"
     rf"((?:\s+{NUMBER})+)\s*(?:\((.*)\))?\s*"
 )
 _KEYS = {"core_i": "core", "maxlat": "maximum", "runtime": "duration"}
@@ -50,9 +50,9 @@ def read(source: TextSource, options: Options) -> Reading:
         counts = {time: row[place] for time, row in bins.items()}
         most = told["maximum"][place] if "maximum" in told else 0
         # The last bin also holds all that lies beyond it.
-        over = Overflows(
-            int(counts.pop(last)) if most > last else 0, round(last), None, round(most)
-        )
+        beyond = int(counts.pop(last)) if most > last else 0
+        mean = (told["average"][place],) * 2 if "average" in told else None
+        over = Overflows(beyond, round(last), None, round(most), mean)
         tallies[core].add_bins(list(counts), list(counts.values()))
         duration = round(told["duration"][place]) if "duration" in told else None
         series[core] = binned(source, tallies[core], over, duration_ns=duration)

@@ -135,3 +135,16 @@ def test_wide_buckets_keep_the_true_extremes(read):
 def test_a_histogram_survives_a_mail_or_a_spreadsheet(read, text):
     series = read(text).pick()[1]
     assert (series.values, series.counts) == ((4000, 6000), (10, 2))
+
+
+def test_the_maxima_of_oscilloscope_mode_are_not_taken_for_samples(read):
+    with pytest.raises(InputError, match="without -o"):
+        read(verbose_lines(*((0, cycle, 70) for cycle in (0, 16, 21, 32, 49, 54))))
+
+
+def test_the_mean_that_oslat_states_places_its_overflows(read):
+    text = (
+        "Core: 1\n001 (us): 996\n002 (us): 4 (including overflows)\n"
+        "Average: 1.136 (us)\nMaximum: 80 (us)\n"
+    )
+    assert figures_of(read(text)) == {"1": (1000, 1000, 1136, 80000)}
