@@ -94,6 +94,12 @@ _READING_OPTIONS = (
         help='Group the rows of a table by this column; "none" pools them all.',
     ),
     click.option(
+        "--counts",
+        multiple=True,
+        metavar="COLUMN",
+        help='The column of a histogram\'s counts; "none" if each row is a sample.',
+    ),
+    click.option(
         "--decimal",
         type=click.Choice(["point", "comma"], case_sensitive=False),
         help="The decimal mark, where numbers like 1,234 leave it open.",
@@ -116,9 +122,11 @@ def reading_options(function: Function) -> Function:
     return function
 
 
-def read_file(path: Path, by: tuple[str, ...], **options: Any) -> "Run":
+def read_file(path: Path, **options: Any) -> "Run":
     from hyperlag.calibration.readers import read_measurements
 
-    groups = [name for name in by if name.casefold() != "none"] if by else None
+    for key in ("by", "counts"):
+        names = options[key]
+        options[key] = [name for name in names if name.casefold() != "none"] if names else None
     with progress(f"Reading {path.name}") as advance:
-        return read_measurements(path, by=groups, progress=advance, **options)
+        return read_measurements(path, progress=advance, **options)

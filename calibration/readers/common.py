@@ -25,6 +25,7 @@ class Options:
     decimal: Decimal | None = None
     threads: Collection[int] = ()
     """In a trace, the only threads to follow; all if empty."""
+    counts: Sequence[str] | None = None
 
 
 @dataclass

@@ -59,6 +59,7 @@ def read_measurements(
     unit: str | None = None,
     column: str | None = None,
     by: Sequence[str] | None = None,
+    counts: Sequence[str] | None = None,
     decimal: Decimal | None = None,
     threads: Collection[int] = (),
     progress: Progress | None = None,
@@ -73,10 +74,11 @@ def read_measurements(
 
     `unit` is for files that state none: "us", "10ns" or "cycles@1.2GHz". `column` keeps one column
     or series. `by` names the columns that group a table's rows; an empty one pools them all.
-    `threads` limits a trace to those thread IDs. The arguments from `name` on
-    declare what the content cannot tell.
+    `counts` names a histogram's columns of counts; an empty one makes each row a sample.
+    `threads` limits a trace to those thread IDs. The arguments from `name` on declare
+    what the content cannot tell.
     """
-    options = Options(parse_unit(unit) if unit else None, column, by, decimal, threads)
+    options = Options(parse_unit(unit) if unit else None, column, by, decimal, threads, counts)
     with open_source(Path(path), progress) as source:
         run = _read(source, options)
     series = run.series

@@ -15,7 +15,7 @@ def read(source: TextSource, options: Options) -> Reading:
     if table is None:
         return Reading({})
     wanted = [options.column] if options.column else list(_COLUMNS)
-    columns = tally_columns(table, wanted, stated_unit(source, options, 1000), options.by or ())
+    columns = tally_columns(table, wanted, stated_unit(source, options, 1000), options.by or (), ())
     return Reading(
         {
             name: tallied(

@@ -71,7 +71,12 @@ def _statistics(table: TableRows, options: Options) -> dict[str, dict[str, str]]
     others = []
     for name, numeric in zip(layout.header, layout.numeric, strict=True):
         if numeric and (found := _statistic(name)):
-            subjects.setdefault(found[1], {})[found[0]] = name
+            earlier = subjects.setdefault(found[1], {}).setdefault(found[0], name)
+            if earlier != name and not options.column:
+                raise table.source.error(
+                    f'"{earlier}" and "{name}" name the same statistic; delete one, or read a '
+                    "column as samples by --column"
+                )
         elif numeric:
             others.append(name)
     if options.column and find_column(options.column, layout.header):
@@ -79,8 +84,8 @@ def _statistics(table: TableRows, options: Options) -> dict[str, dict[str, str]]
     if any(is_time(name) and "time" not in words(name) for name in others):
         return {}  # samples, with a running minimum or maximum beside them
     timed = {s: c for s, c in subjects.items() if any(map(header_unit, c.values()))} or subjects
-    several = any(len(columns) > 1 for columns in timed.values())
-    return timed if several or (len(layout.header) > 1 and not others) else {}
+    has_spread = any(len(columns) > 1 for columns in timed.values())
+    return timed if has_spread or (len(layout.header) > 1 and not others) else {}
 
 
 def _summary(table: TableRows, figures: dict[str, float], **details: object) -> Series:
@@ -184,7 +189,7 @@ def read(table: TableRows, options: Options) -> Reading:
     if subjects := _statistics(table, options):
         return _read_summaries(table, subjects, options)
     wanted = [options.column] if options.column else []
-    columns = tally_columns(table, wanted, options.unit, options.by)
+    columns = tally_columns(table, wanted, options.unit, options.by, options.counts)
     series = {
         name: tallied(
             table.source, one.tally, conditions=one.conditions, quantity=_quantity(one.column)

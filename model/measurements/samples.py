@@ -49,7 +49,7 @@ def pick(named: Mapping[str, Named], name: str | None, where: object) -> tuple[s
 
 def _read_table(source: TextSource, column: str | None, unit: str | None) -> Masses:
     try:
-        table = open_table(source)
+        table = open_table(source, strict=True)
         if table is None or any(mark in source.head for mark in ("# Histogram", "icmp_seq=")):
             raise source.error(
                 "is not a table of times; if a tool wrote it, store it with `hyperlag import` first"
@@ -59,6 +59,7 @@ def _read_table(source: TextSource, column: str | None, unit: str | None) -> Mas
         )
     except InputError as error:  # its remedy names options, which a scenario does not have
         message = str(error).replace(UNIT_REMEDY, 'add a key like unit = "us" or "cycles@1.2GHz"')
+        message = message.replace("by --column", 'with a key like column = "2"')
         where = " (in `hyperlag import`; then name the stored run here)" if " --" in message else ""
         raise InputError(message + where) from None
     values, counts = pick(tallied, None, source.path)[1].tally.histogram

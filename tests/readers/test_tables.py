@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -191,7 +192,7 @@ def test_a_scenario_cost_draws_from_a_table_or_a_run(tmp_path):
         ("a_us,b_us\n1,2\n", "name the column"),
         ("a_us\n-1\n2\n", "negative"),
         (EXAMPLES["histogram"].text, "hyperlag import"),
-        (EXAMPLES["summaries"].text, "name the column"),
+        (EXAMPLES["summaries"].text, "hyperlag import"),
         ('{"format": "hyperlag-run", "version": 2}', "upgrade hyperlag"),
     ],
 )
@@ -207,15 +208,14 @@ LATENCIES = [12, 15, 11, 48, 13] * 6
 @pytest.mark.parametrize(
     ("header", "row"),
     [
-        ("", "{n},{x}"),
         (",0\n", "{n},{x}"),
-        ("", "{n}.001 {x}"),
+        ("", "2024-05-01T10:00:{n:02} {x}"),
         ("elapsed_s,latency_us\n", "{n}.5,{x}"),
         ("loop,value\n", "{n}0,{x}"),
         ("expected_us,actual_us,latency_us\n", "{n}000,{n}0{x},{x}"),
     ],
 )
-def test_a_column_that_only_rises_holds_no_samples(read, header, row):
+def test_indexes_and_time_stamps_are_no_samples(read, header, row):
     rows = "".join(row.format(n=n, x=x) + "\n" for n, x in enumerate(LATENCIES))
     assert read(header + rows, unit="us").pick()[1].samples == tuple(1000 * x for x in LATENCIES)
 
@@ -232,6 +232,80 @@ def test_shapes_that_would_pass_for_samples_are_refused(read):
     with pytest.raises(InputError, match="single row"):
         read("12, 15, 11, 48, 13\n", unit="us")
     bins = "".join(f"{time} {LATENCIES.count(time)}\n" for time in range(60))
-    with pytest.raises(InputError, match="could be a histogram"):
+    with pytest.raises(InputError, match="no header says"):
         read(bins, unit="us")
+    assert read(bins, unit="us", column="1", counts=["2"]).pick()[1].stats.count == len(LATENCIES)
     assert read("latency_us count\n" + bins).pick()[1].stats.count == len(LATENCIES)
+
+
+@pytest.mark.parametrize("header", ["latency_us,count", "Time (us),Frequency", "latency_us,n"])
+def test_a_histogram_in_any_row_order_is_a_histogram(tmp_path, read, header):
+    for rows in itertools.permutations(["950,9000", "100,900", "110,90", "120,10"]):
+        text = "\n".join([header, *rows, ""])
+        assert read(text).pick()[1].counts == (900, 90, 10, 9000)
+    (tmp_path / "cost.csv").write_text(text)
+    cost = Samples.from_document({"file": "cost.csv"}, folder=tmp_path)
+    assert cost.exceedance(900_000) == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "latency_us,Anzahl\n4,10\n5,7\n6,2\n",
+        "latency_us,events\n6,2\n4,10\n5,7\n",
+        "n,latency_us\n10,4\n2,6\n7,5\n",
+        "bin,latency_us,count\n1,4,10\n2,5,7\n3,6,2\n",
+        "latency_us,count\n4,10\n6,2\n4,7\n",
+    ],
+)
+def test_what_could_be_samples_or_a_histogram_waits_for_the_counts_option(tmp_path, cli, text):
+    (path := tmp_path / "t.csv").write_text(text)
+    refused = cli("inspect", path)
+    assert refused.status == 2
+    for counts, expected in ((refused.err.split('--counts "')[1].split('"')[0], 19), ("none", 3)):
+        series = cli("inspect", path, "--counts", counts, "--json").json["series"]
+        assert series["latency_us"]["stats_ns"]["count"] == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Time unit is microseconds (us)\nIndex CPU-002\n1 900\n2 80\n6 19\n",
+        "id,bytes,misses\n1,900,3\n2,80,4\n3,19,1\n",
+        "range,count\n0-10,900\n10-20,80\n",
+        "tool: 25.00%: 5200 ns\ntool: 50.00%: 5800 ns\ntool: 75.00%: 6400 ns\n",
+        "Task | Runtime ms | Delay\na | 812.4 | max: 1.7 ms\nb | 95.1 | max: 0.1 ms\n",
+        "H|lat min|lat max|lat worst\nD|1.2|9.8|9.8\nD|1.1|8.0|9.8\n",
+    ],
+)
+def test_a_column_that_no_header_calls_a_time_is_not_read_unasked(read, text):
+    with pytest.raises(InputError, match="--column"):
+        read(text, unit="us")
+
+
+@pytest.mark.parametrize(
+    "bad", ["3,1,250", "3,>5000", "3,inf", "3,NaN", "3,", "3,#DIV/0!", "timeout", "it timed out"]
+)
+@pytest.mark.parametrize("place", [0, 15])
+def test_a_cost_leaves_no_row_out(tmp_path, bad, place):
+    rows = [f"{n},{x}" for n, x in enumerate(LATENCIES)]
+    rows.insert(place, bad)
+    (tmp_path / "cost.csv").write_text("\n".join(["n,cost_us", *rows, ""]))
+    with pytest.raises(InputError, match=r"cost\.csv: no row may be left out"):
+        Samples.from_document({"file": "cost.csv"}, folder=tmp_path)
+
+
+@pytest.mark.parametrize("text", [">5000\n12\n15\n11\n", "12\n15\n11\n>5000\n", "120\n" * 30 + "9"])
+def test_nor_the_first_or_last_of_a_bare_column(tmp_path, text):
+    (tmp_path / "cost.txt").write_text(text)
+    with pytest.raises(InputError, match="no row may be left out"):
+        Samples.from_document({"file": "cost.txt", "unit": "us"}, folder=tmp_path)
+
+
+def test_a_cost_passes_over_what_is_no_row(tmp_path):
+    (tmp_path / "cost.csv").write_text(
+        "Board 2\na_us,b_us\n1,7\n1,8\n1,8\n1,8\n\n"
+        "# second run\na_us,b_us\n3,9\n5,\nTotal,40\nSaved by our logger\n"
+    )
+    cost = Samples.from_document({"file": "cost.csv", "column": "b"}, folder=tmp_path)
+    assert cost.expectation == 8000

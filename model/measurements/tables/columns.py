@@ -1,9 +1,11 @@
-"""Picks a table's columns of times, and tallies them by group."""
+"""Picks a table's columns of times, and tallies them by group.
+
+Only what the header makes plain is read unasked. The rest is refused, with the option to give.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,66 +19,32 @@ from hyperlag.model.measurements.tables.cells import (
     unit_word,
     words,
 )
-from hyperlag.model.measurements.tables.layout import BEYOND_CHANCE
 from hyperlag.model.measurements.tables.rows import Chunk, Floats, TableRows
 from hyperlag.model.measurements.tables.tally import Tallies, Tally
 
-GROUPS = frozenset(
-    [
-        "benchmark",
-        "task",
-        "test",
-        "thread",
-        "core",
-        "cpu",
-        "vcpu",
-        "vm",
-        "scenario",
-        "platform",
-        "hypervisor",
-        "config",
-        "stress",
-        "load",
-        "aggressors",
-        "pixels",
-        "reason",
-    ]
+# Patterns for a column's whole name, without its unit.
+_PLACE = "thread|core|cpu|vcpu"  # where a sample was taken, which is no condition
+_GROUP = (
+    f"{_PLACE}|benchmark|task|test|vm|scenario|platform|hypervisor|config|stress|load|aggressors"
+    "|pixels|reason"
 )
-"""Rows that differ in a column of one of these names are never pooled unasked."""
-_PLACES = ("thread", "core", "cpu", "vcpu")
-"""These tell where a sample was taken, which is no condition."""
-_INDEXES = frozenset(
-    [
-        "i",
-        "n",
-        "no",
-        "nr",
-        "id",
-        "idx",
-        "index",
-        "iter",
-        "iteration",
-        "sample",
-        "seq",
-        "run",
-        "row",
-        "frame",
-        "job",
-    ]
-)
-_STAMPS = frozenset(
-    ["t", "time", "timestamp", "stamp", "ts", "date", "start", "end", "begin", "epoch"]
-)
-_COUNTS = frozenset(["count", "counts", "frequency", "freq", "occurrences", "hits", "samples"])
-_COUNTS_BESIDE_TIMES = re.compile(rf"n|(?:{'|'.join(_PLACES)}|t) ?[0-9]+")
+_INDEX = "i|no|nr|id|idx|index|iter|iteration|loop|sample|seq|run|row|frame|job"
+_STAMP = "(time ?)?stamp|ts|date|epoch"
+_STAMP_IF_RISING = "((t|time|start|end|begin|elapsed|expected|actual) ?)+"
+_COUNT = f"n|counts?|freq(uency)?|occurrences|hits|samples|({_PLACE}|t) ?[0-9]+"
+_WEIGHT = r".*\b(counts?|events|number|num|samples|weight|share|percent\w*|prob\w*)\b.*"
+
+_LABELLED = re.compile(r".{0,60}[^\W\d][:=](\s+[0-9].*)?")
+_DATE = re.compile(r"[0-9][0-9:./TZ+ -]*[0-9Z]")
 _TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
+_PICK = "pick the column of times by --column"
 
 
 @dataclass(frozen=True)
 class Tallied:
     column: str
     tally: Tally
-    conditions: Conditions = field(default_factory=dict)
+    conditions: Conditions
 
 
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
@@ -113,98 +81,116 @@ def column_unit(table: TableRows, name: str, given: float | None) -> float | Non
     return given or (units.pop() if len(units) == 1 else None)
 
 
-def _first_values(table: TableRows, name: str) -> list[tuple[float, int | None]]:
-    if name not in table.layout.header:
-        return []
-    place = table.layout.header.index(name)
-    return [read for row in table.layout.rows if (read := read_cell(row[place], "point"))]
+def _named(pattern: str, name: str) -> bool:
+    return re.fullmatch(pattern, " ".join(bare_words(name))) is not None
 
 
-def _rises(table: TableRows, name: str, step: int | None = None) -> bool:
-    values = [number for number, _ in _first_values(table, name)]
-    steps = [after - before for before, after in pairwise(values)]
-    return len(steps) >= 2 and all(size == step if step else size > 0 for size in steps)
+def _cells(table: TableRows, name: str) -> list[str]:
+    """A column's first cells; none if it belongs to a later block of rows."""
+    header = table.layout.header
+    return [row[header.index(name)] for row in table.layout.rows] if name in header else []
+
+
+def _numbers(table: TableRows, name: str) -> Floats:
+    return np.array([read[0] for cell in _cells(table, name) if (read := read_cell(cell, "point"))])
+
+
+def _has_unit(table: TableRows, name: str) -> bool:
+    cells = (read_cell(cell, "point") for cell in _cells(table, name)[:20])
+    return bool(header_unit(name)) or any(read and read[1] for read in cells)
+
+
+def _rises(table: TableRows, name: str) -> bool:
+    steps = np.diff(_numbers(table, name))
+    return len(steps) > 1 and bool((steps > 0).all())
+
+
+def _is_index(table: TableRows, name: str) -> bool:
+    """Whether a column numbers the rows, as its name says or as it counts up in first place."""
+    if _has_unit(table, name) or is_time(name):
+        return False
+    if _named(_INDEX, name) or name != table.layout.header[0]:
+        return _named(_INDEX, name)
+    steps = np.diff(_numbers(table, name))
+    counts_up = len(steps) > 1 and (steps == 1).mean() > 0.5
+    return bool(counts_up or (_named("n", name) and (steps >= 0).all()))
 
 
 def _is_stamp(table: TableRows, name: str) -> bool:
-    """Whether a column tells when each sample was taken. One named as a span never does."""
-    named = set(bare_words(name)) <= _STAMPS
-    long = len(table.layout.rows) >= BEYOND_CHANCE
-    return (named or (long and not _is_span(name))) and _rises(table, name)
+    return _named(_STAMP, name) or (_named(_STAMP_IF_RISING, name) and _rises(table, name))
 
 
-def _is_span(name: str) -> bool:
-    return is_time(name) and not set(bare_words(name)) & {*_STAMPS, "elapsed"}
-
-
-def time_columns(table: TableRows, header: Sequence[str], unit_given: bool) -> list[str]:
+def _time_columns(table: TableRows, header: Sequence[str], unit_given: bool) -> list[str]:
     """The columns to read when the user names none."""
-    numeric = dict(zip(table.layout.header, table.layout.numeric, strict=True))
-    names = [name for name in header if numeric.get(name, True) or header_unit(name)]
-    if len(names) == 1:
-        return names
-    names = [name for name in names if " ".join(words(name)) not in GROUPS | _INDEXES]
-    if (bins := _histogram(table)[0]) and bins in names:
-        return [bins]
-    names = [name for name in names if not _is_stamp(table, name)] or names
-    stated = [n for n in names if header_unit(n) or any(u for _, u in _first_values(table, n))]
-    if stated and not unit_given:
-        return stated
-    if likely := [name for name in names if name in stated or is_time(name)]:
-        return likely
-    if counted := [name for name in names if {"cycles", "ticks"} & set(words(name))]:
-        return counted
-    if tuple(header) != table.layout.header:
-        return []
-    return [name for name in names if not _rises(table, name, 1)] or names
+    layout, error = table.layout, table.source.error
+    texts = [name for name, is_one in zip(layout.header, layout.numeric, strict=True) if not is_one]
+    numeric = [name for name in header if name not in texts or header_unit(name)]
+    if len(header) == 1:
+        return numeric
+    if not layout.has_header:
+        if len(layout.rows) == 1 and len(numeric) >= 4:
+            raise error("holds a single row of numbers; put each sample on its own line")
+        varying = [set(cells) for name in texts if len(set(cells := _cells(table, name))) > 1]
+        if len(numeric) > 1 or not all(all(map(_DATE.fullmatch, cells)) for cells in varying):
+            raise error(f"no header says what its {len(header)} columns hold; add one, or {_PICK}")
+        return numeric
+    for name in texts:
+        labelled = list(filter(_LABELLED.fullmatch, _cells(table, name)))
+        if 2 * len(labelled) > len(layout.rows):
+            raise error(f'cells like "{labelled[0][:40]}" are those of a report; {_PICK}')
+    names = [name for name in numeric if header_unit(name) or not _named(_GROUP, name)]
+    stamps = [name for name in names if _is_stamp(table, name)]
+    rest = [name for name in names if name not in stamps and not _is_index(table, name)]
+    if timed := [name for name in rest if is_time(name) or _has_unit(table, name)]:
+        return timed
+    if timed := [name for name in rest if {"cycles", "ticks"} & set(words(name))]:
+        return timed
+    if len(rest) == 1 and _named("values?|0", rest[0]):  # pandas heads a nameless column "0"
+        return rest
+    if len(stamps) == 1 and all(_named(_COUNT, name) for name in rest):
+        return stamps  # the bins of a histogram, or samples that happen to rise
+    return numeric if unit_given and _are_alike(header) else []
 
 
-def _histogram(table: TableRows) -> tuple[str | None, list[str]]:
-    """If the table holds rising times and how often each came: that column, and the counts'."""
-    header = table.layout.header
-    rising = [n for n in header if (n == header[0] or _is_span(n)) and _rises(table, n)]
-    for bins in sorted(rising, key=_is_span, reverse=True):
-        spelled = {name: " ".join(words(name)) for name in header if name != bins}
-        counts = [name for name, text in spelled.items() if text in _COUNTS][:1]
-        if not counts and _is_span(bins):
-            counts = [n for n, text in spelled.items() if _COUNTS_BESIDE_TIMES.fullmatch(text)]
-        # An index with rows missing still rises.
-        counts = [n for n in counts if not _rises(table, n, None if spelled[n] == "n" else 1)]
-        if counts := [name for name in counts if _is_whole(table, name)]:
-            return bins, counts
-    return None, []
+def _are_alike(names: Sequence[str]) -> bool:
+    """Whether columns are named alike but for a number, like run1 and run2."""
+    return len({re.sub("[0-9]", "", name) for name in names}) == 1
 
 
-def _is_whole(table: TableRows, name: str) -> bool:
-    return all(number.is_integer() for number, _ in _first_values(table, name))
-
-
-def _refuse_unclear_shapes(table: TableRows) -> None:
-    """Without a header, two shapes would be read as samples and give wrong figures."""
+def _count_columns(table: TableRows, times: Sequence[str], groups: Sequence[str]) -> list[str]:
+    """The columns that say how often each time came; none in a table of samples."""
     layout = table.layout
-    if layout.has_header:
-        return
-    if len(layout.rows) == 1 and sum(layout.numeric) >= 4:
-        raise table.source.error("holds a single row of numbers; put each sample on its own line")
-    last = [number for number, _ in _first_values(table, layout.header[-1])]
-    if len(last) >= BEYOND_CHANCE and 2 * last.count(0) > len(last) and _rises(table, "1", 1):
+    others = [n for n, numeric in zip(layout.header, layout.numeric, strict=True) if numeric]
+    others = [n for n in others if n not in (*times, *groups)]
+    numbering = [n for n in others if _is_index(table, n) or _is_stamp(table, n)]
+    others = [n for n in others if not (n in numbering or is_time(n) or _has_unit(table, n))]
+    counts = [n for n in others if _named(_COUNT, n)]
+    if not others or not times:
+        return []
+    rows = list(zip(*(_cells(table, name) for name in (times[0], *groups)), strict=False))
+    distinct = len(set(rows)) == len(rows)
+    leading_n = _named("n", layout.header[0])  # as often an index as a count
+    if _are_alike(counts) and distinct and len(times) == 1 and not (numbering or leading_n):
+        steps = np.diff(_numbers(table, counts[0]))
+        if len(steps) < 3 or not (steps == 1).all():
+            return counts
+    steps = np.diff(_numbers(table, times[0]))
+    is_sorted = len(steps) > 1 and ((steps > 0).all() or (steps < 0).all())
+    weights = counts or [n for n in others if is_sorted or (_named(_WEIGHT, n) and not numbering)]
+    if weights and (distinct or not numbering):
         raise table.source.error(
-            'could be a histogram or numbered samples; add a header like "latency_us count", '
-            "or pick the samples by --column"
+            f'could be samples, or a histogram of "{times[0]}"; add --counts "{weights[0]}" if '
+            "that column says how often each time came, or --counts none if each row is a sample"
         )
+    return []
 
 
-def _group_columns(table: TableRows, by: Sequence[str] | None, read: Sequence[str]) -> list[str]:
-    header = table.layout.header
-    if by is None:
-        names = [name for name in header if name.casefold() in GROUPS and name not in read]
-        # A load or a CPU with decimals is a reading, not a label.
-        return [n for n in names if _is_whole(table, n)]
-    found = []
-    for wanted in by:
-        if (name := find_column(wanted, header)) is None:
-            raise table.source.error(f'no column "{wanted}" to group by; {suggest(wanted, header)}')
-        found.append(name)
+def _find_columns(table: TableRows, wanted: Iterable[str]) -> list[str]:
+    header, found = table.layout.header, []
+    for name in wanted:
+        if (column := find_column(name, header)) is None:
+            raise table.source.error(f'no column "{name}"; {suggest(name, header)}')
+        found.append(column)
     return found
 
 
@@ -229,56 +215,65 @@ def read_times(table: TableRows, chunk: Chunk, name: str, unit: float | None) ->
     if header_unit(name) or not (units := find_name("unit", chunk.header)):
         return table.numbers(chunk, place, scale)
     texts = chunk.texts(chunk.header.index(units))
-    scales = {text: unit_word(text) or scale or np.nan for text in set(texts)}
-    per_row: Floats = np.array([scales[text] for text in texts])
-    return table.numbers(chunk, place, 1) * per_row
+    scales = {text: unit_word(text) or scale for text in set(texts)}
+    for text in (text for text, known in scales.items() if text and not known):
+        table.unreadable(text)
+    return table.numbers(chunk, place, 1) * np.array([scales[t] for t in texts], dtype=float)
 
 
 def tally_columns(
-    table: TableRows, columns: Sequence[str], unit: float | None, by: Sequence[str] | None = None
+    table: TableRows,
+    columns: Sequence[str],
+    unit: float | None,
+    by: Sequence[str] | None = None,
+    counts: Sequence[str] | None = None,
 ) -> dict[str, Tallied]:
-    """One tally for each of `columns`, or else each column of times, and each group of rows."""
-    source, tallies = table.source, Tallies(table.source)
-    columns = [find_column(name, table.layout.header) or name for name in columns]
-    groups, (bins, weights) = _group_columns(table, by, columns), _histogram(table)
-    if not columns:
-        _refuse_unclear_shapes(table)
+    """One tally for each of `columns`, or else each column of times, and each group of rows.
+
+    `by` and `counts` name the columns of groups and of a histogram's counts; None leaves it to
+    the header.
+    """
+    source, tallies, first = table.source, Tallies(table.source), table.layout.header
+    columns = [find_column(name, first) or name for name in columns]
+    if by is None:  # a load or a CPU with decimals is a reading, not a label
+        by = [n for n in first if re.fullmatch(_GROUP, n.casefold()) and n not in columns]
+        by = [n for n in by if not (_numbers(table, n) % 1).any()]
+
+    def choose(header: tuple[str, ...]) -> list[str]:
+        named = [name for wanted in columns if (name := find_name(wanted, header))]
+        return named if columns else _time_columns(table, header, unit is not None)
+
+    groups, chosen = _find_columns(table, by), {first: choose(first)}
+    if counts is None:
+        counts = _count_columns(table, chosen[first], groups)
+    weights = _find_columns(table, counts)
     found: dict[tuple[str, tuple[str, ...]], Tally] = {}
-    chosen: dict[tuple[str, ...], list[str]] = {}
     for chunk in table.chunks():
         if chunk.header not in chosen:
-            if len(chosen) >= 100:
-                raise source.error("holds more than 100 different headers; split the file")
-            named = [name for wanted in columns if (name := find_name(wanted, chunk.header))]
-            automatic = [] if columns else time_columns(table, chunk.header, unit is not None)
-            chosen[chunk.header] = named or automatic
+            if weights or len(chosen) >= 100:
+                raise source.error("holds further tables with other columns; split the file")
+            chosen[chunk.header] = choose(chunk.header)
         members = list(_groups(chunk, groups))
-        for name in chosen[chunk.header]:
+        for name in (name for name in chosen[chunk.header] if name not in weights):
             times = read_times(table, chunk, name, unit)
-            counted = [n for n in weights if n in chunk.header and name == bins]
-            for key, rows in members:
-                known = ~np.isnan(times[rows])
-                source.skip("cells without a number", int((~known).sum()))
-                for column in counted or [name]:
-                    label = column if len(counted) > 1 else name
+            source.skip("cells without a number", int(np.isnan(times).sum()))
+            for column in weights or [name]:
+                label = column if len(weights) > 1 else name
+                how_often = table.numbers(chunk, first.index(column), 1) if weights else None
+                for key, rows in members:
+                    known = ~np.isnan(times[rows])
                     tally = found[label, key] = tallies["/".join((*key, label))]
-                    if counted:
-                        counts = table.numbers(chunk, chunk.header.index(column), 1)
-                        tally.add_bins(times[rows][known], np.nan_to_num(counts[rows][known]))
-                    else:
+                    if how_often is None:
                         tally.extend(times[rows][known])
+                    else:
+                        tally.add_bins(times[rows][known], np.nan_to_num(how_often[rows][known]))
     seen = list(dict.fromkeys(name for header in chosen for name in header))
     if not found:
-        problem = (
-            f'no column "{columns[0]}"' if columns else "no column of times; pick one by --column"
-        )
+        problem = f'no column "{columns[0]}"' if columns else f"no header names a time; {_PICK}"
         raise source.error(f"{problem}; {suggest(''.join(columns[:1]), seen)}")
-    read = {name for names in chosen.values() for name in names}
-    others = [
-        n for n in seen if n not in {*read, *groups, *weights} and n.casefold() not in _INDEXES
-    ]
-    if others and not columns:
-        source.note(f"columns not read: {', '.join(others[:12])}{', ...' * (len(others) > 12)}")
+    used = {*groups, *weights, *(name for names in chosen.values() for name in names)}
+    if not columns and (rest := [n for n in seen if n not in used and not _is_index(table, n)]):
+        source.note(f"columns not read: {', '.join(rest[:12])}{', ...' * (len(rest) > 12)}")
     return _name(found, groups)
 
 
@@ -293,7 +288,6 @@ def _name(found: dict[tuple[str, tuple[str, ...]], Tally], by: list[str]) -> dic
             name = column
         else:
             name = group if len(columns) == 1 else f"{group}/{column}"
-        conditions = {"_".join(words(n)): parse_condition(cell) for n, cell in cells.items()}
-        conditions = {n: value for n, value in conditions.items() if n not in _PLACES}
-        named[name] = Tallied(column, tally, conditions)
+        told = {"_".join(words(n)): cell for n, cell in cells.items() if not _named(_PLACE, n)}
+        named[name] = Tallied(column, tally, {n: parse_condition(c) for n, c in told.items()})
     return named

@@ -16,8 +16,6 @@ from hyperlag.model.measurements.tables.cells import (
 
 WHITESPACE, NO_DELIMITER = " ", ""
 COLUMNS = 4096
-BEYOND_CHANCE = 20
-"""So many rows that only rise are a clock's or a counter's, and no measurement's."""
 
 _RULE = re.compile(r"[\s#|+:]*[-=_*]{3}[-=_*\s|+:]*")
 _PROMPT = re.compile(r"\S{0,60}@\S{1,80}[#$]|\[\S+@[^\]]*\][#$]|\$( |$)|\S{1,20}> |PS |~ ?[#$]")
@@ -43,6 +41,16 @@ class TableLayout:
 
 def is_rule(line: str) -> bool:
     return bool(_RULE.fullmatch(line[:2000]))
+
+
+def is_remark(line: str) -> bool:
+    """Whether a line is a rule, a prompt or a comment, and so never a row."""
+    return is_rule(line) or bool(_PROMPT.match(line.strip())) or line.startswith(("# ", "//"))
+
+
+def _is_figure(cell: str) -> bool:
+    """A number, or what a tool or a spreadsheet writes in place of one."""
+    return is_number(cell) or bool(_DAMAGED.fullmatch(cell))
 
 
 def split_lines(text: str) -> list[str]:
@@ -80,7 +88,9 @@ def read_header(line: str, delimiter: str, width: int) -> list[str] | None:
     for names in readings:
         # Last columns that are mostly empty make the header wider than the usual row.
         fits = len(names) == width or (delimiter.strip(" ") and len(names) > width)
-        if fits and not all(is_number(name) or name in ("", "#") for name in names):
+        if delimiter == WHITESPACE and any(is_number(n) or n.endswith(":") for n in names[1:]):
+            continue  # a sentence that happens to have as many words
+        if fits and not all(_is_figure(name) or name in ("", "#") for name in names):
             return names
     return None
 
@@ -112,7 +122,7 @@ def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str
 
     def merit(place: int) -> tuple[bool, bool, int]:
         names = found[place]
-        is_row = any(is_number(name) or _DAMAGED.fullmatch(name) for name in names)
+        is_row = any(map(_is_figure, names))
         return not (is_row or _units(names)), any(map(header_unit, names)), place
 
     place = max(found, key=merit)
@@ -120,6 +130,8 @@ def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str
     if (units := _units(below)) and (delimiter != WHITESPACE or len(units) == width):
         pairs = zip(names, units + [""] * len(names), strict=False)
         names = [f"{name} ({unit})" if unit_word(unit) else name for name, unit in pairs]
+    elif any(cell[0] in "([" and unit_word(cell[1:-1]) for cell in below if cell):
+        return [], len(above)  # units that cannot be matched to the names above them
     return names, place
 
 
@@ -159,6 +171,8 @@ def _try_delimiter(lines: list[str], delimiter: str) -> TableLayout | None:
     # pandas heads a column without a name like this.
     if not names and (_counts_positions(table[start]) or table[start] == ["", "0"]):
         names, start = table[start], start + 1
+    while not names and place and table[place - 1] and all(map(_is_figure, table[place - 1])):
+        place -= 1  # a damaged first row is no title
     titles = [line for line in lines[:place] if split(line, delimiter) and not is_rule(line)]
     header = name_columns(names, len(numeric))
     rows = [cells for cells in table[start:] if _is_row(cells, numeric, delimiter)]
@@ -197,16 +211,15 @@ def _is_one_column(two: TableLayout, one: TableLayout, decimal: Decimal | None) 
     """Whether lines like "1,25" hold one number or two."""
     if two.has_header and not unit_word(two.header[-1].strip("()[]")):
         return False
+    without_comma = sum("," not in row[0] for row in one.rows) > 1
     if decimal:
-        return decimal == "comma" or sum("," not in row[0] for row in one.rows) > 1
-    firsts = [row[0] for row in two.rows]
-    numbered = len(firsts) > 3 and (_counts_positions(firsts[:50]))
-    if len(one.rows) < 0.9 * len(two.rows) or (numbered and len(firsts) >= BEYOND_CHANCE):
+        return decimal == "comma" or without_comma
+    if len(one.rows) < 0.9 * len(two.rows):
         return False
-    if not numbered and (one.has_header or sum("," not in row[0] for row in one.rows) > 1):
+    if one.has_header or without_comma:
         return True
     example = next((row[0] for row in one.rows if "," in row[0]), "1,5")
     raise ValueError(
         f'"{example}" could be one number or two columns; add a header line, or '
-        "--decimal comma for one number, or --decimal point for two columns"
+        "--decimal comma for one number, or --decimal point and --column for two columns"
     )

@@ -22,6 +22,7 @@ from hyperlag.model.measurements.tables.layout import (
     WHITESPACE,
     TableLayout,
     find_layout,
+    is_remark,
     is_rule,
     name_columns,
     read_header,
@@ -54,8 +55,16 @@ class Chunk:
 
 
 class TableRows:
-    def __init__(self, source: TextSource, layout: TableLayout, decimal: Decimal | None) -> None:
-        self.source, self.layout = source, layout
+    """What cannot be read is counted and left out or, if `strict`, refused."""
+
+    def __init__(
+        self, source: TextSource, layout: TableLayout, decimal: Decimal | None, strict: bool
+    ) -> None:
+        self.source, self.layout, self._strict = source, layout, strict
+        self._footer = ""
+        """A sentence that is harmless unless a row follows it."""
+        self._ended: set[str] = set()
+        """Columns with an empty cell, which likewise may only be their end."""
         self._header, self._numeric = layout.header, layout.numeric
         self._dirty: set[str] = set()
         self._candidates: list[str] = []
@@ -77,19 +86,34 @@ class TableRows:
             start = 0
             if lines and self.source.unfinished and self._is_cut(lines):
                 self.source.skip("cut last line")
-                lines.pop()
+                self.unreadable(lines.pop(), "may be cut short; if it is whole, add a line end")
             if chunk := self._read_clean(lines, block):
                 yield chunk
             else:
                 yield from self._read_untidy(lines)
 
+    def unreadable(self, text: str, remedy: str = "cannot be read; mend it, or delete it") -> None:
+        if self._strict:
+            raise self.source.error(f'no row may be left out, and "{text.strip()[:60]}" {remedy}')
+
     def numbers(self, chunk: Chunk, place: int, scale: float | None) -> Floats:
         """A column times `scale`, or times each cell's own unit; NaN where there is no number."""
         column, name = chunk.columns[place], chunk.header[place]
+        if self._strict:
+            self._refuse_gaps(name, column)
         if not isinstance(column, np.ndarray):
             return np.array([self._number(cell, name, scale) for cell in column], dtype=float)
+        for number in column[~np.isfinite(column)][:1]:
+            self.unreadable(str(number))
         with np.errstate(over="ignore"):
             return np.where(np.isfinite(column), column, np.nan) * self._known(scale, name)
+
+    def _refuse_gaps(self, name: str, column: Column) -> None:
+        for cell in column[:1] if isinstance(column, np.ndarray) else column:
+            if cell == "":
+                self._ended.add(name)
+            elif name in self._ended:
+                self.unreadable(name, f'has an empty cell above "{cell}"; fill it, or delete it')
 
     def _known(self, scale: float | None, name: str) -> float:
         if scale is None:
@@ -102,6 +126,8 @@ class TableRows:
         if self._decimal is None and is_ambiguous(cell, ","):
             raise self.source.error(f'column "{name}": the comma in "{cell}" {_AMBIGUOUS}')
         if (read := read_cell(cell, self._decimal or "point")) is None:
+            if cell:
+                self.unreadable(cell)
             if cell.casefold() not in MISSING and name not in self._dirty:
                 self._dirty.add(name)
                 self.source.note(
@@ -152,9 +178,15 @@ class TableRows:
             elif not any(map(is_number, cells)):
                 self.source.skip("lines of text")
                 self._candidates = [*self._candidates[-1:], line]
+                if not is_remark(line) and not set(cells) <= set(self._header):
+                    self._footer = line
+                    if len(line.split()) < 3 and not _TOTAL.match(line):
+                        self.unreadable(line)
             elif _TOTAL.fullmatch(cells[0]):
                 self.source.skip("rows of totals")
             else:
+                if self._footer:
+                    self.unreadable(self._footer)
                 if names := self._next_header(cells):
                     yield from self._gather(rows)
                     rows = []
@@ -163,6 +195,8 @@ class TableRows:
                     rows.append(cells + [""] * (len(self._header) - len(cells)))
                 else:
                     self.source.skip("lines that do not fit the columns")
+                    if not is_remark(line):
+                        self.unreadable(line, "does not fit the columns; mend it, or delete it")
         yield from self._gather(rows)
 
     def _fits(self, cells: list[str]) -> bool:
@@ -189,11 +223,15 @@ class TableRows:
             yield Chunk(self._header, list(zip(*rows, strict=True)))
 
 
-def open_table(source: TextSource, decimal: Decimal | None = None) -> TableRows | None:
+def open_table(
+    source: TextSource, decimal: Decimal | None = None, strict: bool = False
+) -> TableRows | None:
     """None if the file holds no table of numbers."""
+    if re.match(r"[\s\[]*\{", source.head):  # indented JSON has rows of a sort
+        return None
     lines = split_lines(strip_console(source.head[:_HEAD_CHARACTERS])[0])[:HEAD_LINES]
     try:
         layout = find_layout(lines, decimal)
     except ValueError as error:
         raise source.error(str(error)) from None
-    return TableRows(source, layout, decimal) if layout else None
+    return TableRows(source, layout, decimal, strict) if layout else None

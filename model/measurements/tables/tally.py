@@ -64,7 +64,9 @@ class Tally:
         weights = np.asarray(counts, dtype=float)
         if (weights < 0).any() or (weights > COUNT).any() or self._count + weights.sum() > COUNT:
             raise self._source.error(f'"{self._name}" has a count beyond 0 to 1e15; check the file')
-        used = weights >= 1
+        if (weights % 1).any():
+            raise self._source.error(f'"{self._name}" has a count with decimals; give whole counts')
+        used = weights > 0
         self._count_in(self._whole(np.asarray(nanoseconds)[used]), weights[used].astype(np.int64))
 
     def shrink(self, room: int) -> None:
