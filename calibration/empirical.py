@@ -1,34 +1,20 @@
 """A measured series as a distribution, whatever form the measurements were kept in."""
 
-from typing import Self
-
 import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import PrivateAttr
 
-from hyperlag.model.base.distributions import Discrete
+from hyperlag.model.base.distributions import Discrete, Histogram
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Series
-from hyperlag.model.measurements.samples import spread, with_overflows
-from hyperlag.model.measurements.statistics import PERCENTILES
+from hyperlag.model.measurements.statistics import PERCENTILES, through_quantiles
 
 
 class Empirical(Discrete):
-    """Weighted values. It lives in memory only: a profile stores quantiles instead."""
+    """A histogram to draw from. It lives in memory only: a profile stores quantiles instead."""
 
-    _masses: tuple[ArrayLike, ArrayLike] = PrivateAttr()
+    measured: Histogram
 
-    @classmethod
-    def of(cls, values: ArrayLike, weights: ArrayLike) -> Self:
-        distribution = cls()
-        distribution._masses = values, weights
-        return distribution
-
-    def masses(self) -> tuple[ArrayLike, ArrayLike]:
-        return self._masses
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Empirical) and np.array_equal(self.atoms, other.atoms)
+    def histogram(self) -> Histogram:
+        return self.measured
 
 
 def known_quantiles(series: Series) -> tuple[list[float], list[int]]:
@@ -42,17 +28,18 @@ def known_quantiles(series: Series) -> tuple[list[float], list[int]]:
 
 def empirical(series: Series) -> Empirical:
     """Every sample, overflows included; for a summary, a curve through what it states."""
+    return Empirical.model_construct(measured=_histogram(series))
+
+
+def _histogram(series: Series) -> Histogram:
     stats = series.stats
-    if series.values or series.overflow_from_ns is not None:
-        limits = series.overflow_from_ns, stats.max
-        masses = with_overflows(series.values, series.counts, series.overflows, limits, stats.mean)
-        if len(masses[0]):
-            return Empirical.of(*masses)
+    if (binned := series.histogram()).values:
+        return binned
     if series.samples:
-        return Empirical.of(*np.unique(series.samples, return_counts=True))
+        return Histogram.of(*np.unique(series.samples, return_counts=True))
     probabilities, times = known_quantiles(series)
     if stats.mean is not None and not times:
-        return Empirical.of([stats.mean], [1])
+        return Histogram((stats.mean,), (1,))
     if not times:
         raise InputError("the series holds no samples; measure again, or pick another")
     # An end that is not stated is taken to be the nearest figure that is.
@@ -61,4 +48,4 @@ def empirical(series: Series) -> Empirical:
     if probabilities == [1.0] and stats.mean is not None:
         low = max(stats.mean - (times[0] - stats.mean) / 10, 0)
     ends = [low, *times, max([times[-1], *middle])]
-    return Empirical.of(*spread([0, *probabilities, 1], ends, stats.count, stats.mean))
+    return through_quantiles([0, *probabilities, 1], ends, stats.count, stats.mean)

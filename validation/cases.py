@@ -5,10 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from hyperlag.model.base.description import Description
+from hyperlag.model.base.description import Description, Origin
 from hyperlag.model.base.files import bundled, read_toml
 from hyperlag.model.measurements.statistics import Stats
-from hyperlag.model.platform.profile import Origin
 from hyperlag.model.simulation.results import Histogram
 
 Unit = Literal["ns", "ratio", "fps", "watts", "yes/no"]

@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from hyperlag.model.base.description import Origin
 from hyperlag.model.base.files import bundled, read_text
-from hyperlag.model.platform.profile import Origin
 from hyperlag.validation.cases import Case, CaseVerdict, Criteria, Findings, Group
 from hyperlag.validation.samples import distance
 

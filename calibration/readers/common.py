@@ -1,5 +1,6 @@
 """What every reader is given, what it returns, and the steps that several share."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -71,15 +72,15 @@ def make_series(source: TextSource, stats: Stats, **details: object) -> Series:
 def tallied(
     source: TextSource, tally: Tally, stats: Stats | None = None, /, **details: object
 ) -> Series:
-    values, counts = tally.histogram
+    histogram = tally.histogram()
     stats = stats or tally.stats()
     if tally.bits < 64:
         source.note(
             "too many distinct values to keep: count, minimum, mean and maximum are exact, "
             f"percentiles within {100 * 2.0**-tally.bits:.1g}%"
         )
-    content = {"samples": tally.samples.tolist(), "values": values.tolist()}
-    return make_series(source, stats, counts=counts.tolist(), **content, **details)
+    content = {"samples": tally.samples.tolist(), "values": histogram.values}
+    return make_series(source, stats, counts=histogram.counts, **content, **details)
 
 
 def summarised(
@@ -99,8 +100,9 @@ class Overflows:
 
     count: int
     start: int
-    least: int | None = None
-    most: int | None = None
+    least: int = 0
+    most: int = 0
+    """Each 0 if it is not stated."""
     mean_range: tuple[float, float] | None = None
 
 
@@ -109,15 +111,16 @@ def binned(source: TextSource, tally: Tally, over: Overflows, **details: object)
     if not over.count:
         return tallied(source, tally, **details)
     inside = tally.stats(above=over.count)
-    count = (inside.count or 0) + over.count
-    start = max(over.start, over.least or 0)
-    least, most = inside.min if inside.count else start, max(over.most or 0, start)
+    histogram = tally.histogram()
+    values, counts = histogram.values, histogram.counts
+    count = int(sum(counts)) + over.count
+    start = max(over.start, over.least)
+    least, most = inside.min if inside.count else start, max(over.most, start)
     # One overflow is the maximum. A tail that falls as 1/t has as many beyond the histogram as in
     # its upper half: those are put at the geometric middle of their range. Nothing limits the
     # others but the maximum. All are then moved as far as the footer's rounded mean demands.
-    values, counts = tally.histogram
-    tail = min(int(counts[values >= over.start / 2].sum()), over.count - 1)
-    known = (inside.mean or 0) * (inside.count or 0) + most
+    tail = min(sum(counts[bisect_left(values, over.start / 2) :]), over.count - 1)
+    known = most if inside.mean is None else inside.mean * sum(counts) + most
     lowest, highest = ((known + (over.count - 1) * time) / count for time in (start, most))
     mean = highest - tail * (most - (start * most) ** 0.5) / count
     if over.mean_range:

@@ -19,9 +19,8 @@ from hyperlag.calibration.readers import (
     traces,
 )
 from hyperlag.calibration.readers.common import Options, Reading
-from hyperlag.model.base.description import ConditionValue
-from hyperlag.model.measurements.runs import Quantity, Run, VcpuState, read_run
-from hyperlag.model.measurements.samples import RUN_FORMAT, pick
+from hyperlag.model.base.description import ConditionValue, Origin
+from hyperlag.model.measurements.runs import RUN_FORMAT, Quantity, Run, VcpuState, pick, read_run
 from hyperlag.model.measurements.tables.cells import Decimal, parse_unit
 from hyperlag.model.measurements.tables.rows import open_table
 from hyperlag.model.measurements.tables.source import (
@@ -31,7 +30,6 @@ from hyperlag.model.measurements.tables.source import (
     strip_console,
 )
 from hyperlag.model.measurements.tables.tally import check_series_count
-from hyperlag.model.platform.profile import Origin
 
 Reader = Callable[[TextSource, Options], Reading]
 

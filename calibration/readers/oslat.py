@@ -52,7 +52,7 @@ def read(source: TextSource, options: Options) -> Reading:
         # The last bin also holds all that lies beyond it.
         beyond = int(counts.pop(last)) if most > last else 0
         mean = (told["average"][place],) * 2 if "average" in told else None
-        over = Overflows(beyond, round(last), None, round(most), mean)
+        over = Overflows(beyond, round(last), most=round(most), mean_range=mean)
         tallies[core].add_bins(list(counts), list(counts.values()))
         duration = round(told["duration"][place]) if "duration" in told else None
         series[core] = binned(source, tallies[core], over, duration_ns=duration)

@@ -51,6 +51,7 @@ CoreNumber = Annotated[int, Field(ge=0, lt=limits.CORES, strict=True)]
 Cores = Annotated[
     tuple[CoreNumber, ...], Field(min_length=1), AfterValidator(lambda c: tuple(sorted(set(c))))
 ]
+Origin = Literal["measured", "published", "emulated"]
 ConditionValue = int | float | str
 Conditions = dict[str, ConditionValue]
 

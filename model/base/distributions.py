@@ -3,6 +3,7 @@ draw serves them all, and costs that must move together can share that number.""
 
 import math
 from abc import abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -24,6 +25,23 @@ from hyperlag.model.base.units import write_duration
 
 Floats = NDArray[np.float64]
 Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Weighted times, in rising order: the one form of measured, simulated and stated values."""
+
+    values: tuple[float, ...] = ()
+    counts: tuple[float, ...] = ()
+    """Above zero. They need not be whole, so probabilities serve too."""
+
+    @classmethod
+    def of(cls, values: ArrayLike, counts: ArrayLike) -> Self:
+        """From values in any order; those that never occur are left out."""
+        times, weights = np.asarray(values), np.asarray(counts)
+        order = np.argsort(times, kind="stable")
+        order = order[weights[order] > 0]
+        return cls(tuple(times[order].tolist()), tuple(weights[order].tolist()))
 
 
 class Distribution(Description):
@@ -67,16 +85,14 @@ class Discrete(Distribution):
     """A finite set of values."""
 
     @abstractmethod
-    def masses(self) -> tuple[ArrayLike, ArrayLike]:
-        """Values and their weights, in any order."""
+    def histogram(self) -> Histogram: ...
 
     @cached_property
     def atoms(self) -> tuple[Floats, Floats]:
-        """The possible values in rising order, and their probabilities."""
-        values, weights = (np.asarray(part, dtype=float) for part in self.masses())
-        order = np.argsort(values, kind="stable")
-        order = order[weights[order] > 0]
-        return values[order], weights[order] / weights.sum()
+        """The histogram's values and their probabilities, as arrays."""
+        histogram = self.histogram()
+        counts = np.array(histogram.counts, dtype=float)
+        return np.array(histogram.values, dtype=float), counts / counts.sum()
 
     @cached_property
     def _cumulative(self) -> Floats:
@@ -104,8 +120,8 @@ class Constant(Discrete):
     value: Duration
     """The time."""
 
-    def masses(self) -> tuple[ArrayLike, ArrayLike]:
-        return [self.value], [1]
+    def histogram(self) -> Histogram:
+        return Histogram((self.value,), (1,))
 
     @property
     def minimum(self) -> int:
@@ -132,8 +148,8 @@ class Table(Discrete):
             raise ValueError(f"probabilities add up to {sum(self.probabilities):g}; make it 1")
         return self
 
-    def masses(self) -> tuple[ArrayLike, ArrayLike]:
-        return self.values, self.probabilities
+    def histogram(self) -> Histogram:
+        return Histogram.of(self.values, self.probabilities)
 
 
 class Samples(Discrete):
@@ -150,7 +166,7 @@ class Samples(Discrete):
     max: Duration | None = None
     """A time that you know no value exceeds. Without it, one draw in n + 1 may exceed the largest
     of n samples, and a verdict needs room for that."""
-    _masses: tuple[ArrayLike, ArrayLike] = PrivateAttr()
+    _histogram: Histogram = PrivateAttr()
 
     @model_validator(mode="after")
     def _load(self, info: ValidationInfo) -> Self:
@@ -158,7 +174,7 @@ class Samples(Discrete):
 
         path = Path((info.context or {}).get("folder", "."), self.file).absolute()
         try:
-            self._masses = read_samples(path, self.column, self.unit)
+            self._histogram = read_samples(path, self.column, self.unit)
         except InputError as error:
             raise ValueError(str(error)) from None
         # Absolute, so that a copy with other settings finds the same file.
@@ -169,14 +185,14 @@ class Samples(Discrete):
 
     @property
     def count(self) -> int:
-        return round(float(np.sum(self._masses[1])))
+        return round(sum(self._histogram.counts))
 
     @property
     def maximum(self) -> int | None:
         return self._extremes[1] if self.max is None else self.max
 
-    def masses(self) -> tuple[ArrayLike, ArrayLike]:
-        return self._masses
+    def histogram(self) -> Histogram:
+        return self._histogram
 
 
 class Piecewise(Distribution):

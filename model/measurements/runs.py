@@ -2,23 +2,28 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from hyperlag.model.base.description import Conditions, Description, check_version
+from hyperlag.model.base.description import Conditions, Description, Origin, check_version
+from hyperlag.model.base.distributions import Histogram
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.limits import LONGEST_TIME
-from hyperlag.model.measurements.samples import RUN_FORMAT, RUN_VERSION, pick
-from hyperlag.model.measurements.statistics import PERCENTILES, Stats
+from hyperlag.model.measurements.statistics import PERCENTILES, Stats, through_quantiles
+from hyperlag.model.measurements.tables.columns import find_name
 from hyperlag.model.measurements.tables.source import TextSource, open_source
 from hyperlag.model.measurements.tables.tally import COUNT
-from hyperlag.model.platform.profile import Origin
 
+RUN_FORMAT, RUN_VERSION = "hyperlag-run", 1
+
+Named = TypeVar("Named")
 Quantity = Literal[
     "timer_wakeup",  # a timer's expiry to the task's first instruction, as cyclictest reports it
     "interrupt_latency",  # an interrupt to the start of the guest's handler
@@ -83,9 +88,10 @@ class Series(Description):
         stats = self.stats
         times = (*self.values[:1], *self.values[-1:], self.overflow_from_ns, stats.min, stats.max)
         times += (min(self.samples, default=0), max(self.samples, default=0))
-        if any(abs(time or 0) > LONGEST_TIME for time in (*times, stats.mean)):
+        if any(abs(time) > LONGEST_TIME for time in (*times, stats.mean) if time is not None):
             raise ValueError("holds a time of more than a year; check the unit")
-        if not all(0 <= n <= COUNT for n in (stats.count or 0, sum(self.counts), self.overflows)):
+        counts = (stats.count, sum(self.counts), self.overflows)
+        if not all(0 <= count <= COUNT for count in counts if count is not None):
             raise ValueError("holds a count beyond 0 to 1e15; check the file")
         return self
 
@@ -106,6 +112,22 @@ class Series(Description):
             )
         content = {"samples": samples.tolist(), "values": values.tolist()}
         return cls.model_validate({"stats": stats, "counts": counts.tolist(), **content, **details})
+
+    def histogram(self) -> Histogram:
+        """Every sample, with overflows spread so as to keep the mean. A summary has none."""
+        low, stats = self.overflow_from_ns, self.stats
+        if not self.overflows or low is None:
+            return Histogram(self.values, self.counts)
+        times, counts = np.array(self.values, dtype=float), np.array(self.counts, dtype=float)
+        mean = stats.mean
+        if mean is not None:
+            mean = (
+                mean * (counts.sum() + self.overflows) - (times * counts).sum()
+            ) / self.overflows
+        high = low if stats.max is None else max(stats.max, low)
+        tail = through_quantiles([0, 1], [low, high], self.overflows, mean)
+        shares = np.array(tail.counts) * self.overflows
+        return Histogram.of(np.append(times, tail.values), np.append(counts, shares))
 
     @property
     def digest(self) -> str:
@@ -141,6 +163,16 @@ class Run(Description):
     def pick(self, name: str | None = None) -> tuple[str, Series]:
         """The series of that name, or the only one."""
         return pick(self.series, name, self.name)
+
+
+def pick(named: Mapping[str, Named], name: str | None, where: object) -> tuple[str, Named]:
+    """The series of that name, or the only one."""
+    if name is None and len(named) > 1:
+        raise InputError(f"{where}: holds several series; name the column: {suggest('', named)}")
+    found = next(iter(named), None) if name is None else find_name(name, named)
+    if found is None:
+        raise InputError(f'{where}: no series or column "{name}"; {suggest(name or "", named)}')
+    return found, named[found]
 
 
 def save_run(run: Run, path: Path) -> None:

@@ -9,6 +9,7 @@ from hyperlag.model.base.description import (
     Conditions,
     Description,
     Duration,
+    Origin,
     Period,
     check_version,
 )
@@ -45,7 +46,6 @@ COSTS = {
 }
 
 Basis = Literal["measured", "inferred", "assumed"]
-Origin = Literal["measured", "published", "emulated"]
 Delivery = Literal["reinject", "posted", "direct"]
 GuestKind = Literal["vm", "container", "process"]
 Vwfi = Literal["trap", "native"]

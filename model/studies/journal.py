@@ -57,7 +57,8 @@ def _content(value: object) -> object:
         stated = value.model_fields_set - {"profile", "file"}
         content = {key: _content(item) for key, item in value if key in stated}
         if isinstance(value, Samples):
-            content["file"] = hashlib.sha256(np.asarray(value.masses()).tobytes()).hexdigest()
+            drawn = np.array([value.histogram().values, value.histogram().counts], dtype=float)
+            content["file"] = hashlib.sha256(drawn.tobytes()).hexdigest()
         return [type(value).__name__, content, "profile" in value.model_fields_set]
     if isinstance(value, dict):
         return {key: _content(item) for key, item in value.items()}

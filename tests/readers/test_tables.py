@@ -7,7 +7,7 @@ import pytest
 from support.measurements import EXAMPLES, STORED_RUN, figures_of
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.model.base.distributions import Samples
+from hyperlag.model.base.distributions import Histogram, Samples
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.samples import read_samples
 from hyperlag.model.measurements.tables import source, tally
@@ -181,8 +181,7 @@ def test_a_scenario_cost_draws_from_a_table_or_a_run(tmp_path):
     (tmp_path / "cost.csv").write_text("n;a_us;b_us\n1;1,5;4\n2;1,5;4\n3;3;4\n")
     cost = Samples.from_document({"file": "cost.csv", "column": "a"}, folder=tmp_path)
     assert (cost.expectation, cost.maximum) == (2000, 3000)
-    values, weights = read_samples(STORED_RUN, "0", None)
-    assert (values.tolist(), weights.tolist()) == ([1000, 2000, 90000], [3, 1, 1])
+    assert read_samples(STORED_RUN, "0", None) == Histogram((1000, 2000, 90000), (3, 1, 1))
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
-from hyperlag.model.base.description import Description, check_version
+from hyperlag.model.base.description import Description, Origin, check_version
 from hyperlag.model.base.files import bundled, read_text
-from hyperlag.model.platform.profile import Origin
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Findings, Labels, PassCount
 from hyperlag.validation.suites import Context, aligned

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.measurements.tables.source import TextSource
@@ -116,23 +117,23 @@ class Tally:
         self._settle()
         return self._first
 
-    @property
-    def histogram(self) -> tuple[Integers, Integers]:
-        """Rising values and their counts. The two ends are the true minimum and maximum."""
+    def histogram(self) -> Histogram:
+        """Its two ends are the true minimum and maximum."""
         self._settle()
         if self.bits == 64:
-            return self._values, self._counts
+            return Histogram.of(self._values, self._counts)
         values = np.append(
             np.clip(self._values, self._least, self._most), [self._least, self._most]
         )
         counts = np.append(self._counts, [1, 1])
         counts[0] -= 1
         counts[-3] -= 1
-        return _merge(values[counts > 0], counts[counts > 0])
+        return Histogram.of(*_merge(values, counts))
 
     def stats(self, above: int = 0) -> Stats:
         """Percentiles allow for `above` more samples, all larger; one among those is None."""
-        values, counts = self.histogram
+        histogram = self.histogram()
+        values, counts = histogram.values, histogram.counts
         if not self._count:
             return Stats()
         ranks = [math.ceil(round(p * (self._count + above), 6)) for p in PERCENTILES.values()]
