@@ -144,15 +144,25 @@ def trust_table(validation: Validation) -> str:
     return table((*columns, "Mean error (baseline's)"), rows) + closing
 
 
+def headline_counts(suite: SuiteResult) -> tuple[str, str]:
+    counts = suite.findings.counts
+    if suite.name == "xen":
+        return f"{counts[0].passed} of {counts[0].judged} recordings", str(
+            counts[0].baseline_passed
+        )
+    written = [f"{c.passed} of {c.judged}" for c in counts if c.title.endswith("beforehand")]
+    campaigns = f" (predicted beforehand: {', '.join(written)})" if written else ""
+    return passes(suite.score) + campaigns, baseline_passes(suite.score)
+
+
 def headline_table(validation: Validation) -> str:
     rows = [
         (
             suite.criteria.platform,
             ", ".join(suite.trust[0].origins),
-            passes(suite.score),
-            baseline_passes(suite.score),
-            "; ".join(
-                f"{row.group.title} ({formatting.error_range(row)})"
+            *headline_counts(suite),
+            "<br>".join(
+                f"{row.group.title}: {formatting.error_range(row)}"
                 for row in suite.trust
                 if row.rating == "no"
             )
@@ -161,8 +171,8 @@ def headline_table(validation: Validation) -> str:
         for suite in validation.suites
         if suite.score.judged
     ]
-    columns = ("Platform", "Data", "Cases within tolerance", "A trivial baseline's")
-    return table((*columns, "Where more than one in five fail, and the errors"), rows)
+    columns = ("Platform", "Data", "Within tolerance", "A trivial baseline")
+    return table((*columns, "Not to be trusted, with the errors"), rows)
 
 
 def choices_table(choices: Iterable[ModelChoice]) -> str:

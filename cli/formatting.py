@@ -65,6 +65,8 @@ def error_range(row: "Trust") -> str:
 def rating(row: "Trust") -> str:
     if row.rating == "not judged":
         return row.rating if row.held_out else "not judged: in-sample"
+    if not row.group.is_judged:
+        return "no: far off"
     limit = tolerance(row.group).removesuffix(", and better than the baseline")
     if limit == "exact":
         return row.rating

@@ -146,6 +146,12 @@ def stated_figure(series: Series, statistic: str, count: int | None = None) -> f
     return figure
 
 
+def truncation(run: Run, series: Series) -> float:
+    """What a tool that drops the fraction of its last digit, like cyclictest, loses on average."""
+    is_latency = series.quantity in ("timer_wakeup", "interrupt_latency") and run.tool != "trace"
+    return series.resolution_ns / 2 if series.resolution_ns and is_latency else 0
+
+
 def measured_histogram(series: Series) -> Histogram | None:
     """None for a summary. Samples past a histogram's last bin are spread up to the maximum."""
     if not series.values:

@@ -10,11 +10,14 @@ from pydantic import TypeAdapter
 
 from hyperlag.model.base.description import Origin
 from hyperlag.model.base.files import bundled, read_text
+from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.validation.cases import Case, CaseVerdict, Criteria, Findings, Group
 from hyperlag.validation.samples import distance
 
 Rating = Literal["yes", "mostly", "no", "not judged"]
 MOSTLY = 0.8
+WIDEST_ERROR = 0.25
+"""A quantity with no tolerance of its own is not to be trusted if it errs by more."""
 CHOICES = bundled("validation", "suites", "choices.json")
 """Written by benchmarks/validation.py, which runs each suite without each choice."""
 
@@ -98,9 +101,10 @@ class Trust:
 
     @property
     def rating(self) -> Rating:
-        """Whether predictions lie within the tolerance. In-sample data can only show that not."""
+        """Whether predictions lie within the tolerance. In-sample data cannot earn a yes."""
         passed, judged = self.score.passed, self.score.judged
-        if passed < MOSTLY * judged:
+        errors = () if judged or self.group.by_difference else self.score.error_range or ()
+        if passed < MOSTLY * judged or any(abs(error) > WIDEST_ERROR for error in errors):
             return "no"
         if not judged or not self.held_out:
             return "not judged"
@@ -197,6 +201,16 @@ class Validation:
     def passes(self) -> bool:
         """No case is outside its tolerance."""
         return not any(suite.verdict == "fail" for suite in self.suites)
+
+    @property
+    def conclusion(self) -> Conclusion:
+        judged = [c for s in self.suites for c in s.findings.cases if c.group.is_judged]
+        if failed := sum(case.verdict == "fail" for case in judged):
+            return Conclusion("failed", f"{failed} of {len(judged)} cases are out of tolerance")
+        if not any(case.held_out for case in judged):
+            reason = "no held-out data was judged; give a run that the model was not fitted on"
+            return Conclusion("inconclusive", reason)
+        return Conclusion("met", f"all {len(judged)} judged cases are within their tolerances")
 
     @property
     def trust(self) -> dict[str, tuple[Trust, ...]]:

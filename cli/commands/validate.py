@@ -120,4 +120,4 @@ def command(
         with watch(str(scenario_file)) as advance:
             validation = validate_scenario(scenario, measurements, centre, tail, advance)
     deliver(validation, folder, as_json)
-    return int(check and not validation.passes)
+    return int(check and validation.conclusion.verdict != "met")

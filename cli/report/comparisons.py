@@ -58,25 +58,20 @@ def overview(suites: Sequence[SuiteResult]) -> Figure:
     with drawing(height=3.9) as figure:
         left, right = figure.subplots(1, 2, width_ratios=(1, 1.15))
         for row, suite in enumerate(suites):
-            colour, marker = style.COLOURS[row % 8], style.MARKERS[row % 8]
-            for verdict in ("info", "pass", "fail"):
-                cases = [case for case in times_of(suite) if case.verdict == verdict]
-                look = {"marker": marker, "edgecolors": colour, "s": 16, "lw": 0.7}
-                look["facecolors"] = colour if verdict == "pass" else "none"
-                if verdict == "fail":
-                    look = {"marker": "x", "color": style.INK, "s": 16, "lw": 0.9}
-                measured = [case.measured for case in cases]
-                left.scatter(
-                    measured, np.array([case.predicted for case in cases], dtype=float), **look
-                )
-                heights = row + jitter.uniform(-0.25, 0.25, len(cases))
-                right.scatter(_percent([case.error for case in cases]), heights, **look)
+            for verdict, look in _VERDICTS.items():
+                if cases := [case for case in times_of(suite) if case.verdict == verdict]:
+                    small = look | {"markersize": 5 if verdict == "fail" else 3.5, "mew": 0.6}
+                    predicted = np.array([case.predicted for case in cases], dtype=float)
+                    left.plot([case.measured for case in cases], predicted, **small)
+                    heights = row + jitter.uniform(-0.25, 0.25, len(cases))
+                    right.plot(_percent([case.error for case in cases]), heights, **small)
         _diagonal(left, [case for suite in suites for case in times_of(suite)])
         right.set_yticks(range(len(suites)), [_row_name(suite) for suite in suites])
         right.set_ylim(-0.6, len(suites) - 0.4)
         _error_axis(right)
         left.set_title("Predicted against measured")
-        right.set_title("Error by suite (cross: fails; hollow: not judged)")
+        right.set_title("Error by suite")
+        shared_legend(figure, [left])
     return figure
 
 

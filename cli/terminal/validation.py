@@ -31,6 +31,7 @@ def validation_json(validation: "Validation") -> dict[str, Any]:
     return {
         "format": "hyperlag-validation",
         "version": 2,
+        **plain(validation.conclusion),
         "passes": validation.passes,
         "settings": {path: str(value) for path, value in validation.settings.items()},
         "trust": {name: list(map(_trust_json, rows)) for name, rows in validation.trust.items()},
@@ -132,6 +133,7 @@ def _print_summary(validation: "Validation") -> None:
         for s in suites
     ]
     output.table("", ("Suite", "Verdict", ">Pass", ">Fail", ">Baseline passes"), rows)
+    output.say(f"Verdict: {validation.conclusion.verdict}: {validation.conclusion.reason}.")
 
 
 def deliver(validation: "Validation", folder: Path | None, as_json: bool) -> None:

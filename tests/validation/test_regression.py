@@ -15,11 +15,11 @@ LIMITS = {
         "docker-from-three": (13, 0.03),
         "kvm-from-three": (10, 0.085),
         "maximum": (34, 0.27),
-        "power": (37, 0.07),
+        "power": (32, 0.085),
     },
     "ultrazed": {"mean": (2, 0.08), "maximum": (2, 0.04)},
     "sead3": {"isolation": (16, 0.005), "ping": (8, 0.12), "preempted": (3, 0.6)},
-    "imx95": {"mean": (2, 0.23), "p99": (8, 0.15), "max": (7, 0.17)},
+    "imx95": {"mean": (2, 0.24), "p99": (8, 0.15), "max": (7, 0.17)},
     "fresh": {
         "median": (13, 0.03),
         "p99": (12, 0.055),

@@ -50,8 +50,8 @@ def test_a_score(predictions, mean_error, error_range):
     assert (found.mean_error, found.error_range) == (pytest.approx(mean_error), error_range)
 
 
-def suite_of(cases):
-    criteria = Criteria(platform="board", method="", blind=True, groups={"ten": TEN_PERCENT})
+def suite_of(cases, group=TEN_PERCENT):
+    criteria = Criteria(platform="board", method="", blind=True, groups={"only": group})
     return SuiteResult("suite", criteria, Findings(tuple(cases)), ())
 
 
@@ -71,6 +71,26 @@ def test_one_failed_case_takes_the_yes_away(passing, failing, held_out, rating):
     validation = Validation((suite,), {})
     assert [row.rating for row in validation.trust["board"]] == [rating]
     assert validation.passes == (suite.verdict == "pass") == (not failing)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "held_out", "verdict"),
+    [
+        (100, True, "met"),
+        (100, False, "inconclusive"),
+        (200, True, "failed"),
+        (200, False, "failed"),
+    ],
+)
+def test_only_held_out_data_gives_met(predicted, held_out, verdict):
+    validation = Validation((suite_of([case(predicted, held_out=held_out)]),), {})
+    assert validation.conclusion.verdict == verdict
+
+
+@pytest.mark.parametrize(("predicted", "rating"), [(80, "not judged"), (70, "no")])
+def test_having_no_tolerance_does_not_hide_a_large_error(predicted, rating):
+    group = Group(title="shown")
+    assert suite_of([case(predicted, group)], group).trust[0].rating == rating
 
 
 def test_the_baseline_is_scored_by_the_same_tolerance():

@@ -8,7 +8,7 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Distributions, Findings
-from hyperlag.validation.samples import Simulated, provenance, stated_figure
+from hyperlag.validation.samples import Simulated, provenance, stated_figure, truncation
 from hyperlag.validation.suites import Context
 
 _KERNELS = {"native": "imx95-native", "xen": "imx95-xen", "xen-static": "imx95-xen"}
@@ -51,7 +51,7 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
     task, series = result.tasks["guest.cyclictest"], judged.series["latency"]
     model, title = Simulated(task.response_ns, task.histogram), f"{kernel}, {load}"
     low, high = _relative_interval(profile)
-    cases = []
+    lost, cases = truncation(judged, series), []
     for statistic, name in _NAMES.items():
         count = _EQUAL_COUNT if statistic == "max" else series.stats.count
         interval = model.interval(statistic, count)
@@ -59,8 +59,8 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
             Case(
                 group=context.criteria.groups[statistic],
                 name=f"{title}, 3 interfering cores: {name}",
-                measured=stated_figure(series, statistic, count),
-                baseline=fmean(stated_figure(end, statistic, count) for end in ends),
+                measured=stated_figure(series, statistic, count) + lost,
+                baseline=fmean(stated_figure(end, statistic, count) for end in ends) + lost,
                 labels={"kernel": kernel, "load": load, "statistic": statistic},
                 predicted=model.estimate(statistic, count),
                 interval=interval and (interval[0] * low, interval[1] * high),
