@@ -1,5 +1,6 @@
 """hyperlag analyze"""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -15,7 +16,10 @@ from hyperlag.cli.options import (
 from hyperlag.cli.terminal.output import emit_json, say, table, warn
 
 if TYPE_CHECKING:
-    from hyperlag.model.analysis.results import Analysis, ChainBound, TaskBound
+    from hyperlag.model.analysis.results import Analysis, ChainBound, InterruptBound, TaskBound
+
+
+_BEYOND_SAMPLES = "counts as a miss every cost that exceeds its largest sample, however slightly"
 
 
 @click.command("analyze")
@@ -72,7 +76,8 @@ def command(
         if sizing:
             _show_sizing(analysis)
         _show_notes(analysis)
-    return int(check and not analysis.schedulable)
+        say(f"\nVerdict: {analysis.verdict}. {analysis.reason}.")
+    return int(check and analysis.verdict != "met")
 
 
 def _time(nanoseconds: float | None) -> str:
@@ -88,9 +93,7 @@ def _bound(bound: int | None, estimate: int | None = None) -> str:
 
 
 def _verdict(found: "TaskBound | ChainBound") -> str:
-    if found.deadline_ns is None:
-        return "no deadline"
-    return "guaranteed" if found.schedulable else "NOT guaranteed"
+    return found.verdict or "no deadline"
 
 
 def _probability(task: "TaskBound") -> str:
@@ -100,46 +103,48 @@ def _probability(task: "TaskBound") -> str:
     return f"<= {value:.3g}" if value else "0"
 
 
+def _bounds(
+    title: str,
+    subject: str,
+    found: "Mapping[str, TaskBound | ChainBound | InterruptBound]",
+    more: dict[str, list[str]],
+) -> None:
+    """A table of bounds. Their variants have a column only where they differ."""
+    stated = [each.bound_ns for each in found.values()]
+    variants = {
+        ">Without stalls": [each.bound_without_stalls_ns for each in found.values()],
+        ">With margins": [each.bound_with_margins_ns for each in found.values()],
+    }
+    columns = {
+        subject: list(found),
+        ">Bound": [_bound(f.bound_ns, getattr(f, "estimate_ns", None)) for f in found.values()],
+        **{
+            name: list(map(_bound, bounds)) for name, bounds in variants.items() if bounds != stated
+        },
+        **more,
+    }
+    if found:
+        table(title, list(columns), list(zip(*columns.values(), strict=True)))
+
+
 def _show_tasks(analysis: "Analysis") -> None:
     tasks = {name: task for name, task in analysis.tasks.items() if not task.busy}
-    stalls = any(task.bound_ns != task.bound_without_stalls_ns for task in tasks.values())
-    rows = [
-        [
-            name,
-            _bound(task.bound_ns, task.estimate_ns),
-            *[_bound(task.bound_without_stalls_ns)] * stalls,
-            _time(task.deadline_ns),
-            _time(task.slack_ns),
-            _probability(task),
-            _verdict(task) + " *" * (task.survives_assumed_costs is False),
-        ]
-        for name, task in tasks.items()
-    ]
-    columns = ["Task", ">Bound", *[">Without stalls"] * stalls, ">Deadline", ">Slack", ">P(miss)"]
-    if rows:
-        title = f"Response times: analytical bounds, profile {analysis.profile}"
-        table(title, [*columns, "Verdict"], rows)
+    more = {
+        ">Deadline": [_time(task.deadline_ns) for task in tasks.values()],
+        ">Slack": [_time(task.slack_ns) for task in tasks.values()],
+        ">P(miss)": list(map(_probability, tasks.values())),
+        "Verdict": list(map(_verdict, tasks.values())),
+    }
+    _bounds(f"Response times: analytical bounds, profile {analysis.profile}", "Task", tasks, more)
 
 
 def _show_paths(analysis: "Analysis") -> None:
-    if analysis.chains:
-        rows = [
-            [
-                name,
-                _bound(c.bound_ns),
-                _bound(c.bound_without_stalls_ns),
-                _time(c.deadline_ns),
-                _verdict(c),
-            ]
-            for name, c in analysis.chains.items()
-        ]
-        table("Chains", ["Chain", ">Bound", ">Without stalls", ">Deadline", "Verdict"], rows)
-    if analysis.interrupts:
-        rows = [
-            [name, _bound(line.bound_ns, line.estimate_ns), _bound(line.bound_without_stalls_ns)]
-            for name, line in analysis.interrupts.items()
-        ]
-        table("Interrupt latency", ["Interrupt", ">Bound", ">Without stalls"], rows)
+    more = {
+        ">Deadline": [_time(chain.deadline_ns) for chain in analysis.chains.values()],
+        "Verdict": list(map(_verdict, analysis.chains.values())),
+    }
+    _bounds("Chains", "Chain", analysis.chains, more)
+    _bounds("Interrupt latency", "Interrupt", analysis.interrupts, {})
     if analysis.cameras:
         rows = [
             [name, _time(camera.frame_time_ns), f"{camera.frame_rate:.3g}"]
@@ -204,9 +209,17 @@ def _show_notes(analysis: "Analysis") -> None:
     reasons = [(name, task.reason) for name, task in analysis.tasks.items() if not task.busy]
     for kind in (analysis.chains, analysis.interrupts, analysis.vms):
         reasons += [(name, found.reason) for name, found in kind.items()]
+    for judged in (analysis.tasks, analysis.chains):
+        reasons += [
+            (name, found.verdict_reason)
+            for name, found in judged.items()
+            if found.verdict != "met" and found.verdict_reason != found.reason
+        ]
     for name, task in analysis.tasks.items():
         why = task.miss_probability.reason if task.miss_probability and task.deadline_ns else None
         reasons += [(f"P(miss) of {name}", why)] * (why != task.reason)
+        if task.miss_probability and task.miss_probability.beyond_samples:
+            reasons.append((f"P(miss) of {name}", _BEYOND_SAMPLES))
     sharing: dict[str, list[str]] = {}
     for name, reason in reasons:
         if reason:
@@ -214,8 +227,7 @@ def _show_notes(analysis: "Analysis") -> None:
     for reason, names in sharing.items():
         say(f"{', '.join(names)}: {reason}.")
     if analysis.assumed_costs:
-        fragile = any(task.survives_assumed_costs is False for task in analysis.tasks.values())
-        outcome = "Verdicts marked * change within" if fragile else "Every verdict holds across"
-        say(f"Assumed costs: {', '.join(analysis.assumed_costs)}. {outcome} their stated ranges.")
+        costs = ", ".join(analysis.assumed_costs)
+        say(f"Assumed costs: {costs}. The margins take those with a range at its top.")
     for premise in analysis.premises:
         say(f"Premise: {premise}")

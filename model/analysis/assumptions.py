@@ -1,8 +1,8 @@
 """What one pass of the analysis takes for granted, and the worst costs that follow from it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -28,11 +28,17 @@ class Assumptions:
     """Put a plausible figure wherever there is no guarantee. The outcome is then no bound."""
     assumed_at: Literal["low", "high"] | None = None
     """Move each assumed cost's mean to this end of its range."""
+    headroom: bool = False
+    """Let each sampled cost go beyond its largest sample."""
     _worst: dict[int, tuple[ResolvedCost, int | None]] = field(default_factory=dict, init=False)
     prices: dict[tuple[str, ...], int] = field(default_factory=dict, init=False)
     """Sums of worst costs, by their names."""
     paths: dict[str, dict[str, int]] = field(default_factory=dict, init=False)
     """The stages of each interrupt source's dearest path. Neither changes from round to round."""
+
+    def with_margins(self) -> Self:
+        """The assumptions under which a deadline must hold for its verdict to be met."""
+        return replace(self, assumed_at="high", headroom=True)
 
     def worst(self, cost: ResolvedCost, owner: str = "") -> int:
         if id(cost) not in self._worst:
@@ -47,12 +53,18 @@ class Assumptions:
         return [cost for cost, _ in self._worst.values()]
 
     def _maximum(self, cost: ResolvedCost) -> int | None:
-        maximum = cost.maximum
+        slowest = cost.slowest
+        maximum = slowest.maximum
         if maximum is None and self.estimate:
-            maximum = math.ceil(cost.scale * cost.distribution.quantile(ESTIMATE_QUANTILE))
-        if maximum is None or not (self.assumed_at and cost.basis == "assumed" and cost.range):
+            maximum = math.ceil(slowest.scale * cost.distribution.quantile(ESTIMATE_QUANTILE))
+        if maximum is None:
+            return None
+        if self.headroom and cost.is_open_ended:
+            maximum = math.ceil(maximum * cost.headroom)
+        if not (self.assumed_at and cost.basis == "assumed" and cost.range):
             return maximum
-        mean = cost.range[self.assumed_at == "high"]
+        low, high = cost.range
+        mean = max(high, cost.expectation) if self.assumed_at == "high" else low
         return math.ceil(maximum * mean / cost.expectation if cost.expectation else mean)
 
 
@@ -65,6 +77,7 @@ def masses(cost: ResolvedCost, top: int) -> tuple[Floats, Floats]:
 
     Whatever lies beyond `top` is counted at `top`.
     """
+    cost = cost.slowest
     distribution = cost.distribution
     if isinstance(distribution, Discrete):
         values, probabilities = distribution.atoms

@@ -10,6 +10,7 @@ from hyperlag.model.analysis.hosts import guarantee
 from hyperlag.model.analysis.results import ChainBound, InterruptBound, TaskBound, VmSupply
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.analysis.verdicts import Verdicts, fewest_samples
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario.placement import ResolvedVcpu
@@ -53,6 +54,7 @@ class AnalysisBuilder:
         self.layout, self.system, self.premise = layout, layout.system, premise
         self.calm = solve(layout, replace(premise, stall_risk=None))
         self.stalled = solve(layout, premise) if layout.stalls else self.calm
+        self.verdicts = Verdicts(self.stalled)
         self.risk = (premise.stall_risk or 0) if layout.stalls else 0.0
 
     @cached_property
@@ -61,19 +63,22 @@ class AnalysisBuilder:
 
     def task(self, name: str) -> TaskBound:
         task, response = self.system.tasks[name], self.stalled.responses[name]
-        bound, reason = _total(response), _reason(response)
-        if bound is not None and self.stalled.may_drop(name):
-            reason = "a release can be dropped while earlier jobs are unfinished"
+        bound, conclusion = self.stalled.response(name), self.verdicts.task(name)
+        if task.counted_jitter and isinstance(response, Bound):
+            response = response.plus({"jitter": task.counted_jitter})
         unknown = self.estimates and bound is None and task.release != "busy"
         return TaskBound(
             bound_ns=bound,
             schedulable=self.stalled.meets(name),
-            bound_without_stalls_ns=self.calm.bound(name),
+            bound_without_stalls_ns=self.calm.response(name),
             deadline_ns=task.deadline,
             slack_ns=None if bound is None or task.deadline is None else task.deadline - bound,
-            reason=reason,
-            estimate_ns=self.estimated.bound(name) if unknown else None,
+            reason=self.stalled.shortcoming(name),
+            estimate_ns=self.estimated.response(name) if unknown else None,
             terms_ns=_terms(response),
+            bound_with_margins_ns=self.verdicts.cautious.response(name),
+            verdict=conclusion.verdict if conclusion else None,
+            verdict_reason=conclusion.reason if conclusion else None,
             busy=task.release == "busy",
         )
 
@@ -86,23 +91,23 @@ class AnalysisBuilder:
             reason=_reason(latency),
             estimate_ns=_total(attempt(_latency, self.estimated, name)) if unknown else None,
             terms_ns=_terms(latency),
+            bound_with_margins_ns=_total(attempt(_latency, self.verdicts.cautious, name)),
         )
 
     def chain(self, name: str) -> ChainBound:
         chain, bound = self.system.scenario.chains[name], self.stalled.chain_bound(name)
-        bounds = {task: self.stalled.bound(task) for task in chain.tasks}
-        meets, reason = self.stalled.chain_meets(name), None
-        if bound is None:
-            reason = f'"{next(task for task in bounds if bounds[task] is None)}" has no bound'
-        elif not meets and bound <= (chain.deadline or bound):
-            reason = "one of its jobs can be dropped or aborted"
+        bounds = {task: self.stalled.response(task) for task in chain.tasks}
+        conclusion = self.verdicts.chain(name)
         return ChainBound(
             bound_ns=bound,
-            schedulable=meets,
+            schedulable=self.stalled.chain_meets(name),
             bound_without_stalls_ns=self.calm.chain_bound(name),
             deadline_ns=chain.deadline,
-            reason=reason,
+            reason=self.stalled.chain_shortcoming(name),
             terms_ns={task: ns for task, ns in bounds.items() if ns and bound},
+            bound_with_margins_ns=self.verdicts.cautious.chain_bound(name),
+            verdict=conclusion.verdict if conclusion else None,
+            verdict_reason=conclusion.reason if conclusion else None,
         )
 
     @staticmethod
@@ -137,11 +142,17 @@ class AnalysisBuilder:
 
     def premises(self, estimates: bool) -> list[str]:
         premises = ["No cost exceeds its maximum, and nothing arrives more often than stated."]
-        if counts := [cost.samples for cost in self.costs if cost.samples]:
+        if self.verdicts.sampled:
+            count = fewest_samples(self.verdicts.sampled)
             premises.append(
                 f"A measured maximum is only the largest of its samples, here as few as "
-                f"{min(counts):,}; one further draw in {min(counts) + 1:,} would exceed it."
+                f"{count:,}; one further draw in {count + 1:,} would exceed it."
             )
+        if conditions := self.system.costs.conditions:
+            chosen = ", ".join(f"{name} = {value}" for name, value in conditions.items())
+            premises.append(f"The load that the scenario leaves out is that of {chosen}.")
+        if lacking := self.system.costs.lacking(self.verdicts.assumptions.consulted):
+            premises.append(f"What the profile lacks costs nothing: {', '.join(lacking)}.")
         if self.risk:
             premises.append(
                 "Stalls arrive at random and have no worst case. Bounds allow for as much stall "

@@ -1,18 +1,21 @@
 """A task's deadline-miss probability: which methods of `failure` its scenario admits."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from hyperlag.model.analysis import failure
+from hyperlag.model.analysis import failure, interrupts
 from hyperlag.model.analysis.assumptions import least, masses
 from hyperlag.model.analysis.convolution import Masses, add_up
 from hyperlag.model.analysis.failure import JobStream, Race
 from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.results import MissProbability
 from hyperlag.model.analysis.solver import Solution
+from hyperlag.model.analysis.sources import cores_of
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.theory.demand import Arrivals, NoBound, attempt
 from hyperlag.model.theory.response import Bound
@@ -25,6 +28,7 @@ _SLOTS_PER_DEADLINE = 4
 
 
 def _masses(cost: ResolvedCost) -> Masses:
+    cost = cost.slowest
     top = cost.maximum
     if top is None:
         times = np.geomspace(max(least(cost), cost.expectation), LONGEST_TIME, 2000)
@@ -111,9 +115,15 @@ def _is_textbook(guests: Guests, task: ResolvedTask, race: Race) -> bool:
     )
 
 
+def _time_allowed(task: ResolvedTask) -> int:
+    """From a job's arrival to its deadline, at the least."""
+    assert task.deadline is not None
+    return task.deadline - task.counted_jitter - task.unstated_jitter
+
+
 def _late(solution: Solution, task: ResolvedTask) -> bool:
     bound = solution.bound(task.name)
-    return bound is None or bound > (task.deadline or bound)
+    return bound is None or bound > _time_allowed(task)
 
 
 def _unfinished(
@@ -123,7 +133,7 @@ def _unfinished(
     guests, race = solution.guests, _race(solution, task, limit)
     certain = all(len(stream.cost.weights) == 1 for stream in (race.own, *race.rivals))
     if race.limit <= 0 or (
-        certain and not stalls and limit == task.deadline and _late(solution, task)
+        certain and not stalls and limit == _time_allowed(task) and _late(solution, task)
     ):
         return 1.0, "backlog"
     if stalls:
@@ -141,7 +151,7 @@ def _unfinished(
 
 def _convolve(
     task: ResolvedTask, calm: Solution, stalled: Solution, risk: float
-) -> MissProbability:
+) -> tuple[float, str]:
     guests = calm.guests
     if len(guests.system.vcpus[task.vm]) > 1:
         raise NoBound("the convolution covers guests with one vCPU")
@@ -151,19 +161,63 @@ def _convolve(
     arrivals, capacity = solution.guests.workload.arrivals(task), guests.workload.capacity(task)
     aborted_in_time = task.given.overrun == "abort" and task.deadline <= arrivals.distance(1)
     queues = not aborted_in_time and capacity != 1
-    value, method = _unfinished(solution, task, task.deadline, stalls, queues)
+    value, method = _unfinished(solution, task, _time_allowed(task), stalls, queues)
     if capacity and not aborted_in_time:  # a release is dropped if an earlier job is still there
         value += _unfinished(solution, task, arrivals.distance(capacity), stalls, True)[0]
-    return MissProbability(min(1.0, value + (0 if stalls else risk)), method)
+    return min(1.0, value + (0 if stalls else risk)), method
+
+
+def _beyond_samples(solution: Solution, task: ResolvedTask, window: int, limited: bool) -> float:
+    """The chance that some draw which bears on a job exceeds the largest of its n samples.
+
+    Each does so with probability 1 / (n + 1), whatever the distribution. With `limited`, draws
+    that stay below a stated maximum do no harm.
+    """
+    guests = solution.guests
+    layout, workload, system = guests.layout, guests.workload, guests.system
+    cores = cores_of(system.vcpus[task.vm])
+
+    def chance(costs: Iterable[ResolvedCost]) -> float:
+        counts = {
+            cost.together or cost.name: cost.samples
+            for cost in costs
+            if cost.samples and (cost.is_open_ended or not (limited or cost.is_zero))
+        }
+        return sum(1 / (count + 1) for count in counts.values())
+
+    def draws(arrivals: Arrivals | NoBound, reach: int | None = None) -> int:
+        reach = window if reach is None else reach
+        return 1 if isinstance(arrivals, NoBound) else arrivals.count(window + reach)
+
+    others = {vcpu.vm for vcpu in layout.vcpus_on(cores)} - {task.vm}
+    rivals = [*guests.split(task)[0], *(t for vm in sorted(others) for t in layout.tasks_of[vm])]
+    total = chance(task.work) + sum(
+        chance(rival.work) * draws(attempt(workload.arrivals, rival), solution.bound(rival.name))
+        for rival in rivals
+    )
+    path = [cost for cost in workload.premise.consulted if cost.name in COSTS]
+    path = [cost for cost in path if not cost.name.startswith("frame_")]
+    for source in layout.bound_for(cores):
+        arrivals = attempt(interrupts.due_times, source, workload)
+        total += chance([*path, source.handler]) * draws(arrivals, 0)
+    for stall in layout.stalls:
+        total += chance([stall.length]) * len(cores) * 2 * window / stall.every
+    return total
 
 
 def miss_probability(
-    task: ResolvedTask, schedulable: bool, calm: Solution, stalled: Solution, risk: float
+    task: ResolvedTask, calm: Solution, stalled: Solution, risk: float
 ) -> MissProbability:
-    """`risk` is that of the premise about stalls, and zero if there are none."""
+    """`risk` is that of the assumption about stalls, and zero if there are none."""
     if task.deadline is None:
         return MissProbability(None, reason="it has no deadline")
-    if schedulable:
-        return MissProbability(risk, "response bound")
-    found = attempt(_convolve, task, calm, stalled, risk)
-    return MissProbability(None, reason=str(found)) if isinstance(found, NoBound) else found
+    bound = stalled.bound(task.name) if stalled.meets(task.name, either_way=True) else None
+    found = (
+        attempt(_convolve, task, calm, stalled, risk) if bound is None else (risk, "response bound")
+    )
+    if isinstance(found, NoBound):
+        return MissProbability(None, reason=str(found))
+    value, method = found
+    window = task.deadline if bound is None else bound
+    beyond = min(1 - value, _beyond_samples(stalled, task, window, limited=bound is not None))
+    return MissProbability(value + beyond, method, beyond_samples=beyond)

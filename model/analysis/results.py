@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.platform.profile import COSTS, STAGES
 
 TERMS = {
     "own_work": "its own work",
+    "jitter": "its release coming late",
     "exits": "VM exits that it causes",
     "earlier_jobs": "earlier jobs of the same task",
     "other_tasks": "other tasks of the same VM",
@@ -38,6 +40,8 @@ class MissProbability:
     method: str | None = None
     reason: str | None = None
     """Why there is no value."""
+    beyond_samples: float = 0
+    """The part of the value that is the chance of a cost exceeding its largest sample."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,15 @@ class TaskBound:
     """Only where there is no bound: a plausible worst case that nothing guarantees."""
     terms_ns: dict[str, int]
     """By the causes in `TERMS`. They add up to the bound."""
+    bound_with_margins_ns: int | None
+    """With assumed costs at the top of their ranges, and room beyond the largest samples."""
+    verdict: Verdict | None
+    """None without a deadline."""
+    verdict_reason: str | None
     busy: bool = False
     miss_probability: MissProbability | None = None
     survives_assumed_costs: bool | None = None
-    """Whether the verdict is the same with all assumed costs at either end of their ranges."""
+    """Whether `schedulable` is the same with all assumed costs at either end of their ranges."""
     cost_slack_ns: int | None = None
     """How much longer each of its jobs may get before a schedulable task no longer is."""
 
@@ -72,6 +81,7 @@ class InterruptBound:
     reason: str | None
     estimate_ns: int | None
     terms_ns: dict[str, int]
+    bound_with_margins_ns: int | None
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,9 @@ class ChainBound:
     reason: str | None
     terms_ns: dict[str, int]
     """By task."""
+    bound_with_margins_ns: int | None
+    verdict: Verdict | None
+    verdict_reason: str | None
 
 
 @dataclass(frozen=True)
@@ -121,6 +134,9 @@ class CameraMeans:
 
 @dataclass(frozen=True)
 class Analysis:
+    verdict: Verdict
+    reason: str
+    """What the verdict rests on, or what would settle it."""
     profile: str
     tasks: dict[str, TaskBound]
     interrupts: dict[str, InterruptBound]
@@ -136,7 +152,7 @@ class Analysis:
 
     @property
     def schedulable(self) -> bool:
-        """Whether every deadline is guaranteed."""
+        """Whether every bound is within its deadline. Only `verdict` allows for the unknown."""
         verdicts: list[TaskBound | ChainBound] = [*self.tasks.values(), *self.chains.values()]
         return all(each.schedulable for each in verdicts if each.deadline_ns is not None)
 

@@ -8,10 +8,12 @@ from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions, SupplyM
 from hyperlag.model.analysis.findings import AnalysisBuilder
 from hyperlag.model.analysis.means import Means
 from hyperlag.model.analysis.probability import CUT_OFF, miss_probability
-from hyperlag.model.analysis.results import Analysis, TaskBound, VmSupply
+from hyperlag.model.analysis.results import Analysis, ChainBound, TaskBound, VmSupply
 from hyperlag.model.analysis.solver import solve
 from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.analysis.verdicts import overloads
 from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.verdicts import Conclusion, worst
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
@@ -39,7 +41,7 @@ def analyze(
     as a periodic resource, whoever shares the core; "workload" is the tightest, and relies on every
     guest keeping to its stated tasks. `stall_risk` is the probability with which stalls
     may exceed what the bounds allow for. The last three add slower results: miss
-    probabilities; whether verdicts survive the ranges of assumed costs; budgets and slack.
+    probabilities; whether `schedulable` survives the ranges of assumed costs; budgets and slack.
     Without `estimates`, a missing bound comes with its reason alone, which is quicker.
     """
     if supply not in get_args(SupplyModel):
@@ -65,11 +67,15 @@ def analyze(
         vms = {name: _with_sizes(system, name, vm, premise) for name, vm in vms.items()}
         for name, task in tasks.items():
             tasks[name] = replace(task, cost_slack_ns=sizes.slack_for(system, name, premise))
+    chains = {name: findings.chain(name) for name in scenario.chains}
+    conclusion = _conclude(system, findings, tasks, chains)
     return Analysis(
+        verdict=conclusion.verdict,
+        reason=conclusion.reason,
         profile=system.costs.profile.name,
         tasks=tasks,
         interrupts=interrupts,
-        chains={name: findings.chain(name) for name in scenario.chains},
+        chains=chains,
         vms=vms,
         cameras={
             name: means.camera(name, findings.likely_share(camera.vm))
@@ -82,26 +88,43 @@ def analyze(
     )
 
 
+def _conclude(
+    system: System,
+    findings: AnalysisBuilder,
+    tasks: dict[str, TaskBound],
+    chains: dict[str, ChainBound],
+) -> Conclusion:
+    subjects: dict[str, TaskBound | ChainBound] = {f"chains.{n}": c for n, c in chains.items()}
+    conclusions = [
+        Conclusion(found.verdict, f"{name}: {found.verdict_reason}")
+        for name, found in sorted((subjects | tasks).items())
+        if found.verdict
+    ]
+    conclusion = worst(conclusions)
+    if conclusion.verdict == "met":
+        return Conclusion("met", findings.verdicts.grounds())
+    return worst([conclusion, *overloads(system)])
+
+
 def _with_probability(findings: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:
     task, risk = findings.system.tasks[name], findings.risk
-    probability = miss_probability(task, found.schedulable, findings.calm, findings.stalled, risk)
+    probability = miss_probability(task, findings.calm, findings.stalled, risk)
     return replace(found, miss_probability=probability)
 
 
 def _with_sensitivity(
     findings: AnalysisBuilder, tasks: dict[str, TaskBound]
 ) -> dict[str, TaskBound]:
-    layout, premise = findings.layout, findings.premise
     # Higher costs can only overturn a yes, and lower ones a no.
-    verdicts = {task.schedulable for task in tasks.values() if not task.busy}
-    ends = []
-    if any(cost.basis == "assumed" and cost.range for cost in findings.costs):
-        ends = [
-            solve(layout, replace(premise, assumed_at="high" if v else "low")) for v in verdicts
-        ]
+    dearest = cheapest = findings.verdicts.dearest
+    if findings.verdicts.assumed and not all(task.schedulable for task in tasks.values()):
+        cheapest = solve(findings.layout, replace(findings.premise, assumed_at="low"))
     return {
         name: replace(
-            task, survives_assumed_costs=all(end.meets(name) == task.schedulable for end in ends)
+            task,
+            survives_assumed_costs=dearest.meets(name)
+            if task.schedulable
+            else not cheapest.meets(name),
         )
         for name, task in tasks.items()
     }

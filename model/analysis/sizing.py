@@ -1,4 +1,7 @@
-"""The least budget, the cheapest period, and how much longer a task's jobs may get."""
+"""The least budget, the cheapest period, and how much longer a task's jobs may get.
+
+Each keeps the margins that a verdict needs.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
@@ -58,8 +61,10 @@ def _serves(solution: Solution, vm: str) -> bool:
     guests = solution.guests
     tasks = {task.name: task for task in guests.layout.tasks_of[vm]}
     chains = guests.system.scenario.chains
-    return all(solution.meets(name) for name, task in tasks.items() if task.deadline) and all(
-        solution.chain_meets(name)
+    return all(
+        solution.meets(name, either_way=True) for name, task in tasks.items() if task.deadline
+    ) and all(
+        solution.chain_meets(name, either_way=True)
         for name, chain in chains.items()
         if chain.deadline and tasks.keys() & chain.tasks
     )
@@ -77,7 +82,7 @@ def budget_for(
     def suffices(budget: int) -> bool:
         changes = {"budget": budget, "period": period, "deadline": period}
         vms = system.vms | {vm: system.vms[vm].model_copy(update=changes)}
-        return _serves(solve(Topology(replace(system, vms=vms)), premise), vm)
+        return _serves(solve(Topology(replace(system, vms=vms)), premise.with_margins()), vm)
 
     most = period if most is None else most // step * step
     return _first(_LEAST_BUDGET.get(rule, 1), most, step, suffices)
@@ -111,19 +116,24 @@ def period_for(
 def slack_for(
     system: System, name: str, premise: Assumptions, step: int = RESOLUTION
 ) -> int | None:
+    premise = premise.with_margins()
     task, present = system.tasks[name], solve(Topology(system), premise)
-    if task.deadline is None or not present.meets(name):
+
+    def met(solution: Solution) -> set[str]:
+        chains = (c for c in system.scenario.chains if solution.chain_meets(c, either_way=True))
+        return {*chains, *(t for t in system.tasks if solution.meets(t, either_way=True))}
+
+    before, bound = met(present), present.response(name)
+    if task.deadline is None or bound is None or name not in before:
         return None
-    tasks = [other for other in system.tasks if present.meets(other)]
-    chains = [chain for chain in system.scenario.chains if present.chain_meets(chain)]
 
     def breaks(extra: int) -> bool:
         longer = replace(task, work=(*task.work, ResolvedCost("slack", constant(extra))))
-        solution = solve(Topology(replace(system, tasks=system.tasks | {name: longer})), premise)
-        return not all(map(solution.meets, tasks)) or not all(map(solution.chain_meets, chains))
+        changed = replace(system, tasks=system.tasks | {name: longer})
+        return not before <= met(solve(Topology(changed), premise))
 
-    room = task.deadline - (present.bound(name) or 0)
-    return (_first(step, (room // step + 1) * step, step, breaks) or step) - step
+    first = _first(step, ((task.deadline - bound) // step + 1) * step, step, breaks)
+    return 0 if first is None else first - step
 
 
 def least_budget(

@@ -34,8 +34,14 @@ class Solution:
     responses: dict[str, Bound | NoBound]
 
     def bound(self, task: str) -> int | None:
+        """From a job's arrival, after any jitter."""
         response = self.responses[task]
         return response.total if isinstance(response, Bound) else None
+
+    def response(self, task: str) -> int | None:
+        """From where the task's deadline counts."""
+        bound = self.bound(task)
+        return None if bound is None else bound + self.guests.system.tasks[task].counted_jitter
 
     def may_drop(self, name: str) -> bool:
         """Whether a release can find the task without room for it."""
@@ -45,22 +51,43 @@ class Solution:
         arrivals, bound = attempt(workload.arrivals, task), self.bound(name)
         return bound is None or isinstance(arrivals, NoBound) or bound > arrivals.distance(capacity)
 
-    def meets(self, name: str) -> bool:
-        task, bound = self.guests.system.tasks[name], self.bound(name)
+    def meets(self, name: str, *, either_way: bool = False) -> bool:
+        """With `either_way`, also if jitter counts where the scenario leaves that open."""
+        task, bound = self.guests.system.tasks[name], self.response(name)
         if bound is None:
             return task.release == "busy"
-        return bound <= (task.deadline or bound) and not self.may_drop(name)
+        bound += task.unstated_jitter if either_way else 0
+        return (task.deadline is None or bound <= task.deadline) and not self.may_drop(name)
+
+    def shortcoming(self, name: str) -> str | None:
+        """Why the task has no bound, or why one within its deadline is not enough."""
+        if isinstance(response := self.responses[name], NoBound):
+            return str(response)
+        dropped = "a release can be dropped while earlier jobs are unfinished"
+        return dropped if self.may_drop(name) else None
 
     def chain_bound(self, name: str) -> int | None:
-        bounds = [self.bound(task) for task in self.guests.system.scenario.chains[name].tasks]
-        return None if None in bounds else sum(bound or 0 for bound in bounds)
+        tasks = self.guests.system.scenario.chains[name].tasks
+        bounds = [bound for bound in map(self.response, tasks) if bound is not None]
+        return sum(bounds) if len(bounds) == len(tasks) else None
 
-    def chain_meets(self, name: str) -> bool:
+    def chain_meets(self, name: str, *, either_way: bool = False) -> bool:
         system, bound = self.guests.system, self.chain_bound(name)
         chain = system.scenario.chains[name]
-        lossy = (task for task in chain.tasks if system.tasks[task].given.overrun == "abort")
-        lost = any(map(self.may_drop, chain.tasks)) or not all(map(self.meets, lossy))
-        return bound is not None and bound <= (chain.deadline or bound) and not lost
+        if bound is None or self.chain_shortcoming(name, either_way=either_way):
+            return False
+        bound += system.tasks[chain.tasks[0]].unstated_jitter if either_way else 0
+        return chain.deadline is None or bound <= chain.deadline
+
+    def chain_shortcoming(self, name: str, *, either_way: bool = False) -> str | None:
+        system = self.guests.system
+        tasks = system.scenario.chains[name].tasks
+        if unbounded := [task for task in tasks if self.bound(task) is None]:
+            return f'"{unbounded[0]}" has no bound'
+        aborting = [task for task in tasks if system.tasks[task].given.overrun == "abort"]
+        in_time = all(self.meets(task, either_way=either_way) for task in aborting)
+        lossless = in_time and not any(map(self.may_drop, tasks))
+        return None if lossless else "one of its jobs can be dropped or aborted"
 
 
 def _longest_chain(system: System) -> int:

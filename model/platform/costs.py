@@ -44,6 +44,7 @@ SIZES = ("pixels", "bytes")
 """Costs grow in proportion to these. Other numbers are loads, under which they grow convexly."""
 _ZERO = constant(0)
 _SET_HERE = "set in the scenario"
+_LACKING = "the profile lacks it, so it is taken as zero"
 SAMPLE_FACTOR = 2
 """The least multiple of its largest sample that a verdict allows a cost to reach."""
 _SAMPLE_RISK = 1e-9
@@ -269,6 +270,16 @@ class Costs:
     def __getitem__(self, name: str) -> ResolvedCost:
         return self._known.get(name) or self.under(name, {})
 
+    @property
+    def conditions(self) -> Conditions:
+        """Those of the scenario, and the profile's defaults for the rest."""
+        tables = self.profile.conditions, self.platform.conditions
+        return {name.casefold(): _fold(value) for table in tables for name, value in table.items()}
+
+    @staticmethod
+    def lacking(costs: Sequence[ResolvedCost]) -> list[str]:
+        return sorted({cost.name for cost in costs if cost.reason == _LACKING})
+
     def under(self, name: str, conditions: Conditions) -> ResolvedCost:
         """A cost under further conditions, like a camera's pixels."""
         scale = 1 if name == "frame_interval" else self.platform.cost_scale
@@ -277,8 +288,7 @@ class Costs:
         entry = self.profile.costs.get(name)
         if entry is None:
             ideal = self.profile in (IDEAL, UNNAMED)
-            reason = "" if ideal else "the profile lacks it, so it is taken as zero"
-            return ResolvedCost(name, _ZERO, reason=reason)
+            return ResolvedCost(name, _ZERO, reason="" if ideal else _LACKING)
         source = entry if entry.of is None else self.profile.totals[entry.of]
         mean, worst = (1.0, 1.0) if name.startswith("frame_") else self._slowdowns("stages")
         cost = self._interpolate(name, source.all_cases, conditions)
@@ -344,11 +354,7 @@ class Costs:
         return ResolvedCost(name, distribution, samples=min(counts, default=None))
 
     def _weigh(self, cases: Sequence[C], extra: Conditions) -> list[tuple[C, float]]:
-        chosen = {
-            name.casefold(): _fold(value)
-            for table in (self.profile.conditions, self.platform.conditions, extra)
-            for name, value in table.items()
-        }
+        chosen = self.conditions | {name.casefold(): _fold(value) for name, value in extra.items()}
         # Words first: they select cases, and numbers then interpolate among those.
         kinds = {n: isinstance(_fold(v), str) for case in cases for n, v in case.when.items()}
         names = sorted(kinds, key=lambda name: (not kinds[name], name))

@@ -8,6 +8,7 @@ def file(tmp_path):
     log = {"budget": 2, "period": 10, "tasks": {"write": {"cost": 0.5}, **HOG["tasks"]}}
     scenario = sketch(
         "edf",
+        platform={"profile": "ideal"},
         vms={"control": control, "log": log},
         interrupts={"[b]sensor": {"vm": "control", "period": 1, "handler": "5us"}},
         chains={"record": {"tasks": ["control.loop", "log.write"]}},
@@ -37,7 +38,7 @@ def test_check_fails_only_when_asked(cli, file):
 
 def test_tables_show_terms_sizes_and_premises(cli, file):
     out = cli("analyze", file, "--terms", "--sizing", "--supply", "periodic").out
-    for text in ("guaranteed", "[b]sensor", "record", "out of budget", "Cheapest", "Premise"):
+    for text in ("Verdict: met", "[b]sensor", "record", "out of budget", "Cheapest", "Premise"):
         assert text in out
 
 
