@@ -21,7 +21,7 @@ from hyperlag.calibration.readers.kvm_stages import TracedInterrupt
 from hyperlag.calibration.readers.trace_events import LOST, Event, EventReader
 from hyperlag.calibration.readers.traces import read_interrupts
 from hyperlag.model.measurements.runs import Run
-from hyperlag.model.measurements.tables.source import open_source
+from hyperlag.model.measurements.source import open_source
 
 _UPTIME_NS = 10**18
 """Timers on the wall clock report a `now` above this."""

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from pydantic import ValidationError
 
 from hyperlag.model.measurements.runs import Series
-from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import Stats, Tally
 from hyperlag.model.measurements.tables.cells import Decimal
-from hyperlag.model.measurements.tables.source import TextSource
-from hyperlag.model.measurements.tables.tally import Tally
 
 INTEGER = r"[0-9]{1,18}"
 NUMBER = rf"{INTEGER}(?:[.,][0-9]{{1,12}})?"

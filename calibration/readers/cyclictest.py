@@ -18,8 +18,8 @@ from hyperlag.calibration.readers.common import (
     tallied,
 )
 from hyperlag.model.measurements.runs import Series
-from hyperlag.model.measurements.tables.source import TextSource
-from hyperlag.model.measurements.tables.tally import Tallies, check_series_count
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import Tallies, check_series_count
 
 SIGNATURE = (
     r'^[ \t"]{0,40}# ?(?:min|max) latencies:'
@@ -65,7 +65,9 @@ class Command:
 
     @property
     def bins(self) -> int:
-        return self._option("hH", "histo(?:gram|fall)") or 0
+        """0 without a histogram."""
+        bins = self._option("hH", "histo(?:gram|fall)")
+        return 0 if bins is None else bins
 
     def interval(self, thread: int) -> int | None:
         """Each thread's is longer by the distance, unless there is a histogram."""
@@ -312,7 +314,8 @@ class _CyclictestReader:
         for thread in run.cycles:
             details = self.details(run, thread, self.unit(run, 0))
             sampled = tallied(self.source, self.tallies[f"{index}/{thread}"], **details)
-            if thread in found and (found[thread].stats.max or 0) > (sampled.stats.max or 0):
+            reported = found[thread].stats.max if thread in found else None
+            if reported and not sampled.stats.reaches(reported):
                 self.source.note(
                     f"thread {thread}: the samples lack the maximum that cyclictest reports, so "
                     "only its own figures are kept; -v drops samples when output is slow"

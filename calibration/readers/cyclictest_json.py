@@ -17,8 +17,8 @@ from hyperlag.calibration.readers.common import (
 )
 from hyperlag.calibration.readers.cyclictest import Command, meaning
 from hyperlag.model.measurements.runs import Series
-from hyperlag.model.measurements.tables.source import TextSource, strip_console
-from hyperlag.model.measurements.tables.tally import COUNT, Tallies, Tally
+from hyperlag.model.measurements.source import TextSource, strip_console
+from hyperlag.model.measurements.statistics import COUNT, Tallies, Tally
 
 SIGNATURE = r'"(?:resolution_in_ns|rt_test_version:?|num_threads)"\s*:'
 

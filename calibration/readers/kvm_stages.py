@@ -7,11 +7,11 @@ and kvm_entry; on arm64, and on AMD before Linux 6.12, it comes before the kvm_e
 import re
 from dataclasses import dataclass
 
-from hyperlag.calibration.readers.trace_events import Event
-from hyperlag.calibration.readers.trace_host import Handler, Wakeup, forget_oldest
-from hyperlag.calibration.readers.trace_spans import Spans
+from hyperlag.calibration.readers.common import tallied
+from hyperlag.calibration.readers.trace_events import Event, Handler, Wakeup, forget_oldest
 from hyperlag.model.measurements.runs import Series, VcpuState
-from hyperlag.model.measurements.tables.source import TextSource
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import Tallies
 
 INJECTIONS = frozenset(
     ("kvm_inj_virq", "kvm_apic_accept_irq", "kvm_timer_update_irq", "vgic_update_irq_pending")
@@ -24,6 +24,35 @@ _X86_REASON = re.compile(r"\breason ([\w-]+)", re.IGNORECASE)
 _ARM_REASON = re.compile(r"([A-Z_]+): [HE]SR_EC: \S+ \((\w+)\)", re.IGNORECASE)
 _VCPU = re.compile(r"vcpu ([0-9]{1,5})\b")
 _START, _END = "the host handler's start", "the host handler's end"
+
+
+class Spans:
+    """The spans of time that a trace shows, each kind with what it means."""
+
+    def __init__(self, source: TextSource) -> None:
+        self.source = source
+        self._tallies = Tallies(source)
+        self.meanings: dict[str, dict[str, object]] = {}
+
+    def add(self, name: str, time: float, start: str, stop: str, **meaning: object) -> None:
+        if time < 0:
+            self.source.skip("spans that run backwards")
+            return
+        self._tallies[name].add(time)
+        if name not in self.meanings:
+            self.meanings[name] = {"clock_start": start, "clock_stop": stop, **meaning}
+
+    def stage(self, state: VcpuState, costs: str, time: int, start: str, stop: str) -> None:
+        """`costs` are the profile's names, joined by "+" where the events cannot part them."""
+        meaning = {"quantity": "stages", "costs": costs.split("+"), "vcpu_state": state}
+        self.add(f"{state}/{costs}", time, start, stop, **meaning)
+
+    def series(self, resolution: float) -> dict[str, Series]:
+        step = resolution if resolution > 1 else None
+        return {
+            name: tallied(self.source, self._tallies[name], resolution_ns=step, **meaning)
+            for name, meaning in self.meanings.items()
+        }
 
 
 def exit_meaning(source: TextSource, reason: str) -> dict[str, object]:

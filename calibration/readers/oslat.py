@@ -13,8 +13,8 @@ from hyperlag.calibration.readers.common import (
     number,
     stated_unit,
 )
-from hyperlag.model.measurements.tables.source import TextSource
-from hyperlag.model.measurements.tables.tally import Tallies
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import Tallies
 
 SIGNATURE = r"^[ \t]*[0-9]{3,9} \([un]s\):[ \t]+[0-9]"
 

@@ -14,8 +14,8 @@ from hyperlag.calibration.readers.common import (
     summarised,
     tallied,
 )
-from hyperlag.model.measurements.tables.source import TextSource
-from hyperlag.model.measurements.tables.tally import Tally
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import Tally
 
 SIGNATURE = (
     r"bytes from .{1,200}seq=|icmp_seq=|packets transmitted"

@@ -19,9 +19,9 @@ from hyperlag.calibration.readers.common import (
     summarised,
 )
 from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import Tallies, check_series_count
 from hyperlag.model.measurements.tables.cells import UNIT_REMEDY
-from hyperlag.model.measurements.tables.source import TextSource
-from hyperlag.model.measurements.tables.tally import Tallies, check_series_count
 
 HISTOGRAM_SIGNATURE = r"rtla timerlat histogram|\birq-[0-9]{3}[ \t]+thr-[0-9]{3}"
 TOP_SIGNATURE = r"(?:irq|thread) timer latency \([nu]s\)"
@@ -143,7 +143,8 @@ def read_top(source: TextSource, options: Options) -> Reading:
                     source.skip("empty or damaged cells")
                     continue
                 # The screen is redrawn with rising counts; a lower one starts another run.
-                if name in runs[-1] and (runs[-1][name].stats.count or 0) > count:
+                before = runs[-1][name].stats.count if name in runs[-1] else None
+                if before is not None and before > count:
                     runs.append({})
                 runs[-1][name] = summarised(source, count, figures, **_meaning(name, unit))
                 check_series_count(source, len(runs) * len(runs[0]))

@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 
-from hyperlag.calibration.readers.common import Options, Reading, make_series, tallied
+from hyperlag.calibration.readers.common import Options, Reading, make_series, stated_unit, tallied
 from hyperlag.model.base.description import Conditions, parse_condition
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.measurements.runs import Quantity, Series
-from hyperlag.model.measurements.statistics import PERCENTILES, Stats
+from hyperlag.model.measurements.source import TextSource
+from hyperlag.model.measurements.statistics import PERCENTILES, Stats, check_series_count
 from hyperlag.model.measurements.tables.cells import header_unit, is_time, words
 from hyperlag.model.measurements.tables.columns import (
     bare_words,
@@ -17,8 +18,7 @@ from hyperlag.model.measurements.tables.columns import (
     read_times,
     tally_columns,
 )
-from hyperlag.model.measurements.tables.rows import Chunk, TableRows
-from hyperlag.model.measurements.tables.tally import check_series_count
+from hyperlag.model.measurements.tables.rows import Chunk, TableRows, open_table
 
 _TIMES = {
     "min": "min minimum best",
@@ -44,6 +44,10 @@ _QUANTITIES: dict[str, Quantity] = {
     r"\bframe ?time\b|\bframes\b": "frame_time",
     r"\bexec(?:ution)? ?time\b": "work",
 }
+
+RT_APP_SIGNATURE = r"^[# ]*idx[ \t]+perf[ \t]+run[ \t]+period"
+
+_RT_APP_COLUMNS = {"run": "work", "period": "unknown", "slack": "unknown", "wu_lat": "timer_wakeup"}
 
 
 def _quantity(*names: object) -> Quantity:
@@ -197,3 +201,24 @@ def read(table: TableRows, options: Options) -> Reading:
         for name, one in columns.items()
     }
     return Reading(series, "table")
+
+
+def read_rt_app(source: TextSource, options: Options) -> Reading:
+    """rt-app's log: a table in microseconds, with one row for each turn of a task."""
+    table = open_table(source, "point")
+    if table is None:
+        return Reading({})
+    wanted = [options.column] if options.column else list(_RT_APP_COLUMNS)
+    columns = tally_columns(table, wanted, stated_unit(source, options, 1000), options.by or (), ())
+    return Reading(
+        {
+            name: tallied(
+                source,
+                one.tally,
+                quantity=_RT_APP_COLUMNS.get(one.column.casefold(), "unknown"),
+                conditions=one.conditions,
+                resolution_ns=1000,
+            )
+            for name, one in columns.items()
+        }
+    )

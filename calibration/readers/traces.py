@@ -7,14 +7,20 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hyperlag.calibration.readers.common import NUMBER, Options, Reading, make_series, number
-from hyperlag.calibration.readers.kvm_stages import INJECTIONS, KvmStages, TracedInterrupt
-from hyperlag.calibration.readers.trace_events import LOST, Event, EventReader
-from hyperlag.calibration.readers.trace_host import ENTRIES, EXITS, Host, Wakeup, forget_oldest
-from hyperlag.calibration.readers.trace_spans import Spans
+from hyperlag.calibration.readers.kvm_stages import INJECTIONS, KvmStages, Spans, TracedInterrupt
+from hyperlag.calibration.readers.trace_events import (
+    ENTRIES,
+    EXITS,
+    LOST,
+    Event,
+    EventReader,
+    Host,
+    Wakeup,
+    forget_oldest,
+)
 from hyperlag.model.measurements.runs import Series, VcpuState
-from hyperlag.model.measurements.statistics import Stats
-from hyperlag.model.measurements.tables.source import TextSource, open_source
-from hyperlag.model.measurements.tables.tally import check_series_count
+from hyperlag.model.measurements.source import TextSource, open_source
+from hyperlag.model.measurements.statistics import Stats, check_series_count
 
 SIGNATURE = (
     r"^# tracer: |[0-9] \[[0-9]{3,5}\] .{0,24}[0-9]{3}: |"
@@ -135,7 +141,8 @@ def _select(follower: _Follower) -> dict[str, Series]:
         )
         series = follower.others.series(step)
     series = series or follower.wakeups.series(step) or follower.others.series(step)
-    if step >= 1000 and any((one.stats.p50 or 0) < 10 * step for one in series.values()):
+    medians = [one.stats.p50 for one in series.values() if one.stats.p50 is not None]
+    if step >= 1000 and any(median < 10 * step for median in medians):
         source.note(
             "time stamps have steps of 1 us, about the size of a stage; for finer ones use "
             "`trace-cmd report -t` or `perf script --ns`"

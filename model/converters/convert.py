@@ -13,7 +13,7 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import read_text
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.converters import libvirt, rt_app, workloads, xl_config, xl_output
+from hyperlag.model.converters import libvirt, rt_app, xl_config, xl_output
 from hyperlag.model.converters.assembly import assemble
 from hyperlag.model.converters.draft import ConversionNotes, Draft
 from hyperlag.model.scenario.schema import Scenario
@@ -91,9 +91,9 @@ def convert(
     draft.cores = cores or draft.cores
     if draft.guests:
         tables = assemble(draft)
-        workloads.load_into(tables["vms"], loads, into, notes)
+        rt_app.load_into(tables["vms"], loads, into, notes)
     elif draft.host is None:
-        tables = workloads.on_their_own(loads, cores, notes)
+        tables = rt_app.on_their_own(loads, cores, notes)
     else:
         raise InputError(f"{sources}: no guest is named; add its configuration, or `xl vcpu-list`")
     document = _complete(tables, paths, loads, notes)

@@ -31,7 +31,7 @@ class DraftVm:
 
     @property
     def vcpu_count(self) -> int:
-        return self.vcpus or self.vcpus_seen or 1
+        return self.vcpus or max(self.vcpus_seen, 1)
 
     def mention_vcpu(self, index: int) -> None:
         self.vcpus_seen = max(self.vcpus_seen, index + 1)

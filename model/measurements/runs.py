@@ -16,10 +16,9 @@ from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.limits import LONGEST_TIME
-from hyperlag.model.measurements.statistics import PERCENTILES, Stats, through_quantiles
+from hyperlag.model.measurements.source import TextSource, open_source
+from hyperlag.model.measurements.statistics import COUNT, PERCENTILES, Stats, through_quantiles
 from hyperlag.model.measurements.tables.columns import find_name
-from hyperlag.model.measurements.tables.source import TextSource, open_source
-from hyperlag.model.measurements.tables.tally import COUNT
 
 RUN_FORMAT, RUN_VERSION = "hyperlag-run", 1
 

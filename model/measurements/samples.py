@@ -5,10 +5,10 @@ from pathlib import Path
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import pick, read_run
+from hyperlag.model.measurements.source import TextSource, open_source
 from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, parse_unit
 from hyperlag.model.measurements.tables.columns import tally_columns
 from hyperlag.model.measurements.tables.rows import open_table
-from hyperlag.model.measurements.tables.source import TextSource, open_source
 
 
 def read_samples(path: Path, column: str | None, unit: str | None) -> Histogram:

@@ -12,7 +12,7 @@ from support.reading import read_or_refuse
 from xopen import xopen
 
 from hyperlag.calibration.readers import read_measurements
-from hyperlag.model.measurements.tables import source
+from hyperlag.model.measurements import source
 
 
 def between(text, line):

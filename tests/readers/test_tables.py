@@ -9,8 +9,8 @@ from support.measurements import EXAMPLES, STORED_RUN, figures_of
 from hyperlag.calibration.empirical import empirical
 from hyperlag.model.base.distributions import Histogram, Samples
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements import source, statistics
 from hyperlag.model.measurements.samples import read_samples
-from hyperlag.model.measurements.tables import source, tally
 from hyperlag.model.measurements.tables.cells import header_unit, parse_unit
 
 
@@ -159,7 +159,7 @@ def test_a_summary_may_stand_in_columns(read):
 
 
 def test_a_long_file_streams_with_exact_totals_and_close_percentiles(read, monkeypatch):
-    monkeypatch.setattr(tally, "KEPT", 5000)
+    monkeypatch.setattr(statistics, "KEPT", 5000)
     monkeypatch.setattr(source, "BLOCK_BYTES", 2**15)
     times = np.random.default_rng(1).lognormal(12, 1, 120_000).astype(int)
     text, peaks, done = "".join(f"{time}\n" for time in times).encode(), [], []

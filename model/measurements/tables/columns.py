@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hyperlag.model.base.description import Conditions, parse_condition
 from hyperlag.model.base.errors import suggest
+from hyperlag.model.measurements.statistics import Tallies, Tally
 from hyperlag.model.measurements.tables.cells import (
     header_unit,
     is_time,
@@ -20,7 +21,6 @@ from hyperlag.model.measurements.tables.cells import (
     words,
 )
 from hyperlag.model.measurements.tables.rows import Chunk, Floats, TableRows
-from hyperlag.model.measurements.tables.tally import Tallies, Tally
 
 # Patterns for a column's whole name, without its unit.
 _PLACE = "thread|core|cpu|vcpu"  # where a sample was taken, which is no condition
@@ -218,7 +218,8 @@ def read_times(table: TableRows, chunk: Chunk, name: str, unit: float | None) ->
     scales = {text: unit_word(text) or scale for text in set(texts)}
     for text in (text for text, known in scales.items() if text and not known):
         table.unreadable(text)
-    return table.numbers(chunk, place, 1) * np.array([scales[t] for t in texts], dtype=float)
+    per_row: Floats = np.array([scales[text] for text in texts], dtype=float)
+    return table.numbers(chunk, place, 1) * per_row
 
 
 def tally_columns(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from hyperlag.model.measurements.source import TextSource, strip_console
 from hyperlag.model.measurements.tables.cells import (
     MISSING,
     UNIT_REMEDY,
@@ -29,7 +30,6 @@ from hyperlag.model.measurements.tables.layout import (
     split,
     split_lines,
 )
-from hyperlag.model.measurements.tables.source import TextSource, strip_console
 
 Floats = NDArray[np.float64]
 Column = Floats | Sequence[str]
