@@ -9,9 +9,9 @@ import numpy as np
 
 from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.results import Analysis
-from hyperlag.model.base.distributions import Samples
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
+from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.measurements.statistics import PERCENTILES
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve

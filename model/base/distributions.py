@@ -5,23 +5,16 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import (
     Field,
-    PlainSerializer,
-    PlainValidator,
-    PrivateAttr,
-    ValidationInfo,
     model_validator,
 )
 
 from hyperlag.model.base.description import Description, Duration, PositiveDuration
-from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.base.units import write_duration
 
 Floats = NDArray[np.float64]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -150,49 +143,6 @@ class Table(Discrete):
 
     def histogram(self) -> Histogram:
         return Histogram.of(self.values, self.probabilities)
-
-
-class Samples(Discrete):
-    """Measured values, drawn at random with replacement."""
-
-    distribution: Literal["samples"] = "samples"
-    """Names this kind of distribution."""
-    file: str
-    """A stored run, a table or a single column; relative to the scenario."""
-    column: str | None = None
-    """The table's column or the run's series, if there are several."""
-    unit: str | None = None
-    """Needed unless the header or the values state it."""
-    max: Duration | None = None
-    """A time that you know no value exceeds. Without it, one draw in n + 1 may exceed the largest
-    of n samples, and a verdict needs room for that."""
-    _histogram: Histogram = PrivateAttr()
-
-    @model_validator(mode="after")
-    def _load(self, info: ValidationInfo) -> Self:
-        from hyperlag.model.measurements.samples import read_samples
-
-        path = Path((info.context or {}).get("folder", "."), self.file).absolute()
-        try:
-            self._histogram = read_samples(path, self.column, self.unit)
-        except InputError as error:
-            raise ValueError(str(error)) from None
-        # Absolute, so that a copy with other settings finds the same file.
-        object.__setattr__(self, "file", str(path))
-        if self.max is not None and self.max < (largest := round(self.atoms[0][-1])):
-            raise ValueError(f"max is below a sample of {write_duration(largest)}; raise it")
-        return self
-
-    @property
-    def count(self) -> int:
-        return round(sum(self._histogram.counts))
-
-    @property
-    def maximum(self) -> int | None:
-        return self._extremes[1] if self.max is None else self.max
-
-    def histogram(self) -> Histogram:
-        return self._histogram
 
 
 class Piecewise(Distribution):
@@ -384,18 +334,6 @@ class Exponential(Distribution):
         return float(self.mean)
 
 
-_KINDS: dict[str, type[Distribution]] = {
-    "constant": Constant,
-    "uniform": Uniform,
-    "normal": Normal,
-    "lognormal": LogNormal,
-    "exponential": Exponential,
-    "table": Table,
-    "samples": Samples,
-    "quantiles": Quantiles,
-}
-
-
 def constant(nanoseconds: float) -> Constant:
     return Constant.model_construct(value=round(nanoseconds))
 
@@ -406,37 +344,3 @@ def quantiles(probabilities: ArrayLike, nanoseconds: ArrayLike) -> Quantiles:
     return Quantiles.model_validate(
         {"probabilities": np.asarray(probabilities, dtype=float).tolist(), "values": values}
     )
-
-
-def _read(given: object, info: ValidationInfo) -> Distribution:
-    if isinstance(given, Distribution):
-        return given
-    if not isinstance(given, dict):
-        try:
-            return Constant.model_validate({"value": given})
-        except ValueError as error:
-            raise error.errors()[0]["ctx"]["error"] from None  # type: ignore[attr-defined]
-    table = {str(key).casefold(): value for key, value in given.items()}
-    if "distribution" not in table:
-        raise ValueError(f'add the key "distribution", with one of {", ".join(_KINDS)}')
-    kind = str(table["distribution"]).casefold().replace("-", "").replace("_", "")
-    if kind not in _KINDS:
-        raise ValueError(f'unknown distribution "{kind}"; {suggest(kind, _KINDS)}')
-    return _KINDS[kind].model_validate(table | {"distribution": kind}, context=info.context)
-
-
-def _write(distribution: Distribution) -> str | dict[str, Any]:
-    if isinstance(distribution, Constant):
-        return write_duration(distribution.value)
-    return distribution.model_dump(mode="json", exclude_none=True)
-
-
-_WRITTEN_FORMS = (
-    str | Constant | Uniform | Normal | LogNormal | Exponential | Table | Samples | Quantiles
-)
-Time = Annotated[
-    Distribution,
-    PlainValidator(_read, json_schema_input_type=_WRITTEN_FORMS),
-    PlainSerializer(_write),
-]
-"""A field that holds a constant, like "5us", or a table with the key `distribution`."""

@@ -1,18 +1,77 @@
-"""Measured samples as values and weights, for costs that a scenario takes from a file."""
+"""A time as a file states it: a constant, a distribution, or measured samples from another file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from hyperlag.model.base.distributions import Histogram
-from hyperlag.model.base.errors import InputError
-from hyperlag.model.measurements.runs import pick, read_run
-from hyperlag.model.measurements.source import TextSource, open_source
-from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, parse_unit
-from hyperlag.model.measurements.tables.columns import tally_columns
-from hyperlag.model.measurements.tables.rows import open_table
+from pydantic import PlainSerializer, PlainValidator, PrivateAttr, ValidationInfo, model_validator
+
+from hyperlag.model.base.description import Duration
+from hyperlag.model.base.distributions import (
+    Constant,
+    Discrete,
+    Distribution,
+    Exponential,
+    Histogram,
+    LogNormal,
+    Normal,
+    Quantiles,
+    Table,
+    Uniform,
+)
+from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.units import write_duration
+
+if TYPE_CHECKING:
+    from hyperlag.model.measurements.source import TextSource
+
+
+class Samples(Discrete):
+    """Measured values, drawn at random with replacement."""
+
+    distribution: Literal["samples"] = "samples"
+    """Names this kind of distribution."""
+    file: str
+    """A stored run, a table or a single column; relative to the scenario."""
+    column: str | None = None
+    """The table's column or the run's series, if there are several."""
+    unit: str | None = None
+    """Needed unless the header or the values state it."""
+    max: Duration | None = None
+    """A time that you know no value exceeds. Without it, one draw in n + 1 may exceed the largest
+    of n samples, and a verdict needs room for that."""
+    _histogram: Histogram = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _load(self, info: ValidationInfo) -> Self:
+        path = Path((info.context or {}).get("folder", "."), self.file).absolute()
+        try:
+            self._histogram = read_samples(path, self.column, self.unit)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        # Absolute, so that a copy with other settings finds the same file.
+        object.__setattr__(self, "file", str(path))
+        if self.max is not None and self.max < (largest := round(self.atoms[0][-1])):
+            raise ValueError(f"max is below a sample of {write_duration(largest)}; raise it")
+        return self
+
+    @property
+    def count(self) -> int:
+        return round(sum(self._histogram.counts))
+
+    @property
+    def maximum(self) -> int | None:
+        return self._extremes[1] if self.max is None else self.max
+
+    def histogram(self) -> Histogram:
+        return self._histogram
 
 
 def read_samples(path: Path, column: str | None, unit: str | None) -> Histogram:
     """From a stored run, a table or a single column."""
+    # Imported here, since every scenario needs this module and few need a reader.
+    from hyperlag.model.measurements.runs import pick, read_run
+    from hyperlag.model.measurements.source import open_source
+
     with open_source(path) as source:
         if source.head.lstrip().startswith("{"):
             histogram = pick(read_run(source).series, column, path)[1].histogram()
@@ -25,7 +84,12 @@ def read_samples(path: Path, column: str | None, unit: str | None) -> Histogram:
     return histogram
 
 
-def _read_table(source: TextSource, column: str | None, unit: str | None) -> Histogram:
+def _read_table(source: "TextSource", column: str | None, unit: str | None) -> Histogram:
+    from hyperlag.model.measurements.runs import pick
+    from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, parse_unit
+    from hyperlag.model.measurements.tables.columns import tally_columns
+    from hyperlag.model.measurements.tables.rows import open_table
+
     try:
         table = open_table(source, strict=True)
         if table is None or any(mark in source.head for mark in ("# Histogram", "icmp_seq=")):
@@ -41,3 +105,49 @@ def _read_table(source: TextSource, column: str | None, unit: str | None) -> His
         where = " (in `hyperlag import`; then name the stored run here)" if " --" in message else ""
         raise InputError(message + where) from None
     return pick(tallied, None, source.path)[1].tally.histogram()
+
+
+_KINDS: dict[str, type[Distribution]] = {
+    "constant": Constant,
+    "uniform": Uniform,
+    "normal": Normal,
+    "lognormal": LogNormal,
+    "exponential": Exponential,
+    "table": Table,
+    "samples": Samples,
+    "quantiles": Quantiles,
+}
+
+
+def _read(given: object, info: ValidationInfo) -> Distribution:
+    if isinstance(given, Distribution):
+        return given
+    if not isinstance(given, dict):
+        try:
+            return Constant.model_validate({"value": given})
+        except ValueError as error:
+            raise error.errors()[0]["ctx"]["error"] from None  # type: ignore[attr-defined]
+    table = {str(key).casefold(): value for key, value in given.items()}
+    if "distribution" not in table:
+        raise ValueError(f'add the key "distribution", with one of {", ".join(_KINDS)}')
+    kind = str(table["distribution"]).casefold().replace("-", "").replace("_", "")
+    if kind not in _KINDS:
+        raise ValueError(f'unknown distribution "{kind}"; {suggest(kind, _KINDS)}')
+    return _KINDS[kind].model_validate(table | {"distribution": kind}, context=info.context)
+
+
+def _write(distribution: Distribution) -> str | dict[str, Any]:
+    if isinstance(distribution, Constant):
+        return write_duration(distribution.value)
+    return distribution.model_dump(mode="json", exclude_none=True)
+
+
+_WRITTEN_FORMS = (
+    str | Constant | Uniform | Normal | LogNormal | Exponential | Table | Samples | Quantiles
+)
+Time = Annotated[
+    Distribution,
+    PlainValidator(_read, json_schema_input_type=_WRITTEN_FORMS),
+    PlainSerializer(_write),
+]
+"""A field that holds a constant, like "5us", or a table with the key `distribution`."""

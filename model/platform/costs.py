@@ -17,17 +17,10 @@ from hyperlag.model.base.description import (
     Period,
     parse_condition,
 )
-from hyperlag.model.base.distributions import (
-    Discrete,
-    Distribution,
-    Piecewise,
-    Samples,
-    Time,
-    constant,
-    quantiles,
-)
+from hyperlag.model.base.distributions import Discrete, Distribution, Piecewise, constant, quantiles
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.limits import CORES, LONGEST_TIME
+from hyperlag.model.measurements.samples import Samples, Time
 from hyperlag.model.platform.profile import (
     COSTS,
     IDEAL,

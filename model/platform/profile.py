@@ -13,9 +13,9 @@ from hyperlag.model.base.description import (
     Period,
     check_version,
 )
-from hyperlag.model.base.distributions import Time
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import bundled, is_file, read_toml
+from hyperlag.model.measurements.samples import Time
 
 VERSION = 1
 

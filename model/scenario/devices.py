@@ -11,7 +11,7 @@ from hyperlag.model.base.description import (
     Period,
     PositiveDuration,
 )
-from hyperlag.model.base.distributions import Time
+from hyperlag.model.measurements.samples import Time
 from hyperlag.model.platform.profile import Delivery
 
 

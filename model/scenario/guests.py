@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.description import Cores, Description, Duration, Period, PositiveDuration
-from hyperlag.model.base.distributions import Time
 from hyperlag.model.base.units import format_duration
+from hyperlag.model.measurements.samples import Time
 from hyperlag.model.platform.profile import Delivery, GuestKind
 
 

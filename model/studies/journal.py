@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from hyperlag import __version__
 from hyperlag.model.base.description import check_version
-from hyperlag.model.base.distributions import Samples
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.studies.metrics import Figure
 from hyperlag.model.studies.trials import Outcome, Trial
 

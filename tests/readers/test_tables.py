@@ -7,10 +7,10 @@ import pytest
 from support.measurements import EXAMPLES, STORED_RUN, figures_of
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.model.base.distributions import Histogram, Samples
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements import source, statistics
-from hyperlag.model.measurements.samples import read_samples
+from hyperlag.model.measurements.samples import Samples, read_samples
 from hyperlag.model.measurements.tables.cells import header_unit, parse_unit
 
 
