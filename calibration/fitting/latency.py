@@ -263,7 +263,8 @@ def _after_handler_start(
     points = []
     for when in _all_conditions(sums):
         curves = [nearest(one.points, when).curve for one in totals]
-        quickest = min(curve.minimum for curve in curves)
+        # Taking off a task switch can leave a minimum of nil, which no guest achieves.
+        quickest = min((curve.minimum for curve in curves if curve.minimum), default=0)
         time = share * quickest
         if native and costs == paths.IN_GUEST:
             reference = nearest(native, when).curve

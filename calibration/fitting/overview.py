@@ -34,7 +34,8 @@ def cost_overview(profile: Profile) -> dict[str, CostOverview]:
     for name, entry in profile.costs.items():
         cost = costs[name]
         source = profile.totals[entry.of] if entry.of else entry
-        ends = nearest(source.all_cases, profile.conditions).mean_interval
+        dearest_first = sorted(source.all_cases, key=lambda case: -case.time.expectation)
+        ends = nearest(dearest_first, profile.conditions).mean_interval
         interval = entry.range or (ends and (ends[0] * cost.scale, ends[1] * cost.scale))
         overview[name] = CostOverview(
             entry.basis, entry.reason, cost.expectation, cost.maximum, interval

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hyperlag.model.measurements.runs import Run
 
 _FIGURES = {"mean": "Mean", "p50": "Median", "p90": "90%", "p99": "99%", "max": "Max"}
+_ALLOWED_FOR = ("warm-up", "expired while an earlier wake-up was late")
 
 
 def _choice(*words: str) -> click.Choice[str]:
@@ -162,7 +163,7 @@ def _notes(runs: Sequence["Run"]) -> list[str]:
     """What the readers and the harness remarked, each remark once."""
     names: dict[str, list[str]] = {}
     for run in runs:
-        skipped = {reason: n for reason, n in run.skipped.items() if reason != "warm-up"}
+        skipped = {reason: n for reason, n in run.skipped.items() if reason not in _ALLOWED_FOR}
         for warning in warnings_of(run.model_copy(update={"skipped": skipped})):
             names.setdefault(warning, []).append(run.name)
     return [
