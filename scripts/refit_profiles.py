@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hyperlag.calibration.fitting.bundled import recipes, refit
-from hyperlag.calibration.fitting.writing import save_profile
+from hyperlag.calibration.fitting.calibrate import save_profile
 
 PROFILES = Path(__file__).resolve().parents[1] / "hardware-runs" / "profiles"
 

@@ -28,9 +28,8 @@ _EXPORTS = {
     "model.uncertainty": ["perturbed"],
     "calibration.empirical": ["empirical"],
     "calibration.fitting.bundled": ["bundled_runs"],
-    "calibration.fitting.calibrate": ["calibrate"],
+    "calibration.fitting.calibrate": ["calibrate", "save_profile"],
     "calibration.fitting.setup": ["Setup"],
-    "calibration.fitting.writing": ["save_profile"],
     "calibration.tails.wcet": ["estimate_wcet"],
     "validation.run": ["validate"],
 }
@@ -40,8 +39,8 @@ if TYPE_CHECKING:
     from hyperlag.calibration.empirical import empirical as empirical
     from hyperlag.calibration.fitting.bundled import bundled_runs as bundled_runs
     from hyperlag.calibration.fitting.calibrate import calibrate as calibrate
+    from hyperlag.calibration.fitting.calibrate import save_profile as save_profile
     from hyperlag.calibration.fitting.setup import Setup as Setup
-    from hyperlag.calibration.fitting.writing import save_profile as save_profile
     from hyperlag.calibration.readers import read_measurements as read_measurements
     from hyperlag.calibration.tails.wcet import estimate_wcet as estimate_wcet
     from hyperlag.model.analysis import Analysis as Analysis

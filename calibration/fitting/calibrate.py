@@ -1,28 +1,35 @@
-"""Combines all the evidence for one platform into a profile."""
+"""Combines all the evidence for one platform into a profile, and writes it."""
 
+import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from hyperlag.calibration.fitting import paths
-from hyperlag.calibration.fitting.advice import advise
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
 from hyperlag.calibration.fitting.cases import CalibrationPoint, Fitted, in_order
-from hyperlag.calibration.fitting.conditions import conditions_of, folded
-from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.fitting.evidence import Measurement, gather
-from hyperlag.calibration.fitting.frames import fit_frames
-from hyperlag.calibration.fitting.goodness import Fit, assess
+from hyperlag.calibration.fitting.curve import Curve, Mode, modes_of
+from hyperlag.calibration.fitting.evidence import (
+    END_TO_END,
+    Measurement,
+    Notes,
+    conditions_of,
+    folded,
+    gather,
+)
+from hyperlag.calibration.fitting.frames import fit_frames, fit_power
 from hyperlag.calibration.fitting.latency import fit_path
-from hyperlag.calibration.fitting.modes import Mode, modes_of
-from hyperlag.calibration.fitting.notes import Notes
-from hyperlag.calibration.fitting.overview import (
+from hyperlag.calibration.fitting.review import (
     CostOverview,
+    Fit,
     StallOverview,
+    advise,
+    assess,
     cost_overview,
     stall_overview,
 )
-from hyperlag.calibration.fitting.power import fit_power
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.single_costs import (
     fit_differences,
@@ -33,6 +40,7 @@ from hyperlag.calibration.fitting.stalls import fit_stalls
 from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fit_slowdown
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.files import write_file
 from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.profile import COSTS, Cost, GuestKind, Profile, Vwfi
 
@@ -41,6 +49,9 @@ _WITHOUT_HYPERVISOR = {"none detected", "none", "native", "baremetal", "bare met
 _CONTAINERS = {"docker", "podman", "lxc"}
 _EXITS = ("exit_round_trip", "user_exit_round_trip", "exit_handling", "vcpu_switch")
 _PARTITIONING = ("jailhouse", "bao")
+_HEAD = "# Written by `hyperlag calibrate`. Each entry's basis is measured, inferred or assumed.\n"
+_LIST = re.compile(r'^(\w+) = \[\n((?:    (?:[0-9.e+-]+|"[0-9.]+[a-z]+"),\n)+)\]$', re.MULTILINE)
+_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ class Calibration:
     @cached_property
     def modes(self) -> dict[str, list[Mode]]:
         """Of each latency that has several."""
-        raw = [m for m in self.measurements if m.quantity in paths.END_TO_END and not m.is_summary]
+        raw = [m for m in self.measurements if m.quantity in END_TO_END and not m.is_summary]
         raw = [measurement for measurement in raw if measurement.count >= _ENOUGH_FOR_MODES]
         found = {measurement.label: modes_of(measurement.curve) for measurement in raw}
         return {label: modes for label, modes in found.items() if len(modes) > 1}
@@ -84,8 +95,8 @@ def calibrate(
     kind = setup.kind or _kind_shown(runs, measurements, bool(native), setup, notes)
     vwfi = setup.vwfi or _usual_vwfi(runs)
     defaults = _default_conditions(measurements, setup)
-    latencies = [m for m in measurements if m.quantity in paths.END_TO_END]
-    _warn_of_doubts(runs, latencies, notes)
+    latencies = [m for m in measurements if m.quantity in END_TO_END]
+    _warn_of_unsuitable_runs(runs, latencies, notes)
 
     fitted = _fit_costs(measurements, references, setup, kind, vwfi, notes)
     compared = compare_work(measurements, references, defaults)
@@ -144,7 +155,7 @@ def _fit_costs(
 
 
 def _task_switch_stand_in(measurements: Sequence[Measurement], setup: Setup) -> Cost:
-    quickest = [m.curve.minimum for m in measurements if m.quantity in paths.END_TO_END]
+    quickest = [m.curve.minimum for m in measurements if m.quantity in END_TO_END]
     return setup.assume.get("task_switch") or assumed_task_switch(min(quickest, default=None))
 
 
@@ -207,14 +218,16 @@ def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:
 def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Conditions:
     """Those of the first latency, or failing that of the first series; numbers at their lowest."""
     usable = [m for m in measurements if not paths.is_direct(m)]
-    latencies = [m for m in usable if m.quantity in paths.END_TO_END]
+    latencies = [m for m in usable if m.quantity in END_TO_END]
     points = in_order([CalibrationPoint(m.conditions, Curve.flat(0)) for m in latencies or usable])
     first = points[0].when if points else {}
     unused = ("pixels", "benchmark", "quantum_ms")
     return {name: v for name, v in first.items() if name not in unused} | folded(setup.conditions)
 
 
-def _warn_of_doubts(runs: Sequence[Run], latencies: Sequence[Measurement], notes: Notes) -> None:
+def _warn_of_unsuitable_runs(
+    runs: Sequence[Run], latencies: Sequence[Measurement], notes: Notes
+) -> None:
     if emulated := [run.name for run in runs if run.origin == "emulated"]:
         notes.warn(f"{emulated[0]} was taken under emulation, so its times are not hardware's")
     numbered = {n for m in latencies for n, v in m.conditions.items() if not isinstance(v, str)}
@@ -229,3 +242,21 @@ def _warn_of_doubts(runs: Sequence[Run], latencies: Sequence[Measurement], notes
             for part in measurement.parts
         ):
             notes.warn(f"{measurement.label}: negative latencies count as zero; check the clock")
+
+
+def _packed(match: re.Match[str]) -> str:
+    key, items = match[1], " ".join(match[2].split())
+    if len(line := f"{key} = [{items.removesuffix(',')}]") <= _WIDTH:
+        return line
+    rows = textwrap.fill(
+        items, _WIDTH, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+    )
+    return f"{key} = [\n{rows}\n]"
+
+
+def profile_text(profile: Profile) -> str:
+    return _HEAD + _LIST.sub(_packed, profile.to_toml())
+
+
+def save_profile(profile: Profile, path: Path) -> None:
+    write_file(path, profile_text(profile))

@@ -54,12 +54,12 @@ def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, C
     grid = common_grid(list(curves.values()))
     totals = {one: curve.tidy.quantile(grid) for one, curve in curves.items()}
     aims = _aims(totals, blocks)
-    takers = _remainder_takers(list(totals), blocks)
-    rest = [block for block in blocks if block not in takers.values()]
-    within = {one: [block for block in rest if block[0] in one.costs] for one in takers}
+    remainders = _remainder_blocks(list(totals), blocks)
+    rest = [block for block in blocks if block not in remainders.values()]
+    within = {one: [block for block in rest if block[0] in one.costs] for one in remainders}
     values = _follow({block: aims[block] for block in rest}, within, totals)
-    for one, taker in takers.items():
-        values[taker] = totals[one] - sum(values[block] for block in within[one])
+    for one, remainder in remainders.items():
+        values[remainder] = totals[one] - sum(values[block] for block in within[one])
     result = {block: Curve.through(grid, values[block]) for block in blocks}
     widest = widest_binding(list(totals))
     for one in (one for one in totals if one.binding and one not in widest):
@@ -97,14 +97,15 @@ def widest_binding(sums: Sequence[Sum]) -> list[Sum]:
     ]
 
 
-def _remainder_takers(sums: Sequence[Sum], blocks: Sequence[Block]) -> dict[Sum, Block]:
+def _remainder_blocks(sums: Sequence[Sum], blocks: Sequence[Block]) -> dict[Sum, Block]:
     """For each, the least known of the blocks that are in no other."""
-    takers, widest = {}, widest_binding(sums)
+    remainders, widest = {}, widest_binding(sums)
     for one in widest:
         others = {name for other in widest if other is not one for name in other.costs}
         if own := [b for b in blocks if b[0] in one.costs and b[0] not in others]:
-            takers[one] = min(own, key=lambda b: (sum(b[0] in s.costs for s in sums), -weight(b)))
-    return takers
+            seen = {block: sum(block[0] in other.costs for other in sums) for block in own}
+            remainders[one] = min(own, key=lambda block: (seen[block], -weight(block)))
+    return remainders
 
 
 def _follow(

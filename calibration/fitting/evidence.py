@@ -1,16 +1,15 @@
-"""Sorts the series of some runs by what they measure, and pools those that are alike."""
+"""Chooses the series that calibration uses, sorts them by what they measure, and pools them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from hyperlag.calibration.fitting.bootstrap import Spread, mean_spread
-from hyperlag.calibration.fitting.conditions import conditions_of, describe
 from hyperlag.calibration.fitting.curve import Curve, mixture
-from hyperlag.calibration.fitting.notes import Notes
-from hyperlag.calibration.fitting.selection import usable_series
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.summaries import (
     UNSTATED_COUNT,
@@ -19,16 +18,138 @@ from hyperlag.calibration.fitting.summaries import (
     has_times,
     is_summary,
 )
-from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.description import Conditions, parse_condition
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Quantity, Run, Series
+from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.measurements.tables.columns import bare_words
 from hyperlag.model.platform.profile import Source
 
+T = TypeVar("T")
+_PLACE = re.compile(r"(?:cpu|core|thread|run|trial|repeat|\bt)[ _#-]?[0-9]+", re.IGNORECASE)
+_ONE_LATENCY = ({"timer_wakeup"}, {"interrupt_latency"})
+_LATENCY = {"latency", "latencies", "lat"}
 _IDENTITY = ("board", "cpu", "kernel", "hypervisor")
 _DISAGREEMENT = 1.2
 MOST_CASES = 300
 END_TO_END = ("timer_wakeup", "interrupt_latency")
+
+
+@dataclass
+class Notes:
+    """Warnings about the evidence, and what the fit concluded from it."""
+
+    warnings: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def find(self, text: str) -> None:
+        if text not in self.findings:
+            self.findings.append(text)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """In the order in which each key first comes."""
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def describe(conditions: Conditions) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in conditions.items())
+
+
+def folded(conditions: Mapping[str, object]) -> Conditions:
+    """Conditions as a scenario will match them: lower case, numbers as numbers, sorted."""
+    pairs = {name.casefold(): parse_condition(str(value)) for name, value in conditions.items()}
+    return dict(sorted(pairs.items()))
+
+
+def conditions_of(run: Run, series: Series) -> Conditions:
+    stated = folded(run.conditions | series.conditions)
+    width, height = stated.get("width", ""), stated.get("height", "")
+    if isinstance(width, str) or isinstance(height, str):
+        return stated
+    rest = {name: value for name, value in stated.items() if name not in ("width", "height")}
+    return folded({"pixels": width * height} | rest)
+
+
+def usable_series(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
+    timed = {n: s for n, s in run.series.items() if has_times(s) or s.quantity == "gap"}
+    if not timed:
+        raise InputError(f"{run.name}: holds no times; leave it out")
+    known = {name: series for name, series in timed.items() if series.quantity != "unknown"}
+    if not known and run.tool == "oslat":
+        known = {name: _as_gaps(series) for name, series in timed.items()}
+    elif not known and run.tool != "trace":  # its other spans are known to be no latencies
+        known = _guessed(run, timed, notes)
+    elif run.tool == "table" and {series.quantity for series in known.values()} in _ONE_LATENCY:
+        # --quantity labels every column alike, though only one may hold it.
+        known = {name: known[name] for name in _latency_columns(run, known)}
+    if left := [name for name in timed if name not in known]:
+        names = ", ".join(left[:6]) + (", ..." if len(left) > 6 else "")
+        notes.find(f"{run.name}: not used, as they are not known to hold a cost: {names}")
+    for name, series in known.items():
+        if not _is_total(series, [other for key, other in known.items() if key != name]):
+            yield name, series
+
+
+def _as_gaps(turns: Series) -> Series:
+    """Of a spinning loop's turns, the first bin holds those that nothing interrupted."""
+    stats, values, counts = turns.stats, turns.values[1:], turns.counts[1:]
+    undisturbed, time = (turns.counts[0], turns.values[0]) if turns.values else (0, 0)
+    gaps = Stats(count=0)
+    if stats.count and stats.mean is not None and (rest := stats.count - undisturbed):
+        least = values[0] if values else turns.overflow_from_ns
+        mean = (stats.count * stats.mean - undisturbed * time) / rest
+        gaps = Stats(count=rest, min=least, mean=mean, max=stats.max)
+    changes = {"quantity": "gap", "stats": gaps, "values": values, "counts": counts}
+    return turns.model_copy(update=changes)
+
+
+def _latency_columns(run: Run, columns: Mapping[str, Series]) -> list[str]:
+    """Under each set of conditions the only column, or the one named latency, from every core."""
+    chosen = []
+    for names in grouped(columns, lambda name: describe(columns[name].conditions)):
+        stems = {name: tuple(bare_words(_PLACE.sub("", name))) for name in names}
+        kinds = set(stems.values())
+        if len(kinds) > 1:
+            named = {stem for stem in kinds if _LATENCY & set(stem)}
+            kinds = {stem for stem in named if len(stem) == 1} or named
+        if len(kinds) != 1:
+            raise InputError(
+                f"{run.name}: has several columns ({', '.join(names[:6])}), and no one of them is "
+                "plainly the latency; name the one to fit with --column"
+            )
+        chosen += [name for name in names if stems[name] in kinds]
+    return chosen
+
+
+def _guessed(run: Run, unknown: Mapping[str, Series], notes: Notes) -> dict[str, Series]:
+    chosen = _latency_columns(run, unknown)
+    frames = "pixels" in conditions_of(run, unknown[chosen[0]])
+    quantity = "frame_time" if frames else "timer_wakeup"
+    notes.warn(
+        f'{run.name} does not say what it measures, so "{chosen[0]}" is taken as {quantity}; '
+        "correct that with --quantity and --column"
+    )
+    return {name: unknown[name].model_copy(update={"quantity": quantity}) for name in chosen}
+
+
+def _is_total(series: Series, others: Sequence[Series]) -> bool:
+    """Whether a series only repeats the others, as the last column of `cyclictest -H` does."""
+    alike = [other.stats for other in others if other.quantity == series.quantity]
+    return (
+        len(alike) > 1
+        and bool(series.stats.count)
+        and series.stats.count == sum(stats.count for stats in alike if stats.count)
+        and series.stats.max == max((stats.max for stats in alike if stats.max), default=0)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,13 +287,12 @@ def gather(runs: Sequence[Run], setup: Setup, notes: Notes) -> list[Measurement]
 
 def merged(group: Sequence[Measurement], setup: Setup, notes: Notes) -> list[Measurement]:
     """One for each set of conditions, where the model does not tell their states apart."""
-    pools: dict[str, Measurement] = {}
-    for measurement in group:
-        if other := pools.get(key := describe(measurement.conditions)):
-            measurement = replace(other, parts=other.parts + measurement.parts)
-            _check_pool(measurement, setup, notes)
-        pools[key] = measurement
-    return list(pools.values())
+    pools = []
+    for alike in grouped(group, lambda measurement: describe(measurement.conditions)):
+        pools.append(replace(alike[0], parts=tuple(part for m in alike for part in m.parts)))
+        if len(alike) > 1:
+            _check_pool(pools[-1], setup, notes)
+    return pools
 
 
 def _same_data(one: Part, other: Part) -> bool:

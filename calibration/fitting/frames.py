@@ -1,39 +1,43 @@
-"""A camera loop's costs against resolution. Waiting for the camera is never a cost."""
+"""A camera loop's costs and power against resolution. Waiting for the camera is never a cost."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hyperlag.calibration.fitting.bootstrap import error_spread, widest
 from hyperlag.calibration.fitting.cases import (
-    CalibrationPoint,
-    lines_along,
-    measured_point,
-    nearest,
-)
-from hyperlag.calibration.fitting.conditions import describe
-from hyperlag.calibration.fitting.curve import Curve, weighted_sum
-from hyperlag.calibration.fitting.evidence import Measurement
-from hyperlag.calibration.fitting.maxima import fit_maxima
-from hyperlag.calibration.fitting.notes import Notes
-from hyperlag.calibration.fitting.single_costs import cost_of
-from hyperlag.calibration.fitting.trends import (
     LINEAR,
     POINTS_FOR_SMOOTHING,
     SMOOTHING,
+    CalibrationPoint,
     choose_trend,
+    distance,
+    lines_along,
+    measured_point,
+    nearest,
     robust_line,
 )
+from hyperlag.calibration.fitting.curve import Curve, rounded, weighted_sum
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
+from hyperlag.calibration.fitting.single_costs import cost_of
+from hyperlag.calibration.fitting.summaries import UNSTATED_COUNT
+from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.distributions import Floats
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
-from hyperlag.model.platform.profile import Cost
+from hyperlag.model.platform.profile import Cost, Power
 
 _PACED = 1.03
 """A loop this close to the camera's nominal interval is waiting for the camera."""
 _USUAL_RATES = (120, 60, 50, 30, 25, 15)
+_LEVELS = np.array([0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995])
+_LEAST_RUNS = 3
+_RUNS_FOR_A_SLOPE = 6
+_LEAST_SPREAD = 0.3
+_LEAST_FOR_A_SLOPE = 3
 
 
 def fit_frames(
@@ -192,3 +196,107 @@ def _split(points: Sequence[CalibrationPoint]) -> dict[str, Cost]:
         ),
         "frame_processing": cost_of(rest, "inferred", "the frame time, less frame_capture"),
     }
+
+
+@dataclass(frozen=True)
+class Maxima:
+    """A tail for runs of which only the mean and the maximum were kept.
+
+    One maximum says little, and those of like runs differ severalfold, so the runs are taken
+    together: log(maximum - mean) = offset + slope x log(mean) + spread x a normal variable.
+    """
+
+    offset: float
+    slope: float
+    spread: float
+    count: int
+
+    def curve(self, mean: float) -> Curve:
+        """Has this mean, and the maximum of `count` draws is distributed as the runs' were."""
+        from scipy.special import ndtri
+
+        excess = np.exp(self.offset + self.slope * np.log(mean) + self.spread * ndtri(_LEVELS))
+        shares = np.append(_LEVELS[:-1] ** (1 / self.count), 1)
+        half_width = min(excess[0] / 2, 0.02 * mean)
+        probabilities = np.concatenate([[0, shares[0] ** 3], shares])
+        values = mean + np.concatenate([[-half_width, half_width], excess])
+        body = np.arange(len(values)) < 2
+        surplus = np.trapezoid(values, probabilities) - mean
+        values[body] -= surplus / np.trapezoid(body.astype(float), probabilities)
+        curve = Curve.through(probabilities, values)
+        return curve.scaled(mean / curve.mean)
+
+
+def _count(point: CalibrationPoint) -> int:
+    return point.samples or UNSTATED_COUNT
+
+
+def fit_maxima(points: Sequence[CalibrationPoint]) -> Maxima | None:
+    """None if too few runs state a maximum."""
+    from scipy.stats import theilslopes
+
+    stated = [p for p in points if p.curve.maximum > p.curve.mean > 0 and _count(p) >= 30]
+    if len(stated) < _LEAST_RUNS:
+        return None
+    means = np.log([point.curve.mean for point in stated])
+    excess = np.log([point.curve.maximum - point.curve.mean for point in stated])
+    slope = 0.5
+    if len(stated) >= _RUNS_FOR_A_SLOPE and np.ptp(means) > 0:
+        slope = float(np.clip(theilslopes(excess, means).slope, 0, 1))
+    residuals = excess - slope * means
+    spread = float(residuals.std(ddof=2) * np.sqrt(1 + 1 / len(stated)))
+    count = round(float(np.median([_count(point) for point in stated])))
+    return Maxima(float(residuals.mean()), slope, min(max(spread, _LEAST_SPREAD), 1.5), count)
+
+
+def _words(conditions: Conditions) -> Conditions:
+    return {name: value for name, value in conditions.items() if isinstance(value, str)}
+
+
+def fit_power(
+    measurements: Sequence[Measurement], defaults: Conditions, notes: Notes
+) -> Power | None:
+    """From series with `power_watts`. Cores count only if runs state the condition busy_cores."""
+    metered = [m for m in measurements if any(p.series.power_watts for p in m.parts)]
+    if not metered:
+        return None
+    for part in (part for measurement in metered for part in measurement.parts):
+        if (watts_read := part.series.power_watts) and watts_read < 0:
+            raise InputError(f"{part.label}: power_watts is negative; check the meter's readings")
+    # A profile has one power model, so it is for one set of words: the nearest to the defaults.
+    words = min((_words(m.conditions) for m in metered), key=lambda own: distance(own, defaults))
+    rows = [
+        (
+            1e9 / max(part.curve.mean, 1) if measurement.quantity == "frame_time" else 0,
+            cores if not isinstance(cores := part.conditions.get("busy_cores", 0), str) else 0,
+            part.series.power_watts,
+        )
+        for measurement in metered
+        if _words(measurement.conditions) == words
+        for part in measurement.parts
+        if part.series.power_watts is not None
+    ]
+    table = np.array(rows, dtype=float)
+    features, watts = table[:, :2], table[:, 2]
+    varied = np.ptp(features, axis=0) > 0.05 * features.mean(axis=0)
+    varied[0] &= len(rows) >= _LEAST_FOR_A_SLOPE
+    base, slopes = float(watts.mean()), np.zeros(2)
+    if varied.any():
+        from sklearn.linear_model import LinearRegression
+
+        # Work cannot give energy back: a falling line would promise less power at any higher rate.
+        fit = LinearRegression(positive=True).fit(features[:, varied], watts)
+        if fit.intercept_ >= 0:
+            base, slopes[varied] = float(fit.intercept_), fit.coef_
+    error = np.abs(base + features @ slopes - watts).mean()
+    notes.find(f"power: {len(rows)} readings, fitted with a mean error of {error:.3f} W")
+    reason = "least squares on the measured watts" + (f" at {describe(words)}" if words else "")
+    if not varied[1]:
+        reason += "; the base includes the cores that were busy then"
+    return Power(
+        basis="inferred",
+        reason=reason,
+        base_watts=rounded(base),
+        watts_per_busy_core=rounded(slopes[1]),
+        joules_per_frame=rounded(slopes[0]),
+    )

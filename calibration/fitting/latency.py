@@ -13,7 +13,7 @@ from hyperlag.calibration.fitting.cases import (
     measured_point,
     nearest,
 )
-from hyperlag.calibration.fitting.curve import Curve, rounded_time, weighted_sum
+from hyperlag.calibration.fitting.curve import Curve, rounded_time, smoothed, weighted_sum
 from hyperlag.calibration.fitting.decomposition import (
     Block,
     Directness,
@@ -22,9 +22,7 @@ from hyperlag.calibration.fitting.decomposition import (
     split,
     widest_binding,
 )
-from hyperlag.calibration.fitting.evidence import Measurement, merged
-from hyperlag.calibration.fitting.modes import smoothed
-from hyperlag.calibration.fitting.notes import Notes
+from hyperlag.calibration.fitting.evidence import END_TO_END, Measurement, Notes, merged
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import Stalls, per_event, stall_limit, watched_stalls
 from hyperlag.model.base.description import Conditions
@@ -62,12 +60,13 @@ def fit_path(
         curves = split({one: point.curve for one, point in points.items()}, blocks)
         _warn_of_misfits(points, curves, notes)
         for block, curve in curves.items():
-            witness = _witness(block, sums)
-            source = points[witness]
+            narrowest = _narrowest_sum(block, sums)
+            source = points[narrowest]
             fixed = sum(
                 point.curve.mean
                 for one, point in points.items()
-                if one.evidence == Directness.BY_CONVENTION and set(one.costs) < set(witness.costs)
+                if one.evidence == Directness.BY_CONVENTION
+                and set(one.costs) < set(narrowest.costs)
             )
             spread = source.spread_less(fixed) if fixed else source.spread
             cases[block].append(replace(source, when=when, curve=curve, spread=spread))
@@ -106,9 +105,7 @@ def _measured_sums(
     alike: dict[tuple[str, Block, bool], list[Measurement]] = {}
     for measurement in measurements:
         traced = measurement.quantity == "stages" and not other_costs(measurement)
-        if traced or (
-            measurement.quantity in paths.END_TO_END and not paths.is_direct(measurement)
-        ):
+        if traced or (measurement.quantity in END_TO_END and not paths.is_direct(measurement)):
             costs = paths.costs_on_path(measurement, kind, vwfi)
             running = paths.is_running(measurement, kind, vwfi)
             if costs:
@@ -144,7 +141,7 @@ def _own_part(
     """A latency less what the simulation adds by itself: stalls, and a switch of tasks."""
     point = measured_point(measurement, stall_limit(measurement))
     curve = smoothed(point.curve) if setup.smooth else point.curve
-    if measurement.quantity in paths.END_TO_END:
+    if measurement.quantity in END_TO_END:
         curve = per_event(curve, measurement, watched)
     if paths.pays_task_switch(measurement):
         switch = nearest(task_switch, point.when).curve.mean
@@ -317,8 +314,7 @@ def _all_conditions(sums: Sequence[Sum]) -> list[Conditions]:
     return list({str(point.when): point.when for point in in_order(points)}.values())
 
 
-def _witness(block: Block, sums: Sequence[Sum]) -> Sum:
-    """The narrowest sum that holds a block."""
+def _narrowest_sum(block: Block, sums: Sequence[Sum]) -> Sum:
     holders = [one for one in sums if block[0] in one.costs]
     return min(holders, key=lambda one: (len(one.costs), not one.running))
 
@@ -326,18 +322,18 @@ def _witness(block: Block, sums: Sequence[Sum]) -> Sum:
 def _enter(
     fitted: Fitted, block: Block, points: list[CalibrationPoint], sums: Sequence[Sum]
 ) -> None:
-    witness = _witness(block, sums)
-    intact = witness.costs == block and all(
-        abs(point.curve.mean - nearest(witness.points, point.when).curve.mean)
+    narrowest = _narrowest_sum(block, sums)
+    intact = narrowest.costs == block and all(
+        abs(point.curve.mean - nearest(narrowest.points, point.when).curve.mean)
         <= 0.03 * point.curve.mean
         for point in points
     )
     holders = ", ".join(one.name for one in sums if block[0] in one.costs)
-    if intact and witness.evidence == Directness.MEASURED:
+    if intact and narrowest.evidence == Directness.MEASURED:
         measured, reason = True, "as measured, less any stalls"
     else:
         measured, reason = False, f"its part of {holders}, split so that each measured sum holds"
-    if witness.evidence == Directness.BY_CONVENTION:
+    if narrowest.evidence == Directness.BY_CONVENTION:
         reason = "a constant part of the quickest wake-up; the tail is left to the other costs"
     cases = tuple(point.case() for point in points)
     entry = Cost(
@@ -346,9 +342,9 @@ def _enter(
     if len(block) == 1:
         fitted.costs[block[0]] = entry
         return
-    names = {witness.costs: witness.name}
+    names = {narrowest.costs: narrowest.name}
     names.setdefault(
-        tuple(c for c in witness.costs if c not in paths.IN_GUEST), f"{witness.name}_to_handler"
+        tuple(c for c in narrowest.costs if c not in paths.IN_GUEST), f"{narrowest.name}_to_handler"
     )
     name = names.get(block, "_and_".join(block))
     fitted.totals[name] = entry

@@ -1,6 +1,5 @@
 """Which costs lie between a measurement's start and its stop, as the machine charges them."""
 
-from hyperlag.calibration.fitting.evidence import END_TO_END as END_TO_END
 from hyperlag.calibration.fitting.evidence import Measurement
 from hyperlag.model.platform.profile import GuestKind, Vwfi
 

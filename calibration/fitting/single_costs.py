@@ -7,9 +7,8 @@ from dataclasses import replace
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.cases import CalibrationPoint, Fitted, filled_in, measured_point
 from hyperlag.calibration.fitting.curve import Curve
-from hyperlag.calibration.fitting.evidence import Measurement, merged
+from hyperlag.calibration.fitting.evidence import END_TO_END, Measurement, Notes, merged
 from hyperlag.calibration.fitting.latency import other_costs
-from hyperlag.calibration.fitting.notes import Notes
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import stall_limit
 from hyperlag.model.base.description import Conditions
@@ -51,7 +50,7 @@ def single_points(
             when = {k: v for k, v in measurement.conditions.items() if k != "delivery"}
             groups.setdefault(name, []).append(replace(measurement, conditions=when))
     # Long samples are left to the stalls, which only latencies and gaps can give.
-    trim = any(m.quantity in (*paths.END_TO_END, "gap") for m in measurements)
+    trim = any(m.quantity in (*END_TO_END, "gap") for m in measurements)
     return {name: _points(name, group, trim, setup, notes) for name, group in groups.items()}
 
 

@@ -14,12 +14,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hyperlag.calibration.fitting.bootstrap import NO_SPREAD, Spread
-from hyperlag.calibration.fitting.cases import CalibrationPoint, distance, in_order, nearest
-from hyperlag.calibration.fitting.conditions import describe
+from hyperlag.calibration.fitting.cases import CalibrationPoint, in_order, nearest
 from hyperlag.calibration.fitting.curve import Curve, rounded_time
-from hyperlag.calibration.fitting.evidence import Measurement, Part
-from hyperlag.calibration.fitting.notes import Notes
-from hyperlag.calibration.fitting.paths import END_TO_END
+from hyperlag.calibration.fitting.evidence import (
+    END_TO_END,
+    Measurement,
+    Notes,
+    Part,
+    describe,
+    grouped,
+)
 from hyperlag.calibration.fitting.summaries import has_times
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.distributions import Floats
@@ -121,18 +125,12 @@ def per_event(curve: Curve, measurement: Measurement, watched: Sequence[Stalls])
 def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, Stall]:
     watched = watched_stalls(measurements)
     latencies = [m for m in measurements if m.quantity in END_TO_END]
-    groups: list[list[Measurement]] = []
-    for measurement in latencies:
-        alike = [g for g in groups if not distance(g[0].conditions, measurement.conditions)]
-        if alike:
-            alike[0].append(measurement)
-        else:
-            groups.append([measurement])
-    pairs = [_felt(group, watched) for group in groups]
-    felt, idle = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    groups = grouped(latencies, lambda measurement: describe(measurement.conditions))
+    pairs = [_beyond_gaps(group, watched) for group in groups]
+    delays, idle = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     for measurement in latencies:
         _warn_of_assumptions(measurement, notes)
-    for stalls in felt + idle:
+    for stalls in delays + idle:
         if stalls.length:
             where = f" at {describe(stalls.when)}" if stalls.when else ""
             notes.find(
@@ -142,7 +140,7 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
     entries = {
         "gaps": _entry(watched, "measured", "holes in the execution of a spinning thread"),
         "long_delays": _entry(
-            felt,
+            delays,
             "inferred",
             "the rate and lengths that give the rare long delays among the measured latencies"
             + (", beyond what the gaps explain" if watched else ""),
@@ -157,7 +155,7 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
     return {name: entry for name, entry in entries.items() if entry}
 
 
-def _felt(group: Sequence[Measurement], watched: Sequence[Stalls]) -> tuple[Stalls, Stalls]:
+def _beyond_gaps(group: Sequence[Measurement], watched: Sequence[Stalls]) -> tuple[Stalls, Stalls]:
     """What latencies under one set of conditions add to the gaps: on any core, and on idle ones.
 
     Only a watch under the same conditions shows that a running core is spared.
@@ -173,15 +171,16 @@ def _felt(group: Sequence[Measurement], watched: Sequence[Stalls]) -> tuple[Stal
 
 
 def _from_gaps(measurement: Measurement) -> Stalls:
+    watched = 0
     for part in measurement.parts:
         if not part.series.duration_ns:
             raise InputError(
                 f"{part.label}: gaps give a rate only with the time for which they were watched; "
                 'add "duration_ns" to the series'
             )
+        watched += part.series.duration_ns
     if not measurement.count:
         return Stalls(measurement.conditions)
-    watched = sum(part.series.duration_ns or 0 for part in measurement.parts)
     count = measurement.count
     return Stalls(
         measurement.conditions, count / watched, measurement.curve, count, measurement.spread()
@@ -251,10 +250,12 @@ def _long_delays(part: Part, measurement: Measurement, edges: Floats) -> _LongDe
     return _LongDelays(periods, recorded * later, recorded * wait, recorded * float(onsets))
 
 
-def _beyond(felt: Stalls, watched: Stalls) -> Stalls:
-    if watched.long_wait and felt.long_wait <= watched.long_wait:
-        return Stalls(felt.when)
-    return replace(felt, rate=felt.rate * (1 - watched.long_wait / max(felt.long_wait, 1e-30)))
+def _beyond(delays: Stalls, watched: Stalls) -> Stalls:
+    if watched.long_wait and delays.long_wait <= watched.long_wait:
+        return Stalls(delays.when)
+    return replace(
+        delays, rate=delays.rate * (1 - watched.long_wait / max(delays.long_wait, 1e-30))
+    )
 
 
 def _warn_of_assumptions(measurement: Measurement, notes: Notes) -> None:

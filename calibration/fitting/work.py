@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
 from hyperlag.calibration.fitting.cases import CalibrationPoint, distance, in_order
-from hyperlag.calibration.fitting.conditions import describe
 from hyperlag.calibration.fitting.curve import Curve, rounded
-from hyperlag.calibration.fitting.evidence import Measurement
-from hyperlag.calibration.fitting.notes import Notes
+from hyperlag.calibration.fitting.evidence import Measurement, Notes, describe
 from hyperlag.calibration.fitting.single_costs import cost_of
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.platform.profile import Cost, FactorCase, Slowdown

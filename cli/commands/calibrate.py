@@ -82,8 +82,7 @@ def command(
     pattern like 'ultrazed/xen-*'.
     """
     from hyperlag.calibration.fitting import bundled
-    from hyperlag.calibration.fitting.calibrate import calibrate
-    from hyperlag.calibration.fitting.writing import save_profile
+    from hyperlag.calibration.fitting.calibrate import calibrate, save_profile
 
     if not sources and recipe is None:
         raise InputError("nothing to calibrate from; give runs or files, or --recipe NAME")
@@ -173,16 +172,16 @@ def _notes(runs: Sequence["Run"]) -> list[str]:
 
 
 def _document(result: "Calibration", output: Path) -> dict[str, object]:
-    from dataclasses import asdict
+    from hyperlag.model.base.serialization import plain
 
     return {
         "output": str(output),
         "name": result.profile.name,
         "conditions": result.profile.conditions,
-        "costs": {name: asdict(cost) for name, cost in result.costs.items()},
-        "stalls": {name: asdict(stall) for name, stall in result.stalls.items()},
-        "fits": [fit.to_json() for fit in result.fits],
-        "modes": {name: [asdict(mode) for mode in modes] for name, modes in result.modes.items()},
+        "costs": plain(result.costs),
+        "stalls": plain(result.stalls),
+        "fits": plain(result.fits),
+        "modes": plain(result.modes),
         "findings": result.findings,
         "advice": result.advice,
     }
@@ -193,7 +192,7 @@ def _span(ends: tuple[float, float] | None) -> str:
 
 
 def _show(result: "Calibration") -> None:
-    from hyperlag.calibration.fitting.conditions import describe
+    from hyperlag.calibration.fitting.evidence import describe
 
     under = describe(result.profile.conditions)
     table(

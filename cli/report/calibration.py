@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from hyperlag.calibration.empirical import known_quantiles
 from hyperlag.calibration.fitting.calibrate import Calibration
-from hyperlag.calibration.fitting.conditions import describe
-from hyperlag.calibration.fitting.goodness import Fit
+from hyperlag.calibration.fitting.evidence import describe
+from hyperlag.calibration.fitting.review import Fit
 from hyperlag.cli.report import style
 
 _MOST_PANELS = 12

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fitting import run_of
 
-from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.calibration.fitting.calibrate import calibrate, profile_text
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.calibration.fitting.writing import profile_text
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Quantity, Run, Series
 from hyperlag.model.platform.profile import COSTS, Profile

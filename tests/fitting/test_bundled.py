@@ -7,10 +7,9 @@ import pytest
 from support.fitting import path_mean
 
 from hyperlag.calibration.fitting.bundled import bundled_run, bundled_runs, recipes, refit
-from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.calibration.fitting.goodness import assess
+from hyperlag.calibration.fitting.calibrate import calibrate, profile_text
+from hyperlag.calibration.fitting.review import assess
 from hyperlag.calibration.fitting.single_costs import costs_under
-from hyperlag.calibration.fitting.writing import profile_text
 from hyperlag.calibration.readers import read_measurements
 from hyperlag.model.platform.profile import bundled_profiles, load_profile
 from hyperlag.model.scenario.schema import parse_scenario

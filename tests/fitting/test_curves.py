@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from support.fitting import LEVELS, skewed
 
 from hyperlag.calibration.fitting.bundled import bundled_run, bundled_runs
-from hyperlag.calibration.fitting.curve import Curve, mixture
-from hyperlag.calibration.fitting.modes import modes_of, smoothed
+from hyperlag.calibration.fitting.curve import Curve, mixture, modes_of, smoothed
 from hyperlag.calibration.fitting.summaries import curve_of, fit_summary
 from hyperlag.model.measurements.runs import Series
 from hyperlag.model.measurements.statistics import Stats

@@ -4,8 +4,8 @@ from support.fitting import path_mean, run_of, skewed
 
 from hyperlag.calibration.fitting.bundled import bundled_run, only
 from hyperlag.calibration.fitting.calibrate import calibrate
+from hyperlag.calibration.fitting.cases import LINEAR, SMOOTHING, choose_trend
 from hyperlag.calibration.fitting.single_costs import costs_under
-from hyperlag.calibration.fitting.trends import LINEAR, SMOOTHING, choose_trend
 from hyperlag.model.platform.profile import load_profile
 
 WORK = ("frame_capture", "frame_processing")

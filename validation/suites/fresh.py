@@ -19,7 +19,7 @@ from operator import attrgetter
 from pathlib import Path
 from statistics import median
 
-from hyperlag.calibration.fitting.writing import save_profile
+from hyperlag.calibration.fitting.calibrate import save_profile
 from hyperlag.calibration.harness.catalog import open_target
 from hyperlag.calibration.harness.plan import load_plan
 from hyperlag.calibration.harness.runner import Outcome, Runner, schedule
