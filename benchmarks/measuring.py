@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from hyperlag.calibration.harness.catalog import open_target
-from hyperlag.calibration.harness.network import read_output
+from hyperlag.calibration.harness.linux_probes import read_output
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.runner import Runner, Step
 from hyperlag.cli.formatting import error_size, passes, quantity, signed_error, tolerance

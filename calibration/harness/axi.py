@@ -5,7 +5,7 @@ from dataclasses import replace
 from pydantic import Field
 
 from hyperlag.calibration.harness.firmware_probes import Interval
-from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
+from hyperlag.calibration.harness.linux_probes import MOST_SAMPLES, CProbe, Output
 from hyperlag.calibration.harness.probe import ProbeReading, Repetition
 from hyperlag.calibration.harness.serial_target import SerialTarget
 from hyperlag.calibration.harness.shell import Shell, Unsupported, script

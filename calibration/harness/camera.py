@@ -14,8 +14,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from hyperlag.calibration.harness.power import PowerReading
 from hyperlag.calibration.harness.probe import Probe, ProbeReading, Repetition
-from hyperlag.calibration.harness.programs import SOURCES
-from hyperlag.calibration.harness.shell import READY, Unsupported
+from hyperlag.calibration.harness.shell import READY, SOURCES, Unsupported
 from hyperlag.model.measurements.runs import Series
 
 THESIS_RESOLUTIONS = (

@@ -12,12 +12,17 @@ from hyperlag.calibration.harness.firmware_probes import (
     FirmwareTrap,
 )
 from hyperlag.calibration.harness.kvm import KvmStagesProbe, KvmTrace
-from hyperlag.calibration.harness.latency import Exit, Gaps, Switch, TimerProbe
-from hyperlag.calibration.harness.network import Ping
+from hyperlag.calibration.harness.linux_probes import (
+    Exit,
+    Gaps,
+    Ping,
+    Switch,
+    TimerProbe,
+    TimerSplit,
+)
+from hyperlag.calibration.harness.linux_target import open_local, open_ssh
 from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.serial_target import open_serial
-from hyperlag.calibration.harness.split import TimerSplit
-from hyperlag.calibration.harness.targets import open_local, open_ssh
 from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.model.base.errors import InputError
 

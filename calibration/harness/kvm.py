@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from hyperlag.calibration.harness.environment import tracing
 from hyperlag.calibration.harness.firmware_probes import Interval
 from hyperlag.calibration.harness.kvm_timeline import (
     Clock,
@@ -18,11 +19,9 @@ from hyperlag.calibration.harness.kvm_timeline import (
     split_stages,
     without_tracing,
 )
-from hyperlag.calibration.harness.latency import MOST_SAMPLES, CProbe, Output
+from hyperlag.calibration.harness.linux_probes import MOST_SAMPLES, WAKEUP_EVENTS, CProbe, Output
 from hyperlag.calibration.harness.probe import Probe, ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Unsupported, script
-from hyperlag.calibration.harness.split import WAKEUP_EVENTS
-from hyperlag.calibration.harness.tracing import tracing
 from hyperlag.calibration.readers.kvm_stages import INJECTIONS
 from hyperlag.calibration.readers.trace_events import Event
 from hyperlag.model.measurements.runs import Series
@@ -187,7 +186,7 @@ def _stages(
     typical = {
         name: one
         for name, one in series.items()
-        if one.quantity != "stages" or (one.stats.count or 0) >= len(deliveries) / 10
+        if one.quantity != "stages" or sum(one.counts) >= len(deliveries) / 10
     }
     return typical, (
         f"{state}: the median was {traced.median(state):.0f} ns traced and "

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from hyperlag.calibration.harness.catalog import PROBES
-from hyperlag.calibration.harness.loads import LOADS, BackgroundLoad
+from hyperlag.calibration.harness.environment import LOADS, BackgroundLoad
 from hyperlag.calibration.harness.power import Meter
 from hyperlag.calibration.harness.probe import Length, Probe, ProbeSettings, Warmup
 from hyperlag.model.base.description import Conditions, Description, check_version

@@ -9,8 +9,7 @@ from typing import Annotated, ClassVar, Literal, Protocol, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hyperlag.calibration.harness.power import Meter
-from hyperlag.calibration.harness.programs import Programs
-from hyperlag.calibration.harness.shell import Shell, Unsupported
+from hyperlag.calibration.harness.shell import Programs, Shell, Unsupported
 from hyperlag.model.base import limits
 from hyperlag.model.base.description import Conditions, Description, Duration, PositiveDuration
 from hyperlag.model.measurements.runs import Series
@@ -131,7 +130,7 @@ class Repetition:
     @property
     def scheduling(self) -> tuple[int, int]:
         """The priority and the core, as the C probes take them."""
-        return self.priority or 0, -1 if self.core is None else self.core
+        return 0 if self.priority is None else self.priority, -1 if self.core is None else self.core
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,7 @@ class Probe(Description):
     tools: ClassVar[tuple[str, ...]] = ()
     """Programs that it needs on a Linux target."""
     meters_itself: ClassVar[bool] = False
-    """It reads `Trial.meter` for each series; otherwise power is taken over the whole trial."""
+    """It reads `Repetition.meter` for each series; otherwise power is taken over the whole run."""
 
     def check(self, duration_ns: int) -> None:
         """Raise ValueError, as the plan is read, if it cannot run for this long."""

@@ -10,11 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from hyperlag import __version__
-from hyperlag.calibration.harness import loads, settings
+from hyperlag.calibration.harness import environment
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.probe import Finding, ProbeReading, Repetition, Survey, Target
-from hyperlag.calibration.harness.programs import Programs
-from hyperlag.calibration.harness.shell import PriorityRefused, Unsupported
+from hyperlag.calibration.harness.shell import PriorityRefused, Programs, Unsupported
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.units import write_duration
@@ -192,12 +191,12 @@ class Runner:
         probe.prepare(trial)
         seconds = probe.longest_seconds(trial.duration_ns, trial.warmup_ns) + _MARGIN_SECONDS
         with ExitStack() as stack:
-            stack.enter_context(settings.applied(tuning, trial, seconds))
+            stack.enter_context(environment.applied(tuning, trial, seconds))
             if not load.is_idle:
                 shell = trial.shell
-                cores = loads.load_cores(load, self.survey.cores, trial.core, tuning.shield)
-                stack.enter_context(loads.running(shell, load, cores, seconds))
-                trial = replace(trial, core_state=loads.core_state(load, cores, trial.core))
+                cores = environment.load_cores(load, self.survey.cores, trial.core, tuning.shield)
+                stack.enter_context(environment.running(shell, load, cores, seconds))
+                trial = replace(trial, core_state=environment.core_state(load, cores, trial.core))
             if plan.power is None or probe.meters_itself:
                 return trial, probe.measure(trial)
             with plan.power.measuring(self.target.shell, plan.folder, seconds) as power:

@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl
 from pydantic import Field
 
 from hyperlag.calibration.harness.firmware_build import BOARDS
+from hyperlag.calibration.harness.linux_target import open_local, open_ssh
 from hyperlag.calibration.harness.probe import Finding, Survey, Target
 from hyperlag.calibration.harness.serial_link import SerialLink
 from hyperlag.calibration.harness.shell import Shell
-from hyperlag.calibration.harness.targets import open_local, open_ssh
 from hyperlag.model.base.description import Description, PositiveDuration
 from hyperlag.model.base.errors import InputError, TargetError
 

@@ -1,30 +1,34 @@
-"""Runs a scenario's tasks for real, and records every job."""
+"""Runs a scenario's tasks for real, as Linux threads, and records every job."""
 
+import hashlib
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
-from hyperlag.calibration.harness.jobs import (
-    MOST_JOBS,
-    ProbeThread,
-    draw_jobs,
-    job_count,
-    threads_of,
-)
-from hyperlag.calibration.harness.latency import CProbe, parse_output
+from hyperlag.calibration.harness.linux_probes import CProbe, parse_output
 from hyperlag.calibration.harness.probe import ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Shell, Unsupported, explained, script
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import bundled
 from hyperlag.model.measurements.runs import Series
+from hyperlag.model.platform.profile import IDEAL
 from hyperlag.model.scenario.schema import Scenario, load_scenario
+from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.scenario.workload import ResolvedTask
 
+MOST_TASKS = 64
+MOST_JOBS = 5_000_000
+_TOP_PRIORITY = 90
+_NEVER_DONE = 2**60
+
+SchedulingClass = Literal["fair", "fifo", "rr", "deadline"]
 _CLASSES = {"fair": 0, "fifo": 1, "rr": 2, "deadline": 6}
 _OVERRUNS = ("queue", "skip", "abort")
 _FATES = {-1: "unfinished", -2: "skipped", -3: "aborted"}
@@ -44,6 +48,143 @@ grep -qw cpu /sys/fs/cgroup/cgroup.subtree_control && exec echo /sys/fs/cgroup
 """
 
 Jobs = tuple[NDArray[np.int64], NDArray[np.int64]]
+
+
+@dataclass(frozen=True)
+class ProbeThread:
+    task: ResolvedTask
+    scheduling_class: SchedulingClass
+    priority: int
+    """Real-time, or the nice value in the fair class."""
+    cores: tuple[int, ...]
+    """The scenario's."""
+    reservation: tuple[int, int, int]
+    """Budget, period and deadline; zeros outside the deadline class."""
+    quota: tuple[int, int] | None
+    """Runtime and period."""
+    deadline: int
+    """Of each job; zero for a busy task."""
+    prompt: bool
+    """The budget is to be enforced at once, not at the next tick."""
+
+
+def threads_of(scenario: Scenario) -> list[ProbeThread]:
+    """Raises InputError for whatever Linux cannot run as the scenario states it."""
+    system = resolve(scenario, IDEAL)
+    for key, problem in _unsupported(system):
+        raise InputError(f"{scenario.where}: {key}: the task-set runner {problem}")
+    tasks = list(system.tasks.values())
+    ranks = {task.name: _rank(system, task) for task in tasks}
+    order = sorted(set(ranks.values()), reverse=True)
+    return [_thread(system, t, _TOP_PRIORITY - order.index(ranks[t.name])) for t in tasks]
+
+
+def _rank(system: System, task: ResolvedTask) -> tuple[int, int]:
+    stated = system.vms[task.vm].priority
+    return 0 if stated is None else stated, task.priority
+
+
+def _cores(system: System, vm: str) -> set[int]:
+    return {core for vcpu in system.vcpus[vm] for core in vcpu.cores}
+
+
+def _class_of(system: System, name: str) -> SchedulingClass:
+    scheduler, vm = system.pool_of(name).settings.scheduler, system.vms[name]
+    return vm.scheduling_class if scheduler == "linux" else "fifo"
+
+
+def _thread(system: System, task: ResolvedTask, priority: int) -> ProbeThread:
+    vm, settings = system.vms[task.vm], system.pool_of(task.vm).settings
+    scheduling_class = _class_of(system, task.vm)
+    if task.release == "busy" and scheduling_class != "deadline":
+        scheduling_class = "fair"  # a real-time thread that never blocks would take the core away
+    reservation = (0, 0, 0)
+    if scheduling_class == "deadline" and vm.budget and vm.period:
+        reservation = (vm.budget, vm.period, vm.deadline or vm.period)
+    quota = None
+    if vm.cpus and _class_of(system, task.vm) == "fair":
+        quota = (round(vm.cpus * vm.quota_period), vm.quota_period)
+    return ProbeThread(
+        task=task,
+        scheduling_class=scheduling_class,
+        priority=vm.nice if scheduling_class == "fair" else priority,
+        cores=tuple(sorted(_cores(system, task.vm))),
+        reservation=reservation,
+        quota=quota,
+        deadline=0 if task.deadline is None else task.deadline,
+        prompt=settings.hrtick and scheduling_class == "deadline",
+    )
+
+
+def _unsupported(system: System) -> Iterator[tuple[str, str]]:
+    scenario = system.scenario
+    if system.lines:
+        key = "interrupts" if scenario.interrupts else "cameras"
+        yield key, "has no devices; release the tasks by periods"
+    if not any(task.release == "timer" for task in system.tasks.values()):
+        yield "vms", "has no job to record; add a periodic task"
+    if len(system.tasks) > MOST_TASKS:
+        yield "vms", f"takes at most {MOST_TASKS} tasks; use fewer"
+    for pool in system.pools:
+        if pool.settings.scheduler not in ("null", "fp", "linux"):
+            yield f"{pool.key}.scheduler", 'has only Linux\'s; use "null", "fp" or "linux"'
+    for name in system.vms:
+        yield from _vm_unsupported(system, name)
+    for task in system.tasks.values():
+        key, given = "vms." + task.name.replace(".", ".tasks."), task.given
+        if task.release not in ("timer", "busy") or task.successors:
+            yield key, "runs periodic, sporadic and busy tasks only; give it a period"
+        if given.sections or given.exits.kernel or given.exits.user:
+            yield key, "has no sections or exits; remove them"
+
+
+def _vm_unsupported(system: System, name: str) -> Iterator[tuple[str, str]]:
+    vm, key = system.vms[name], f"vms.{name}"
+    own = [task for task in system.tasks.values() if task.vm == name]
+    scheduling_class = _class_of(system, name)
+    if len(own) > 1 and (scheduling_class != "fifo" or vm.scheduler != "fp"):
+        yield key, "keeps a guest's order by SCHED_FIFO only; give each task a VM of its own"
+    if vm.budget and system.pool_of(name).settings.scheduler == "fp":
+        yield f"{key}.budget", 'has budgets under scheduler = "linux" and class = "deadline" only'
+    if vm.weight and scheduling_class == "fair":
+        yield f"{key}.weight", 'sets no weights; use "nice"'
+    if len(own) > vm.vcpus < len(_cores(system, name)):
+        yield f"{key}.cores", "would run its tasks in parallel; give it as many cores as vCPUs"
+    if scheduling_class in ("fifo", "rr"):
+        for busy in (task for task in own if task.release == "busy"):
+            if any(_outranks(system, busy, other) for other in system.tasks.values()):
+                yield key, f'runs "{busy.name}" below every periodic task; lower its priority'
+
+
+def _outranks(system: System, busy: ResolvedTask, other: ResolvedTask) -> bool:
+    shared = _cores(system, busy.vm) & _cores(system, other.vm)
+    real_time = other.release == "timer" and _class_of(system, other.vm) != "deadline"
+    return real_time and bool(shared) and _rank(system, busy) >= _rank(system, other)
+
+
+def job_count(threads: list[ProbeThread], length_ns: int) -> int:
+    return sum(length_ns // thread.task.period + 1 for thread in threads if thread.task.period)
+
+
+def draw_jobs(
+    task: ResolvedTask, length_ns: int, seed: str
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """When each job is due, and its work. A task's draws do not depend on the other tasks."""
+    given = task.given
+    if task.period is None or given.cost is None:
+        return np.array([given.offset]), np.array([_NEVER_DONE])
+    digest = hashlib.sha256(f"{seed}/{task.name}".encode()).digest()
+    random = np.random.default_rng(int.from_bytes(digest, "big"))
+    count = length_ns // task.period + 1
+    gaps = np.full(count, float(task.period))
+    if given.extra_gap is not None:
+        gaps += given.extra_gap.quantile(random.random(count))
+    due = np.sort(given.offset + np.cumsum(gaps) - gaps + given.jitter * random.random(count))
+    due = due[due < length_ns]
+    # One draw from each equal slice of probability, shuffled: a short run then has the right mix.
+    slices = random.permutation(len(due)) + random.random(len(due))
+    work = given.cost.quantile(slices / max(len(due), 1))
+    return np.rint(due).astype(np.int64), np.rint(work).astype(np.int64)
 
 
 class TaskSet(CProbe):
@@ -90,7 +231,7 @@ class TaskSet(CProbe):
         self._refuse_starvation(trial, jobs, length)
         seconds = self.longest_seconds(trial.duration_ns, trial.warmup_ns)
         # The last jobs get their deadline to finish in, so an unfinished job is a missed one.
-        drain = min(max(t.task.deadline or 0 for t in self._threads), _LONGEST_DRAIN_NS)
+        drain = min(max(thread.deadline for thread in self._threads), _LONGEST_DRAIN_NS)
         lines = [f"{length + drain} {len(jobs)}"]
         with ExitStack() as stack:
             for thread, own, allowed in zip(self._threads, jobs, cores, strict=True):
@@ -154,7 +295,7 @@ class TaskSet(CProbe):
                 interval_ns=task.period,
                 duration_ns=trial.duration_ns,
             )
-            missed = missed_jobs(series[task.name], skipped, task.name, task.deadline or 0)[0]
+            missed = missed_jobs(series[task.name], skipped, task.name, thread.deadline)[0]
             if missed:
                 notes.append(f"{task.name} missed {missed} of {len(kept)} in repeat {trial.repeat}")
         if any(thread.scheduling_class == "deadline" for thread in self._threads):
@@ -177,7 +318,7 @@ def _describe(thread: ProbeThread, jobs: Jobs, cores: list[int], group: str) -> 
         *thread.reservation,
         int(thread.prompt),
         _OVERRUNS.index(thread.task.given.overrun),
-        thread.task.deadline or 0,
+        thread.deadline,
         group,
         len(cores),
         len(jobs[0]),

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.tails.checks import Check, check_samples
-from hyperlag.calibration.tails.pareto import Tail
+from hyperlag.calibration.tails.extremes import Tail
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Series
 
+SIGNIFICANCE = 0.001
+LAGS = 20
 FEWEST_SAMPLES = 100
 FEWEST_EXCESSES, MOST_EXCESSES = 50, 20_000
 FEWEST_DISTINCT = 8
@@ -21,6 +23,75 @@ HEAVIEST_SHAPE = 0.5
 """From here on the variance is infinite."""
 WIDEST = 1000
 """An upper limit of this many times the largest sample says nothing."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    method: str
+    effect: float
+    limit: float
+    p_value: float
+    passed: bool
+    finding: str | None
+    """Of a failure: what it means, and the remedy."""
+
+
+def _check(name: str, method: str, effect: float, limit: float, p_value: float, why: str) -> Check:
+    passed = not (p_value < SIGNIFICANCE and effect > limit)
+    return Check(name, method, effect, limit, p_value, passed, None if passed else why)
+
+
+def _trend(scores: Floats) -> Check:
+    correlation = abs(float(np.corrcoef(scores, np.arange(len(scores)))[0, 1]))
+    p_value = float(2 * stats.norm.sf(correlation * np.sqrt(len(scores) - 1)))
+    finding = "the samples follow a trend; measure after the warm-up, under a steady load"
+    return _check("trend", "Spearman's correlation with time", correlation, 0.05, p_value, finding)
+
+
+def _halves(samples: Floats) -> Check:
+    first, second = np.array_split(samples, 2)
+    result = stats.ks_2samp(first, second, method="asymp")
+    finding = "the first and second halves differ; measure each phase of the load on its own"
+    distance, p_value = float(result.statistic), float(result.pvalue)
+    return _check("stationarity", "Kolmogorov-Smirnov on halves", distance, 0.05, p_value, finding)
+
+
+def _correlation(scores: Floats) -> Check:
+    count, lags = len(scores), np.arange(1, LAGS + 1)
+    correlations = np.array([scores[:-lag] @ scores[lag:] for lag in lags]) / (scores @ scores)
+    statistic = count * (count + 2) * (correlations**2 / (count - lags)).sum()
+    sizes = np.abs(correlations)
+    worst = int((sizes >= 0.8 * sizes.max()).argmax())  # a period rather than its multiples
+    finding = (
+        f"samples {worst + 1} apart are correlated; remove the periodic or slowly changing "
+        "interference, or sample less often"
+    )
+    effect, p_value = float(sizes.max()), float(stats.chi2.sf(statistic, LAGS))
+    return _check("independence", f"Ljung-Box, {LAGS} lags", effect, 0.2, p_value, finding)
+
+
+def _clustering(samples: Floats) -> Check:
+    share = min(max(0.01, 50 / len(samples)), 0.1)
+    extreme = samples > np.quantile(samples, 1 - share)
+    count, pairs = int(extreme.sum()), int((extreme[1:] & extreme[:-1]).sum())
+    p_value = float(stats.binom.sf(pairs - 1, count, count / len(samples)))
+    finding = "the largest samples come in bursts; find their common cause, and model it as a stall"
+    effect = pairs / max(count, 1)
+    return _check("clustering", "extremes that follow an extreme", effect, 0.2, p_value, finding)
+
+
+def check_samples(ordered: ArrayLike) -> tuple[Check, ...]:
+    """Test samples in the order taken. Passing does not prove independence.
+
+    A test fails only if its effect is both significant and large, since a million samples show some
+    slight effect on any real machine. All work on ranks, so that one spike cannot hide an effect.
+    """
+    samples = np.asarray(ordered, dtype=float)
+    if samples.min() == samples.max():
+        return ()
+    scores = stats.rankdata(samples) - (len(samples) + 1) / 2
+    return _trend(scores), _halves(samples), _correlation(scores), _clustering(samples)
 
 
 @dataclass(frozen=True)
@@ -52,7 +123,7 @@ def estimate_wcet(
         )
     if not 0.5 <= confidence <= 0.9999:
         raise InputError(f"confidence {confidence:g} is not from 0.5 to 0.9999; give one like 0.95")
-    result = _check_premises(series, Wcet(probability, confidence), assume_independent)
+    result = _check_assumptions(series, Wcet(probability, confidence), assume_independent)
     if result.declined:
         return result
     return _from_ranks(series, result) or _extrapolate(series, result)
@@ -63,7 +134,7 @@ def sample_count(series: Series) -> int:
     return sum(series.counts) + series.overflows or len(series.samples)
 
 
-def _check_premises(series: Series, result: Wcet, assume_independent: bool) -> Wcet:
+def _check_assumptions(series: Series, result: Wcet, assume_independent: bool) -> Wcet:
     count = sample_count(series)
     if not count and series.stats.count != 0:
         return replace(result, declined="a summary shows no tail; give the raw samples")
@@ -83,11 +154,11 @@ def _check_premises(series: Series, result: Wcet, assume_independent: bool) -> W
         f"the {check.name} test finds a slight effect ({check.effect:.2g}); the interval may be "
         "too narrow"
         for check in checks
-        if check.significant and check.passed
+        if check.p_value < SIGNIFICANCE and check.passed
     ]
     if len(series.samples) < count:
         warnings.append(f"the tests saw the first {len(series.samples):,} samples only")
-    declined = next((check.finding for check in checks if not check.passed), "")
+    declined = next((check.finding for check in checks if check.finding), "")
     return replace(result, declined=declined, checks=checks, warnings=tuple(warnings))
 
 
@@ -111,7 +182,8 @@ def _from_ranks(series: Series, result: Wcet) -> Wcet | None:
     values, reached = _falling(series)
     ranks = np.array([most + 1, middle, fewest if fewest > series.overflows else 1]) - 0.5
     lower, estimate, upper = values[np.minimum(np.searchsorted(reached, ranks), len(values) - 1)]
-    upper += series.resolution_ns or 0  # tools round down
+    if series.resolution_ns:  # tools round down
+        upper += series.resolution_ns
     return replace(
         result,
         label="observed",
@@ -127,7 +199,9 @@ def _largest(series: Series, count: int) -> tuple[Floats, Floats]:
     reached = np.rint(reached)
     ranks = np.arange(count) + 0.5
     places = np.searchsorted(reached, ranks)
-    step = max(series.resolution_ns or 1, np.gcd.reduce(np.diff(values).astype(np.int64)))
+    step = max(float(np.gcd.reduce(np.diff(values).astype(np.int64))), 1)
+    if series.resolution_ns:
+        step = max(step, series.resolution_ns)
     within = (reached[places] - ranks) / np.diff(reached, prepend=0)[places]
     return values[places], values[places] + step * within
 

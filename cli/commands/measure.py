@@ -4,7 +4,7 @@ import shlex
 import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import click
 
 from hyperlag.cli.options import PATH, json_option, pairs
 from hyperlag.cli.terminal import output
+from hyperlag.model.base.serialization import plain
 
 if TYPE_CHECKING:
     from hyperlag.calibration.harness.plan import Plan
@@ -67,8 +68,8 @@ def command(
     was cut short, and it resumes.
     """
     from hyperlag.calibration.harness.catalog import open_target
-    from hyperlag.calibration.harness.programs import Programs
     from hyperlag.calibration.harness.runner import Runner, preflight, schedule
+    from hyperlag.calibration.harness.shell import Programs
 
     plan = _open_plan(plan_name, settings, conditions)
     steps = schedule(plan, only)
@@ -134,7 +135,7 @@ def _survey_document(survey: "Survey") -> dict[str, object]:
     return {
         "origin": "emulated" if survey.emulated else "measured",
         "provenance": survey.provenance,
-        "findings": [asdict(finding) for finding in survey.findings],
+        "findings": plain(survey.findings),
     }
 
 
@@ -157,7 +158,7 @@ def _document(runner: "Runner") -> dict[str, object]:
             "resumed": step in runner.outcome.resumed,
             "origin": run.origin,
             "conditions": run.conditions,
-            "series": {name: {"stats_ns": s.stats.to_json()} for name, s in run.series.items()},
+            "series": {name: {"stats_ns": plain(s.stats)} for name, s in run.series.items()},
         }
         for step, run in runner.outcome.runs.items()
     ]
@@ -180,7 +181,7 @@ def _show_runs(runner: "Runner") -> None:
     rows = [
         (
             *key,
-            sum(stats.count or 0 for stats in each),
+            sum(stats.count for stats in each if stats.count),
             spread([stats.p50 for stats in each]),
             spread([stats.p99 for stats in each]),
             format_duration(max((stats.max for stats in each if stats.max), default=None)),

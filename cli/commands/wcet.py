@@ -1,6 +1,6 @@
 """`hyperlag wcet`: the probabilistic worst case of measured samples."""
 
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +11,54 @@ from hyperlag.cli.outputs import PICTURE, Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say, table, warn
 from hyperlag.cli.terminal.runs import warnings_of
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
-    from hyperlag.calibration.tails.wcet import Wcet
+    from hyperlag.calibration.tails.wcet import Check, Wcet
     from hyperlag.model.measurements.runs import Series
+    from hyperlag.model.measurements.statistics import Stats
 
-PREMISE = (
+_CAVEAT = (
     "It holds for the load that was measured, and cannot foresee a cause of delay that never "
     "came in these samples. It is not a bound."
 )
+
+
+@dataclass(frozen=True)
+class ExpectedMaximum:
+    count: int
+    time_ns: float | None
+    label: str
+
+
+@dataclass(frozen=True)
+class ThresholdFit:
+    threshold_ns: int
+    excesses: int
+    shape: float
+    scale_ns: float
+    estimate_ns: int | None
+    fits: bool
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class WcetReport:
+    """Of one series."""
+
+    probability: float
+    confidence: float
+    label: str | None
+    estimate_ns: int | None
+    lower_ns: int | None
+    upper_ns: int | None
+    warnings: tuple[str, ...]
+    declined: str | None
+    stats_ns: "Stats"
+    expected_maximum: ExpectedMaximum | None
+    checks: tuple["Check", ...]
+    thresholds: tuple[ThresholdFit, ...]
 
 
 @click.command("wcet")
@@ -70,9 +109,7 @@ def command(
         for name, series in run.series.items()
     }
     # The answer for the file is that of its worst series, and there is none if any is declined.
-    worst = max(
-        results, key=lambda name: (bool(results[name].declined), results[name].upper_ns or 0)
-    )
+    worst = max(results, key=lambda name: _severity(results[name]))
     if plot and sample_count(run.series[worst]):
         from hyperlag.cli.report.tail import plot_tail
 
@@ -82,17 +119,21 @@ def command(
         warnings.append(f"{plot} was not written: there are no samples to draw")
     if run.origin == "emulated":
         warnings.append("the run is emulated, so its times say nothing about hardware")
-    entries = {name: _entry(run.series[name], wcet, maximum_of) for name, wcet in results.items()}
+    entries = {name: _report(run.series[name], wcet, maximum_of) for name, wcet in results.items()}
     if as_json:
         whole = {"worst": worst, "warnings": [*warnings, *results[worst].warnings]}
-        emit_json({**entries[worst], **whole, "premise": PREMISE, "series": entries})
+        emit_json(plain(entries[worst]) | whole | {"premise": _CAVEAT, "series": plain(entries)})
         return
     _show(entries, worst)
     warn(warnings + [f"{name}: {text}" for name, one in results.items() for text in one.warnings])
 
 
-def _entry(series: "Series", wcet: "Wcet", maximum_of: float | None) -> dict[str, Any]:
-    from hyperlag.calibration.tails.maxima import expected_maximum
+def _severity(wcet: "Wcet") -> float:
+    return float("inf") if wcet.upper_ns is None else wcet.upper_ns
+
+
+def _report(series: "Series", wcet: "Wcet", maximum_of: float | None) -> WcetReport:
+    from hyperlag.calibration.tails.extremes import expected_maximum
     from hyperlag.calibration.tails.wcet import sample_count
 
     maximum = None
@@ -100,88 +141,85 @@ def _entry(series: "Series", wcet: "Wcet", maximum_of: float | None) -> dict[str
         observed = maximum_of <= sample_count(series)
         tail = None if wcet.declined else next((t for t in wcet.tails if t.fits), None)
         time = expected_maximum(series, int(maximum_of), tail) if observed or tail else None
-        label = "observed" if observed else "extrapolated"
-        maximum = {"count": int(maximum_of), "time_ns": time, "label": label}
-    thresholds = [
-        {
-            "threshold_ns": round(tail.threshold),
-            "excesses": len(tail.excesses),
-            "shape": tail.shape,
-            "scale_ns": tail.scale,
-            "estimate_ns": round(float(tail.level(min(wcet.probability, tail.share))))
+        maximum = ExpectedMaximum(int(maximum_of), time, "observed" if observed else "extrapolated")
+    thresholds = tuple(
+        ThresholdFit(
+            threshold_ns=round(tail.threshold),
+            excesses=len(tail.excesses),
+            shape=tail.shape,
+            scale_ns=tail.scale,
+            estimate_ns=round(float(tail.level(min(wcet.probability, tail.share))))
             if tail.fits
             else None,
-            "fits": tail.fits,
-            "chosen": tail is wcet.tail,
-        }
+            fits=tail.fits,
+            chosen=tail is wcet.tail,
+        )
         for tail in wcet.tails
-    ]
+    )
     keys = ("probability", "confidence", "label", "estimate_ns", "lower_ns", "upper_ns", "warnings")
-    return {
+    return WcetReport(
         **{key: getattr(wcet, key) for key in keys},
-        "declined": wcet.declined or None,
-        "stats_ns": series.stats.to_json(),
-        "expected_maximum": maximum,
-        "checks": [
-            asdict(check)
-            | {"passed": check.passed, "finding": None if check.passed else check.finding}
-            for check in wcet.checks
-        ],
-        "thresholds": thresholds,
-    }
+        declined=wcet.declined or None,
+        stats_ns=series.stats,
+        expected_maximum=maximum,
+        checks=wcet.checks,
+        thresholds=thresholds,
+    )
 
 
-def _show(entries: dict[str, dict[str, Any]], worst: str) -> None:
-    from hyperlag.model.base.units import format_duration as time
-
+def _show(entries: dict[str, WcetReport], worst: str) -> None:
     entry = entries[worst]
-    columns = (">Samples", ">Largest seen", ">Estimate", ">Lower limit", ">Upper limit", "Basis")
     table(
-        f"Exceeded with probability {entry['probability']:g} per sample "
-        f"({100 * entry['confidence']:g}% confidence)",
-        ("Series", *columns),
+        f"Exceeded with probability {entry.probability:g} per sample "
+        f"({100 * entry.confidence:g}% confidence)",
         (
-            [name, f"{one['stats_ns']['count'] or 0:,}", time(one["stats_ns"]["max"])]
-            + [time(one[key]) for key in ("estimate_ns", "lower_ns", "upper_ns")]
-            + [one["label"] or "declined"]
+            "Series",
+            ">Samples",
+            ">Largest seen",
+            ">Estimate",
+            ">Lower limit",
+            ">Upper limit",
+            "Basis",
+        ),
+        (
+            [
+                name,
+                "-" if one.stats_ns.count is None else f"{one.stats_ns.count:,}",
+                *map(
+                    format_duration, (one.stats_ns.max, one.estimate_ns, one.lower_ns, one.upper_ns)
+                ),
+                one.label or "declined",
+            ]
             for name, one in entries.items()
         ),
     )
     _show_evidence(worst, entry)
     for name, one in entries.items():
-        if one["declined"]:
-            say(f"{name}: no estimate: {one['declined']}.")
-        if maximum := one["expected_maximum"]:
-            known = f"{time(maximum['time_ns'])} ({maximum['label']})"
-            answer = "unknown without a fitted tail" if maximum["time_ns"] is None else known
-            say(f"{name}: the expected maximum of {maximum['count']:,} samples is {answer}.")
-    if not entry["declined"]:
-        say(f"Design with the upper limit, {time(entry['upper_ns'])}. {PREMISE}")
+        if one.declined:
+            say(f"{name}: no estimate: {one.declined}.")
+        if maximum := one.expected_maximum:
+            known = f"{format_duration(maximum.time_ns)} ({maximum.label})"
+            answer = "unknown without a fitted tail" if maximum.time_ns is None else known
+            say(f"{name}: the expected maximum of {maximum.count:,} samples is {answer}.")
+    if not entry.declined:
+        say(f"Design with the upper limit, {format_duration(entry.upper_ns)}. {_CAVEAT}")
 
 
-def _show_evidence(name: str, entry: dict[str, Any]) -> None:
-    from hyperlag.model.base.units import format_duration as time
-
+def _show_evidence(name: str, entry: WcetReport) -> None:
+    verdicts = {True: "pass", False: "fail"}
     checks = [
-        [
-            c["name"],
-            c["method"],
-            f"{c['effect']:.3f}",
-            c["limit"],
-            f"{c['p_value']:.2g}",
-            "pass" if c["passed"] else "fail",
-        ]
-        for c in entry["checks"]
+        (c.name, c.method, f"{c.effect:.3f}", c.limit, f"{c.p_value:.2g}", verdicts[c.passed])
+        for c in entry.checks
     ]
     fits = [
-        [
-            time(t["threshold_ns"]),
-            f"{t['excesses']:,}",
-            f"{t['shape']:.3f}",
-            time(t["estimate_ns"]),
-            "chosen" if t["chosen"] else "fits" if t["fits"] else "does not fit",
-        ]
-        for t in entry["thresholds"]
+        (
+            format_duration(fit.threshold_ns),
+            f"{fit.excesses:,}",
+            f"{fit.shape:.3f}",
+            format_duration(fit.estimate_ns),
+            "chosen" if fit.chosen else "fits" if fit.fits else "does not fit",
+        )
+        for fit in entry.thresholds
     ]
     if checks:
         table(f"Tests of {name}", ("Test", "Method", ">Effect", ">Limit", ">p", "Verdict"), checks)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hyperlag.calibration.harness import serial_link
-from hyperlag.calibration.harness.firmware_gaps import find_ticks
+from hyperlag.calibration.harness.firmware_probes import find_ticks
 from hyperlag.calibration.harness.serial_link import Collector, Record, SerialLink, decode, encode
 from hyperlag.calibration.harness.serial_target import open_serial
 from hyperlag.model.base.errors import InputError, TargetError

@@ -6,8 +6,8 @@ import pytest
 from hardware.kvm_host import kvm_host
 
 from hyperlag.calibration.harness.kvm import KvmStagesProbe
-from hyperlag.calibration.harness.programs import Programs
-from hyperlag.calibration.harness.targets import open_ssh
+from hyperlag.calibration.harness.linux_target import open_ssh
+from hyperlag.calibration.harness.shell import Programs
 from hyperlag.model.measurements.runs import load_run
 from hyperlag.model.platform.profile import load_profile
 

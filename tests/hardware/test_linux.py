@@ -10,11 +10,9 @@ import pytest
 from support.measuring import eventually, leftovers, processes_mentioning, write_plan
 
 from hyperlag.calibration.harness import catalog
-from hyperlag.calibration.harness.latency import TimerProbe
-from hyperlag.calibration.harness.preflight import parse_cores
-from hyperlag.calibration.harness.programs import SOURCES
-from hyperlag.calibration.harness.shell import Shell, script
-from hyperlag.calibration.harness.targets import LinuxTarget
+from hyperlag.calibration.harness.linux_probes import TimerProbe
+from hyperlag.calibration.harness.linux_target import LinuxTarget, parse_cores
+from hyperlag.calibration.harness.shell import SOURCES, Shell, script
 from hyperlag.calibration.harness.taskset import missed_jobs
 from hyperlag.model.measurements.runs import load_run
 

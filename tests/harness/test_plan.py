@@ -3,11 +3,16 @@ from pathlib import Path
 import pytest
 from support.measuring import write_plan
 
-from hyperlag.calibration.harness.loads import LOADS, BackgroundLoad, core_state, load_cores
+from hyperlag.calibration.harness.environment import (
+    LOADS,
+    BackgroundLoad,
+    core_state,
+    cpu_mask,
+    load_cores,
+)
 from hyperlag.calibration.harness.plan import bundled_plans, load_plan
 from hyperlag.calibration.harness.runner import schedule
 from hyperlag.calibration.harness.shell import Unsupported
-from hyperlag.calibration.harness.tracing import cpu_mask
 
 EXAMPLE = Path(__file__).parents[1] / "formats" / "plan-1.toml"
 TIMER = '[measurements.a]\nprobe = "timer"\n'

@@ -1,6 +1,6 @@
 import pytest
 
-from hyperlag.calibration.harness.preflight import Facts, interpret
+from hyperlag.calibration.harness.linux_target import Facts, interpret
 
 CPUS = "/sys/devices/system/cpu"
 TUNED = f"""system:Linux

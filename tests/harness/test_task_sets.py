@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from support.measuring import needs_compiler, write_plan
 
-from hyperlag.calibration.harness.jobs import draw_jobs, threads_of
-from hyperlag.calibration.harness.taskset import missed_jobs
+from hyperlag.calibration.harness.taskset import draw_jobs, missed_jobs, threads_of
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import load_run
 from hyperlag.model.scenario.schema import parse_scenario

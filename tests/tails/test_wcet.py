@@ -5,8 +5,7 @@ import pytest
 from scipy import signal, stats
 from support.measurements import EXAMPLES
 
-from hyperlag.calibration.tails.maxima import expected_maximum
-from hyperlag.calibration.tails.pareto import Tail
+from hyperlag.calibration.tails.extremes import Tail, expected_maximum
 from hyperlag.calibration.tails.wcet import estimate_wcet, fit_tails
 from hyperlag.model.base.distributions import Exponential, Uniform
 from hyperlag.model.measurements.runs import Series

@@ -1,4 +1,4 @@
-"""The generalised Pareto tail over a threshold, with a profile-likelihood interval.
+"""Beyond the largest sample: a generalised Pareto tail, and the expected maximum of n samples.
 
 With theta = shape / scale, log(1 + theta x) / theta is exponential with mean `scale` (Grimshaw,
 1993), so every search runs over theta alone. Excesses are scaled to a mean of 1.
@@ -12,10 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
-from hyperlag.model.base.distributions import Floats
+from hyperlag.calibration.empirical import empirical
+from hyperlag.model.base.distributions import Discrete, Distribution, Floats
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.runs import Series
 
 _MISFIT = 0.002
 _STEEPEST = 1e6
+MOST_SAMPLES = 10**15
 
 
 def _stretch(theta: float, values: ArrayLike) -> Floats:
@@ -26,7 +30,7 @@ def _stretch(theta: float, values: ArrayLike) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Tail:
-    """The fit never has a negative shape: a fitted end point can lie below the true worst case."""
+    """Its shape is never negative: a fitted end point can lie below the true worst case."""
 
     threshold: float
     excesses: Floats
@@ -86,16 +90,16 @@ class Tail:
         highest = self._edge(floor, _STEEPEST)
         lowest = self._edge(floor, -0.999 * self._unit / self.excesses[0])
         depth = math.log(self.share) - math.log(probability)
-        doubt = score / math.sqrt(count)  # the share above the threshold is an estimate too
+        margin = score / math.sqrt(count)  # the share above the threshold is an estimate too
         lower, upper = math.inf, 0.0
         for theta in (*np.linspace(lowest, highest, 40).tolist(), self._theta):
             slack = max(self._likelihood(theta) - floor, 0) / count
             # The two ratios r to the best scale at which log(r) + 1 / r - 1 uses up the slack.
             point = -math.exp(-1 - max(slack, 1e-9))
             small, large = (-self._scale(theta) / special.lambertw(point, b).real for b in (-1, 0))
-            lower = min(lower, float(_stretch(theta, small * max(depth - doubt, 0))))
+            lower = min(lower, float(_stretch(theta, small * max(depth - margin, 0))))
             if theta >= 0:
-                upper = max(upper, float(_stretch(theta, large * (depth + doubt))))
+                upper = max(upper, float(_stretch(theta, large * (depth + margin))))
         return self.threshold + self._unit * lower, self.threshold + self._unit * upper
 
     def _edge(self, floor: float, end: float) -> float:
@@ -103,3 +107,40 @@ class Tail:
         if self._likelihood(end) >= floor:
             return end
         return float(optimize.brentq(lambda x: self._likelihood(x) - floor, self._theta, end))
+
+
+def expected_maximum(times: Series | Distribution, count: int, tail: Tail | None = None) -> float:
+    """In nanoseconds, for independent samples. It grows with `count`, so compare at equal counts.
+
+    Up to a series' own count it is the mean over all subsets of that size, which is unbiased.
+    Beyond it, give the series' fitted `tail`: without one, nothing exceeds the largest sample.
+    """
+    if not 1 <= count <= MOST_SAMPLES:
+        raise InputError(f"a maximum of {count} samples: give a count from 1 to 1e15")
+    size = times.stats.count if isinstance(times, Series) and times.stats.count else 0
+    distribution = empirical(times) if isinstance(times, Series) else times
+    if isinstance(distribution, Discrete) and (tail is None or count <= size):
+        values, probabilities = distribution.atoms
+        above = np.cumsum(probabilities[:0:-1])[::-1]
+        none_above = _subsets(above * size, size, count) if count <= size else _draws(above, count)
+        return float(values[-1] - np.diff(values) @ none_above)
+    # The chance of exceeding the maximum is 1 - exp(-E / n), with E exponential; sum over log E.
+    logs = np.linspace(-36, 4, 8001)
+    weights, chances = np.exp(logs - np.exp(logs)), -np.expm1(-np.exp(logs) / count)
+    levels = distribution.quantile(np.minimum(1 - chances, 1 - 2**-53))
+    if tail:
+        levels = np.where(chances < tail.share, tail.level(chances), levels)
+    return float(levels @ weights / weights.sum())
+
+
+def _draws(shares: Floats, count: int) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.exp(count * np.log1p(-np.minimum(shares, 1))))
+
+
+def _subsets(marked: Floats, size: int, count: int) -> Floats:
+    """The chance that `count` of `size` samples miss all the `marked` ones."""
+    free = size - count + 1 - marked
+    with np.errstate(all="ignore"):
+        chances = np.exp(special.betaln(marked, size + 1 - marked) - special.betaln(marked, free))
+    return np.where(free > 1e-6, chances, 0)
