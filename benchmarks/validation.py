@@ -18,8 +18,8 @@ import numpy as np
 from hyperlag.calibration.fitting import frames, trends
 from hyperlag.cli import formatting
 from hyperlag.cli.formatting import baseline_passes, error_size, passes, percent
-from hyperlag.cli.report.comparisons import overview, times_of
 from hyperlag.cli.report.style import save_figure
+from hyperlag.cli.report.validation import overview, times_of
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.measurements.runs import Run
 from hyperlag.validation.cases import Case

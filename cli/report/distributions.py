@@ -7,8 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperlag.cli.report import style
-from hyperlag.cli.report.causes import LOOKS, look
-from hyperlag.cli.report.style import drawing, label, number_axis, shared_legend, time_axis
+from hyperlag.cli.report.style import (
+    LOOKS,
+    drawing,
+    label,
+    look,
+    number_axis,
+    shared_legend,
+    time_axis,
+)
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation.cases import Distributions

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from hyperlag.cli.report import style
-from hyperlag.cli.report.causes import LOOKS, look
-from hyperlag.cli.report.style import drawing, label, time_axis
+from hyperlag.cli.report.style import LOOKS, drawing, label, look, time_axis
 from hyperlag.cli.report.tracks import Track, tracks
 from hyperlag.cli.report.worst import Window
 from hyperlag.model.simulation.results import Span

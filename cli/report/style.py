@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -148,3 +148,39 @@ def figure_format(path: Path) -> str:
 
 def save_figure(figure: Figure, path: Path, dpi: int = 150) -> None:
     write_file(path, figure_bytes(figure, figure_format(path), dpi))
+
+
+_SILVER = "#B8C2CC"
+LOOKS = {
+    "its task": (BLUE, None),
+    "work": (BLUE, None),
+    "other work": (_SILVER, None),
+    "wire and wake-up": (GREY, None),
+    "idle_exit": (GREY, None),
+    "vm_exit": (ORANGE, None),
+    "after_exit": (YELLOW, None),
+    "host_isr": (GREEN, None),
+    "host_scheduling": (PURPLE, None),
+    "before_entry": (SKY, None),
+    "vm_entry": (RED, None),
+    "direct_delivery": (SKY, "////"),
+    "host_work": (GREEN, "////"),
+    "message_copy": (GREEN, "xxxx"),
+    "guest_handler": (RED, "////"),
+    "guest_wakeup": (ORANGE, "////"),
+    "exits": (ORANGE, "xxxx"),
+    "task_switch": (BLUE, "////"),
+    "vcpu_switch": (PURPLE, "////"),
+    "scheduler_tick": (PURPLE, "xxxx"),
+    "stall": (INK, None),
+    "halt_polling": (_SILVER, "xxxx"),
+    "guest_idle": (_SILVER, "////"),
+    "waiting": (_SILVER, None),
+    "idle": (FAINT, None),
+}
+"""Each cause of time, in the order of legends: a colour and a hatching. Stages are solid."""
+
+
+def look(cause: str) -> dict[str, Any]:
+    colour, hatch = LOOKS[cause]
+    return {"facecolor": colour, "hatch": hatch, "edgecolor": "white", "linewidth": 0}

@@ -1,9 +1,9 @@
 import pytest
 from support.pages import AWKWARD, Page, behind_linux
 
-from hyperlag.cli.report.causes import LOOKS
 from hyperlag.cli.report.gantt import MOST_ROWS
 from hyperlag.cli.report.simulation import write_simulation_page
+from hyperlag.cli.report.style import LOOKS
 from hyperlag.cli.report.worst import around_worst_job, explain, replay, worst_tasks
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.results import CORE_TIME
