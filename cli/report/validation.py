@@ -229,8 +229,9 @@ def _distribution_figure(suite: SuiteResult) -> Drawn:
         figure = distributions.distribution_rows(pairs)
         yield "distributions", figure, "Histograms and exceedance curves", caption
     else:
-        caption += f" The first {_PANELS} of {len(pairs)} are shown." * (len(pairs) > _PANELS)
-        figure = distributions.exceedance_grid(pairs[:_PANELS])
+        step = -(-len(pairs) // _PANELS)
+        caption += f" One in {step} of the {len(pairs)} is shown." * (step > 1)
+        figure = distributions.exceedance_grid(pairs[::step])
         yield "distributions", figure, "Exceedance curves", caption
 
 
