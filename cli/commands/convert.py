@@ -12,7 +12,7 @@ from hyperlag.cli.terminal.output import emit_json, say
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--output", type=PATH, metavar="SCENARIO", help="Default: print it.")
-@click.option("--profile", help="The board's costs: a bundled name or a file. Default: ideal.")
+@click.option("--profile", help="The board's costs: a bundled name or a file.")
 @click.option("--cores", type=click.IntRange(1, 1024), help="The host's number of cores.")
 @click.option("--into", multiple=True, metavar="VM", help="The VM that runs each rt-app file.")
 @set_option

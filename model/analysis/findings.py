@@ -151,6 +151,11 @@ class AnalysisBuilder:
         if conditions := self.system.costs.conditions:
             chosen = ", ".join(f"{name} = {value}" for name, value in conditions.items())
             premises.append(f"The load that the scenario leaves out is that of {chosen}.")
+        if (
+            self.system.scenario.platform.conditions
+            and "work" not in self.system.costs.profile.slowdown
+        ):
+            premises.append("The costs of tasks are stated as they are under that load.")
         if lacking := self.system.costs.lacking(self.verdicts.assumptions.consulted):
             premises.append(f"What the profile lacks costs nothing: {', '.join(lacking)}.")
         if self.risk:

@@ -15,9 +15,11 @@ from hyperlag.model.analysis.verdicts import overloads
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.verdicts import Conclusion, worst
 from hyperlag.model.platform.profile import Profile
+from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 
+_MOST_PLACEMENTS = 64
 _INDEPENDENCE = (
     "Miss probabilities take the costs of jobs as independent, overheads at their maxima, and an "
     f"unbounded cost as ending where it is exceeded with probability {CUT_OFF:g}."
@@ -101,9 +103,34 @@ def _conclude(
         if found.verdict
     ]
     conclusion = worst(conclusions)
-    if conclusion.verdict == "met":
-        return Conclusion("met", findings.verdicts.grounds())
-    return worst([conclusion, *overloads(system)])
+    if conclusion.verdict != "met":
+        return worst([conclusion, *overloads(system)])
+    if risk := _placement_risk(system, findings.premise.with_margins()):
+        return Conclusion("inconclusive", f'{risk}; set "cores" on the VMs')
+    return Conclusion("met", findings.verdicts.grounds())
+
+
+def _placement_risk(system: System, premise: Assumptions) -> str | None:
+    """Where cores differ and the file's order hands them out, try each VM in each place."""
+    vms = list(system.scenario.vms.items())
+
+    def placed(order: list[tuple[str, Vm]]) -> System:
+        try:
+            scenario = system.scenario.model_copy(update={"vms": dict(order)})
+            return resolve(scenario, system.costs.profile)
+        except InputError:  # the host could not place them in this order
+            return system
+
+    stalls = any(stall.cores for stall in system.costs.stalls)
+    differ = stalls or any(line.core is not None for line in system.lines.values())
+    if not differ or placed(vms[::-1]).vcpus == system.vcpus:
+        return None
+    if len(vms) > _MOST_PLACEMENTS:
+        return "the cores differ, and too many VMs could be given any of them"
+    for first in range(1, len(vms)):
+        if unmet := solve(Topology(placed(vms[first:] + vms[:first])), premise).unmet():
+            return f"{min(unmet)}: it holds on only some of the cores that its VM may be given"
+    return None
 
 
 def _with_probability(findings: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:

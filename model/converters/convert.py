@@ -124,7 +124,6 @@ def _complete(
         )
     for name in idle:
         tables["vms"][name]["tasks"] = {"placeholder": dict(_PLACEHOLDER)}
-    tables["platform"] = {"profile": "ideal"} | tables["platform"]
     return {
         "description": _printable(f"Converted from {', '.join(path.name for path in paths)}."),
         "duration": max(durations, key=parse_duration, default="10s"),
@@ -133,8 +132,8 @@ def _complete(
 
 def _note_profile(document: Mapping[str, Any], notes: ConversionNotes) -> None:
     platform = document.get("platform")
-    if isinstance(platform, dict) and platform.get("profile") == "ideal":
-        notes.filled_in.append('platform.profile = "ideal", which has no overheads; see --profile')
+    if isinstance(platform, dict) and "profile" not in platform:
+        notes.filled_in.append("no profile, so no overheads and no verdict of met; see --profile")
 
 
 def _printable(text: str) -> str:

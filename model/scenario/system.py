@@ -66,7 +66,11 @@ class System:
                 "no profile was named, so no overhead is known; set platform.profile, to "
                 '"ideal" if none is meant'
             )
-        return unknowns
+        return unknowns + [
+            f"{name} was made up by convert; replace it with the VM's own tasks, or a busy one"
+            for name, task in sorted(self.tasks.items())
+            if name.endswith(".placeholder") and task.release != "busy"
+        ]
 
     def pool_of(self, vm: str) -> ResolvedPool:
         return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)

@@ -202,6 +202,19 @@ def test_budgets_that_cannot_all_be_given_are_not_met():
     assert (found.schedulable, found.verdict) == (True, "inconclusive")
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_no_vm_is_lucky_in_the_core_that_it_is_given(order):
+    vms = {name: {"tasks": {"t": task(1, {"a": 0.5, "b": 0.05}[name])}} for name in order}
+    noise = {"noise": {"period": 1, "handler": "600us", "core": 0}}
+    scenario = sketch(platform=IDEAL | {"cores": 2}, vms=vms, interrupts=noise)
+    assert analyze(scenario).verdict == "inconclusive"
+    assert analyze(scenario.with_settings({"vms.a.cores": [1]})).verdict == "met"
+
+
+def test_a_task_that_convert_made_up_is_not_met():
+    assert "convert" in analyze(ideal({"placeholder": task(10, 0.1)})).reason
+
+
 def test_the_least_budget_is_enough_for_met():
     scenario = alone({"t": task(10, 1, jitter=2)}, "edf", {"budget": 1, "period": 2})
     budget = least_budget(scenario, "vm", 2 * MS, GUESSED, supply="scheduler")
