@@ -16,7 +16,8 @@ from statistics import median
 from hyperlag.model.machine import COMPILED
 from hyperlag.model.scenario.schema import Scenario, load_scenario
 from hyperlag.model.scenario.system import resolve
-from hyperlag.model.simulation.run import Engine, simulate
+from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.runs import Engine
 
 HERE = Path(__file__).parent
 REPEATS = 9  # a shared machine's speed drifts, so ratios are taken from alternating runs

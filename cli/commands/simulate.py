@@ -57,7 +57,9 @@ def _write_views(
 @click.option("--report", type=options.PATH, help="Write an HTML page on the worst job.")
 @click.option("--trace", type=options.PATH, help="Write a trace for Perfetto.")
 @click.option("--window", metavar="START..END", help="What to trace; default: the worst job.")
-@click.option("--search-phasing", is_flag=True, help="Look for offsets that are worse.")
+@click.option(
+    "--search-phasing", is_flag=True, help="Search for longer, and move the stated offsets too."
+)
 @click.option(
     "--uncertainty",
     type=click.IntRange(5, 10_000),
@@ -80,7 +82,7 @@ def command(
     force: bool,
     as_json: bool,
 ) -> int:
-    """Simulate a scenario: response times, misses, and why the worst job was late."""
+    """Simulate a scenario: a verdict, response times, and why the worst job was late."""
     from hyperlag.model.analysis import analyze
     from hyperlag.model.base.serialization import plain
     from hyperlag.model.platform.profile import load_profile
@@ -93,19 +95,17 @@ def command(
     profile = load_profile(scenario.platform.profile)
     check_outputs(Output(report, PAGE), Output(trace, TRACE), force=force)
     with output.progress("Simulating") as progress:
-        result = simulate(scenario, engine=engine, profile=profile, progress=progress)
+        result = simulate(
+            scenario, profile, engine=engine, search_phasing=search_phasing, progress=progress
+        )
     analysis = analyze(scenario, profile)
-    phasing = spreads = None
-    if search_phasing:
-        from hyperlag.model.studies.phasing import search_phasing as search
-
-        with output.progress("Searching phasings") as progress:
-            phasing = search(scenario, profile=profile, progress=progress)
+    spreads = None
     if uncertainty:
         from hyperlag.model.studies.uncertainty import propagate
 
         with output.progress("Varying the profile") as progress:
-            spreads = propagate(scenario, uncertainty, profile, progress)
+            varied = propagate(scenario, uncertainty, profile, progress)
+        result, spreads = result.in_view_of(varied.conclusion), varied.tasks
     _write_views(scenario, result, report, trace, traced)
 
     if as_json:
@@ -114,15 +114,12 @@ def command(
             kind: {name: getattr(analysis, kind)[name].bound_ns for name in document[kind]}
             for kind in ("tasks", "interrupts", "chains")
         }
-        document |= {"phasing": phasing.to_json()} if phasing else {}
         document |= {"uncertainty": plain(spreads)} if spreads else {}
         output.emit_json(document)
     else:
         from hyperlag.cli.terminal import simulation as simulation_tables
 
         simulation_tables.show(result, analysis)
-        if phasing:
-            simulation_tables.show_phasing(phasing)
         if spreads:
             simulation_tables.show_spreads(spreads)
         simulation_tables.show_verdict(result)

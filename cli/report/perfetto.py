@@ -117,7 +117,7 @@ def write_trace(
     """Write the window, by default one around the worst job, and return it."""
     window = _checked(window or around_worst_job(result, 5, MOST_EVENTS // 10), result)
     document = {
-        "traceEvents": trace_events(result, replay(scenario, window, profile), window),
+        "traceEvents": trace_events(result, replay(scenario, result, window, profile), window),
         "displayTimeUnit": "ns",
         "otherData": {"label": result.label, "profile": result.profile, "seed": result.seed},
     }

@@ -8,7 +8,7 @@ from hyperlag.cli.formatting import duration
 from hyperlag.cli.report.distributions import distribution_rows, stacked_bars
 from hyperlag.cli.report.gantt import gantt
 from hyperlag.cli.report.pages import Picture, picture, render_page
-from hyperlag.cli.report.worst import around_worst_job, explain, replay, worst_tasks
+from hyperlag.cli.report.worst import around_worst_job, explain, replay, replay_options, worst_tasks
 from hyperlag.model.base.files import write_file
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
@@ -57,7 +57,7 @@ def _first_stages(spans: list[Span], due: int) -> int:
 
 def _timelines(scenario: Scenario, result: Result, profile: Profile | None) -> Iterator[Picture]:
     window = around_worst_job(result, 0.2, _GANTT_EVENTS)
-    spans = replay(scenario, window, profile)
+    spans = replay(scenario, result, window, profile)
     name = next(iter(worst_tasks(result)), None)
     if name is None:
         yield picture(gantt(spans, window, None, 0, {}), "The start of the run", _HAIRLINE)
@@ -142,6 +142,7 @@ def write_simulation_page(
         result=result,
         worst=worst_tasks(result),
         explain=explain,
+        replay_options=replay_options(result) if result.phasing.trials else "",
         waiting=WAITING,
         timelines=list(_timelines(scenario, result, profile)),
         responses=list(_responses(result)),

@@ -1,5 +1,8 @@
 """The worst job of a simulation: which it is, why it was late, and what ran around it."""
 
+import json
+import shlex
+
 from hyperlag.cli.formatting import duration, percent
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.platform.profile import Profile
@@ -17,7 +20,28 @@ def worst_tasks(result: Result) -> list[str]:
         response = task.worst_job.response_ns if task.worst_job else 0
         return task.missed > 0, response / task.deadline_ns if task.deadline_ns else 0, response
 
-    return sorted((n for n, task in result.tasks.items() if task.worst_job), key=badness)[::-1]
+    names = sorted(name for name, task in result.tasks.items() if task.worst_job)
+    return sorted(names, key=badness, reverse=True)
+
+
+def worst_settings(result: Result) -> dict[str, object]:
+    """What replays the worst task's worst phasing, or that of a chain if only chains missed."""
+    phasing = result.phasing
+    chains = [each for each in phasing.chains.values() if each.miss_ratio]
+    found = [*phasing.tasks.values()]
+    if chains and not any(each.miss_ratio for each in found):
+        found = chains
+    return found[0].settings if found else {}
+
+
+def replay_options(result: Result) -> str:
+    """`worst_settings` as a shell takes them."""
+
+    def typed(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    words = (f"{key}={typed(value)}" for key, value in worst_settings(result).items())
+    return " ".join(f"--set {shlex.quote(word)}" for word in words)
 
 
 def explain(name: str, task: TaskResult) -> str:
@@ -69,12 +93,16 @@ def around_worst_job(result: Result, margin: float, events: int) -> Window:
     return 0, min(longest, 10**8, result.duration_ns)
 
 
-def replay(scenario: Scenario, window: Window, profile: Profile | None = None) -> list[Span]:
-    """What the cores did in the window. Runs are deterministic, so this is the same run again."""
-    from hyperlag.model.simulation.run import simulate
+def replay(
+    scenario: Scenario, found: Result, window: Window, profile: Profile | None = None
+) -> list[Span]:
+    """What the cores did in the window, in the run that holds the worst task's worst job."""
+    from hyperlag.model.simulation.run import run_once
 
+    for worst in list(found.phasing.tasks.values())[:1]:
+        scenario = scenario.with_settings(worst.settings)
     shortened = scenario.model_copy(update={"duration": window[1]})
-    result = simulate(shortened, profile=profile, trace=window)
+    result = run_once(shortened, profile, trace=window)
     for warning in result.warnings:
         if warning.startswith("the trace stops"):
             raise InputError(warning)

@@ -1,10 +1,9 @@
 """A simulation's result on the terminal."""
 
-import shlex
 from typing import TYPE_CHECKING
 
 from hyperlag.cli.formatting import percent
-from hyperlag.cli.report.worst import explain, worst_tasks
+from hyperlag.cli.report.worst import explain, replay_options, worst_tasks
 from hyperlag.cli.terminal.output import paragraph, say, table
 from hyperlag.model.analysis import Analysis
 from hyperlag.model.base.units import format_duration as time
@@ -13,7 +12,6 @@ from hyperlag.model.platform.profile import STAGES
 from hyperlag.model.simulation.results import WAITING, Result, TaskResult
 
 if TYPE_CHECKING:
-    from hyperlag.model.studies.phasing import PhasingSearch
     from hyperlag.model.studies.uncertainty import Interval, Spread
 
 _TIMES = [">Mean", ">p99", ">Max"]
@@ -27,20 +25,26 @@ def _share(share: float) -> str:
     return "<0.001%" if 0 < share < 1e-5 else percent(share)
 
 
-def _misses(name: str, task: TaskResult) -> str:
-    low, high = map(percent, task.miss_ratio_interval)
+def _misses(name: str, task: TaskResult, phasings: int) -> str:
+    ratio = percent(task.miss_ratio) + " on average over the drawn phasings" * (phasings > 1)
+    if task.miss_ratio_interval is None:
+        interval = f"no interval: {task.interval_withheld}"
+    else:
+        interval = f"95% interval {' to '.join(map(percent, task.miss_ratio_interval))}"
     return (
-        f"{name} missed {task.missed:,} of {task.released:,}: {percent(task.miss_ratio)} "
-        f"(95% interval {low} to {high}), at most {task.longest_miss_run:,} in a row."
+        f"{name} missed {task.missed:,} of {task.released:,}: {ratio} ({interval}), "
+        f"at most {task.longest_miss_run:,} in a row."
     )
 
 
 def show(result: Result, analysis: Analysis) -> None:
-    say(f"Simulated {time(result.duration_ns)} on {result.profile}, seed {result.seed}.\n")
+    drawn = f" in {result.phasing.drawn} phasings" * (result.phasing.drawn > 1)
+    say(f"Simulated {time(result.duration_ns)}{drawn} on {result.profile}, seed {result.seed}.\n")
     _show_tasks(result, analysis)
     _show_devices(result, analysis)
     _show_cores(result)
     _show_worst_job(result)
+    _show_phasings(result)
     if result.assumed_costs:
         costs = ", ".join(f"{c.name} ({time(c.mean_ns)})" for c in result.assumed_costs)
         paragraph(f"Costs that are assumed, not measured: {costs}.")
@@ -156,13 +160,19 @@ def _show_worst_job(result: Result) -> None:
             table("", [">Time", f"Cause, for the job due at {time(job.due_ns)}"], rows)
 
 
-def show_phasing(search: "PhasingSearch") -> None:
-    rows = [[name, time(task.own_ns), time(task.worst_ns)] for name, task in search.tasks.items()]
-    table(f"Longest response in {search.trials} phasings", ["Task", ">As given", ">Worst"], rows)
-    for name, task in search.tasks.items():
-        if task.settings:
-            words = (f"--set {shlex.quote(f'{k}={v}')}" for k, v in task.settings.items())
-            say(f"For {name}: {' '.join(words)}\n")
+def _show_phasings(result: Result) -> None:
+    phasing = result.phasing
+    if not phasing.trials:
+        return
+    found = phasing.tasks | {f"chain {name}": each for name, each in phasing.chains.items()}
+    rows = [
+        [name, time(each.own_ns), time(each.worst_ns), percent(each.miss_ratio)]
+        for name, each in found.items()
+    ]
+    if rows:
+        table("The worst phasing found", ["Task", ">Own offsets", ">Worst", ">Missed there"], rows)
+    if options := replay_options(result):
+        say(f"To replay the worst, add: {options}\n")
 
 
 def show_spreads(spreads: "dict[str, Spread]") -> None:
@@ -186,13 +196,8 @@ def show_spreads(spreads: "dict[str, Spread]") -> None:
 def show_verdict(result: Result) -> None:
     for name, task in result.tasks.items():
         if task.missed:
-            say(_misses(name, task))
-        elif task.deadline_ns and not task.completed:
-            say(f"{name} completed no job, so this run says nothing about its deadline.")
+            say(_misses(name, task, result.phasing.drawn))
     for name, chain in result.chains.items():
         if chain.missed:
             say(f"Chain {name} missed {chain.missed:,} of {chain.started:,}.")
-    judged = [task for task in result.tasks.values() if task.deadline_ns and task.completed]
-    if result.meets_deadlines and judged:
-        limit = percent(max(task.miss_ratio_interval[1] for task in judged))
-        say(f"No deadline was missed. A run this long shows only miss ratios above {limit}.")
+    say(f"Verdict: {result.verdict}. {result.reason}.")

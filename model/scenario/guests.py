@@ -76,7 +76,7 @@ class Task(Description):
     priority: Priority | None = None
     """Higher is more urgent. Default: deadline-monotonic, below every stated priority."""
     offset: Duration = 0
-    """The time of the first release."""
+    """The time of the first release. Left out, it is unknown, unless `phasing` is "aligned"."""
     jitter: Duration = 0
     """Each release is late by up to this much, uniformly."""
     overrun: Literal["queue", "skip", "abort"] = "queue"
@@ -151,6 +151,9 @@ class Vm(Description):
     """How interrupts reach it; by default as the hypervisor says."""
     tick: Period | None = None
     """The period of the guest's own timer tick, on each vCPU."""
+    tick_offset: Duration | None = None
+    """The time of the first tick. Left out, it is drawn with the tasks' offsets; where those are
+    all known, it is one period."""
     tick_handler: Time | None = None
     """The cost of each tick."""
     tasks: dict[Name, Task] = {}

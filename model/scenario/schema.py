@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.description import Description, PositiveDuration, check_version
@@ -33,6 +33,9 @@ class Scenario(Description):
     phasing: Literal["unknown", "aligned"] = "unknown"
     """What an `offset` that is left out means. With "unknown" a simulation covers many phasings;
     "aligned" makes each such offset 0, which is the textbook case."""
+    vm_order: tuple[str, ...] = ()
+    """All the VMs, in the order that breaks ties and starts a round robin. Left out, it is drawn
+    with the offsets; where those are all known, it is the order of the file."""
     seed: int = Field(default=1, ge=0, lt=2**63)
     """The same seed gives the same random draws."""
     platform: Platform = Platform()
@@ -51,6 +54,12 @@ class Scenario(Description):
     """Sequences of tasks that are timed end to end."""
     _where: str = PrivateAttr("<scenario>")
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.vm_order and sorted(self.vm_order) != sorted(self.vms):
+            raise ValueError(f'"vm_order" must name each VM once: {", ".join(self.vms)}')
+        return self
 
     @classmethod
     def from_document(

@@ -1,10 +1,12 @@
-"""Reads a finished machine into a result."""
+"""Reads the finished machines of a simulation into a result."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
+from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.machine import ledger, state
 from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
@@ -12,35 +14,65 @@ from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.warnings import known_traps
-from hyperlag.model.simulation import results
+from hyperlag.model.simulation import intervals, results, stress
 from hyperlag.model.simulation.build import TRACE_SPANS, Build
-from hyperlag.model.simulation.intervals import miss_ratio_interval
+from hyperlag.model.simulation.runs import FinishedRun, Subject
 
 _ALWAYS_PAID = ("wire", "host_work", "guest_handler", "guest_wakeup")
+_TOO_FEW_BURSTS = (
+    "misses can come in bursts here, and the run holds too few to tell; run for longer"
+)
 
 
-def summarise(recorder: Recorder) -> tuple[Stats, results.Histogram]:
-    middles, counts = recorder.bins()
-    histogram = results.Histogram(tuple(middles), tuple(counts))
-    if not counts:
-        return Stats(), histogram
-    values = np.array(middles, dtype=float)
-    ranks = np.ceil(np.array(list(PERCENTILES.values())) * recorder.count - 1e-6)
-    levels = [middles[index] for index in np.searchsorted(np.cumsum(counts), ranks)]
+@dataclass(frozen=True)
+class CountedRuns:
+    """Means are taken over `drawn` alone, since `searched` were chosen for being bad."""
+
+    system: System
+    drawn: Sequence[FinishedRun]
+    searched: Sequence[FinishedRun] = ()
+
+    @property
+    def runs(self) -> list[FinishedRun]:
+        return [*self.drawn, *self.searched]
+
+    @property
+    def builds(self) -> list[Build]:
+        return [run.build for run in self.runs]
+
+    def per_drawn_time(self, amounts: Sequence[int]) -> float:
+        """`amounts` has one entry for each run."""
+        return sum(amounts[: len(self.drawn)]) / sum(run.phasing.duration for run in self.drawn)
+
+    def miss_ratios(self, subject: Subject) -> list[float]:
+        showings = (run.showings[subject] for run in self.drawn)
+        return [showing.miss_ratio for showing in showings if showing.started] or [0.0]
+
+
+def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, results.Histogram]:
+    filled = [(recorder, bins) for recorder in recorders if (bins := recorder.bins())[1]]
+    if not filled:
+        return Stats(), results.Histogram()
+    middles, places = np.unique([m for _, bins in filled for m in bins[0]], return_inverse=True)
+    counts = np.bincount(places, [n for _, bins in filled for n in bins[1]]).astype(np.int64)
+    count = int(counts.sum())
+    ranks = np.ceil(np.array(list(PERCENTILES.values())) * count - 1e-6)
+    levels = middles[np.searchsorted(np.cumsum(counts), ranks)].tolist()
+    values = middles.astype(float)
     deviations = values - np.average(values, weights=counts)
     stats = Stats(
-        count=recorder.count,
-        min=recorder.least,
-        mean=recorder.total() / recorder.count,
-        max=recorder.greatest,
+        count=count,
+        min=min(recorder.least for recorder, _ in filled),
+        mean=sum(recorder.total() for recorder, _ in filled) / count,
+        max=max(recorder.greatest for recorder, _ in filled),
         std=float(np.sqrt(np.average(deviations**2, weights=counts))),
         **dict(zip(PERCENTILES, levels, strict=True)),
     )
-    return stats, histogram
+    return stats, results.Histogram(tuple(middles.tolist()), tuple(counts.tolist()))
 
 
-def _stats(recorder: Recorder) -> Stats:
-    return summarise(recorder)[0]
+def _stats(recorders: Iterable[Recorder]) -> Stats:
+    return summarise(recorders)[0]
 
 
 def _worst_job(task: state.TaskState) -> results.WorstJob | None:
@@ -57,81 +89,129 @@ def _worst_job(task: state.TaskState) -> results.WorstJob | None:
     return results.WorstJob(worst.due, worst.response, worst.completed, breakdown)
 
 
-def _task(system: System, name: str, task: state.TaskState) -> results.TaskResult:
-    outcomes, given = task.outcomes, system.tasks[name]
-    responses, histogram = summarise(outcomes.responses)
-    missed = outcomes.late + outcomes.aborted + outcomes.skipped + outcomes.overdue
-    jobs = None
-    if outcomes.samples is not None:
-        jobs = results.Jobs(*np.array(outcomes.samples, dtype=np.int64).reshape(-1, 2).T)
-    result = results.TaskResult(
-        released=outcomes.released,
-        completed=outcomes.responses.count,
-        late=outcomes.late,
+def _is_bursty(run: FinishedRun) -> bool:
+    """Whether one rare event can make many jobs miss: a stall, a queue, or a very long job."""
+    system = run.build.system
+    shortest = min((task.period for task in system.tasks.values() if task.period), default=None)
+    if shortest is None:
+        return True
+    costs = (cost for cost in stress.costs_of(system) if stress.varies(cost))
+    long_jobs = any(stress.largest(cost) > shortest for cost in costs)
+    return bool(system.costs.stalls) or long_jobs or run.queued > 0
+
+
+def _interval(counted: CountedRuns, subject: Subject, bursty: bool) -> intervals.Interval | None:
+    if len(counted.drawn) == 1:
+        outcomes = counted.drawn[0].build.tasks[subject.name].outcomes
+        return intervals.over_batches(outcomes.batch_misses, outcomes.released, bursty)
+    jobs = sum(run.showings[subject].started for run in counted.drawn)
+    worst = max(run.showings[subject].miss_ratio for run in counted.runs)
+    return intervals.over_phasings(counted.miss_ratios(subject), jobs, worst)
+
+
+def _jobs(counted: CountedRuns, name: str) -> results.Jobs | None:
+    tables, start = [], 0
+    for run in counted.runs:
+        if (samples := run.build.tasks[name].outcomes.samples) is None:
+            return None
+        tables.append(np.array(samples, dtype=np.int64).reshape(-1, 2) + np.array([start, 0]))
+        start += run.phasing.duration
+    return results.Jobs(*np.concatenate(tables).T)
+
+
+def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
+    given, tasks = counted.system.tasks[name], [build.tasks[name] for build in counted.builds]
+    outcomes = [task.outcomes for task in tasks]
+    responses, histogram = summarise(each.responses for each in outcomes)
+    released, missed, ratio, worst_job = 0, 0, 0.0, None
+    interval: intervals.Interval | None = 0.0, 0.0
+    if given.release != "busy":  # which the machine runs as one endless job
+        subject = Subject("tasks", name, given.deadline)
+        showings = [run.showings[subject] for run in counted.runs]
+        released, missed = sum(s.started for s in showings), sum(s.missed for s in showings)
+        ratio, interval = fmean(counted.miss_ratios(subject)), _interval(counted, subject, bursty)
+        worst_job = _worst_job(tasks[showings.index(max(showings, key=lambda s: s.severity))])
+    return results.TaskResult(
+        released=released,
+        completed=sum(each.responses.count for each in outcomes),
+        late=sum(each.late for each in outcomes),
         missed=missed,
-        aborted=outcomes.aborted,
-        skipped=outcomes.skipped,
-        miss_ratio=int(missed) / max(int(outcomes.released), 1),
-        miss_ratio_interval=miss_ratio_interval(outcomes.batch_misses, outcomes.released),
-        longest_miss_run=outcomes.longest_miss_run,
+        aborted=sum(each.aborted for each in outcomes),
+        skipped=sum(each.skipped for each in outcomes),
+        miss_ratio=ratio,
+        miss_ratio_interval=interval,
+        interval_withheld=_TOO_FEW_BURSTS if interval is None else None,
+        longest_miss_run=max(each.longest_miss_run for each in outcomes),
         deadline_ns=given.deadline,
         response_ns=responses,
         jitter_ns=None if responses.max is None else responses.max - (responses.min or 0),
-        cpu_share=int(task.work.spent) / system.scenario.duration,
-        worst_job=_worst_job(task),
+        cpu_share=counted.per_drawn_time([task.work.spent for task in tasks]),
+        worst_job=worst_job,
         histogram=histogram,
-        jobs=jobs,
+        jobs=_jobs(counted, name),
     )
-    if given.release == "busy":  # the machine runs it as one endless job
-        return replace(result, released=0, miss_ratio_interval=(0.0, 0.0), worst_job=None)
-    return result
 
 
-def _interrupt(line: state.InterruptSourceState) -> results.InterruptResult:
-    outcomes = line.outcomes
-    assert outcomes is not None
-    latencies, histogram = summarise(outcomes.latencies)
-    samples = outcomes.samples
+def _vm(counted: CountedRuns, name: str) -> results.VmResult:
+    guests = [build.guests[name].vcpus for build in counted.builds]
+    return results.VmResult(
+        cpu_share=counted.per_drawn_time([sum(v.waits.work for v in vcpus) for vcpus in guests]),
+        held_share=counted.per_drawn_time([sum(v.held for v in vcpus) for vcpus in guests]),
+    )
+
+
+def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
+    lines = [build.devices[name] for build in counted.builds]
+    outcomes = [line.outcomes for line in lines if line.outcomes is not None]
+    latencies, histogram = summarise(each.latencies for each in outcomes)
+    kept = [np.array(each.samples, np.int64) for each in outcomes if each.samples is not None]
     return results.InterruptResult(
-        raised=line.raised,
-        lost=line.lost,
+        raised=sum(line.raised for line in lines),
+        lost=sum(line.lost for line in lines),
         latency_ns=latencies,
-        stages_ns={stage: _stats(getattr(outcomes, stage)) for stage in STAGES},
-        delay_ns=_stats(outcomes.delays),
-        waiting_ns=_stats(outcomes.waits),
+        stages_ns={stage: _stats(getattr(each, stage) for each in outcomes) for stage in STAGES},
+        delay_ns=_stats(each.delays for each in outcomes),
+        waiting_ns=_stats(each.waits for each in outcomes),
         histogram=histogram,
-        latencies_ns=None if samples is None else np.array(samples, dtype=np.int64),
+        latencies_ns=np.concatenate(kept) if kept else None,
     )
 
 
-def _camera(line: state.InterruptSourceState, seconds: float) -> results.CameraResult:
-    assert line.task is not None
-    outcomes = line.task.outcomes
-    assert outcomes.intervals is not None
-    ages, frame_times = _stats(outcomes.responses), _stats(outcomes.intervals)
-    processed = ages.count or 0
+def _camera(counted: CountedRuns, name: str) -> results.CameraResult:
+    lines = [build.devices[name] for build in counted.builds]
+    outcomes = [line.task.outcomes for line in lines if line.task is not None]
+    ages = _stats(each.responses for each in outcomes)
+    processed = [each.responses.count for each in outcomes]
     return results.CameraResult(
-        frames=line.raised,
-        processed=processed,
-        dropped=outcomes.skipped + outcomes.aborted,
-        frame_rate=processed / seconds,
-        frame_time_ns=frame_times,
+        frames=sum(line.raised for line in lines),
+        processed=sum(processed),
+        dropped=sum(each.skipped + each.aborted for each in outcomes),
+        frame_rate=counted.per_drawn_time([10**9 * frames for frames in processed]),
+        frame_time_ns=_stats(each.intervals for each in outcomes if each.intervals is not None),
         frame_age_ns=ages,
     )
 
 
-def _chain(build: Build, name: str) -> results.ChainResult:
-    given, chain = build.system.scenario.chains[name], build.chains[name]
-    started = build.tasks[given.tasks[0]].outcomes.released
-    latencies, histogram = summarise(chain.latencies)
-    ratio = int(chain.missed) / max(int(started), 1)
+def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
+    subject = Subject("chains", name, counted.system.scenario.chains[name].deadline)
+    showings = [run.showings[subject] for run in counted.runs]
+    latencies, histogram = summarise(build.chains[name].latencies for build in counted.builds)
     return results.ChainResult(
-        started, chain.latencies.count, chain.missed, ratio, given.deadline, latencies, histogram
+        started=sum(showing.started for showing in showings),
+        completed=sum(showing.completed for showing in showings),
+        missed=sum(showing.missed for showing in showings),
+        miss_ratio=fmean(counted.miss_ratios(subject)),
+        deadline_ns=subject.deadline,
+        latency_ns=latencies,
+        histogram=histogram,
     )
 
 
-def _core(core: state.Core) -> results.CoreResult:
-    times = {cause: a.total for cause, a in zip(ledger.CAUSES, core.accounts, strict=True)}
+def _core(runs: Sequence[state.Core]) -> results.CoreResult:
+    times = {
+        cause: sum(core.accounts[index].total for core in runs)
+        for index, cause in enumerate(ledger.CAUSES)
+    }
     times["idle"] += times.pop("idle_exit")  # a delay, during which nothing runs
     return results.CoreResult(times)
 
@@ -150,7 +230,7 @@ def _power(system: System, result: results.Result) -> results.PowerResult | None
     return results.PowerResult(watts, energy, per_job, model.basis)
 
 
-def _used_costs(build: Build) -> Iterator[ResolvedCost]:
+def used_costs(build: Build) -> Iterator[ResolvedCost]:
     paid = build.machine.agenda.paid
     yield from (cost for draws, cost in build.drawn if draws.used)
     for line, path in build.line_builder.costs.items():
@@ -160,32 +240,30 @@ def _used_costs(build: Build) -> Iterator[ResolvedCost]:
                 yield from costs
 
 
-def _assumed_costs(build: Build) -> tuple[results.AssumedCost, ...]:
-    assumed = {
-        cost.name: results.AssumedCost(cost.name, cost.expectation, cost.range, cost.reason)
-        for cost in _used_costs(build)
+def _assumed_costs(builds: Sequence[Build]) -> tuple[results.AssumedCost, ...]:
+    used = {cost.name: cost for build in builds for cost in used_costs(build)}
+    assumed = [
+        results.AssumedCost(name, cost.expectation, cost.range, cost.reason)
+        for name, cost in used.items()
         if cost.basis == "assumed" and cost.reason
-    }
+    ]
     order = {name: index for index, name in enumerate(COSTS)}
-    return tuple(sorted(assumed.values(), key=lambda c: (order.get(c.name, len(order)), c.name)))
+    return tuple(sorted(assumed, key=lambda c: (order.get(c.name, len(order)), c.name)))
 
 
-def _overloads(system: System, build: Build) -> Iterator[str]:
-    for name in system.tasks:
-        task = build.tasks[name]
-        if task.capacity == build.backlog and task.outcomes.skipped:
+def _overloads(build: Build, result: results.Result) -> Iterator[str]:
+    for name, task in result.tasks.items():
+        if build.tasks[name].capacity == build.backlog and task.skipped:
             yield (
                 f"{name} is overloaded: with {build.backlog} jobs waiting, "
-                f"{task.outcomes.skipped} more were dropped and count as missed"
+                f"{task.skipped} more were dropped and count as missed"
             )
-    for name, line in build.devices.items():
+    for name, line in result.interrupts.items():
         if line.lost:
             yield (
                 f"interrupt storm on {name}: with {build.backlog} waiting, "
                 f"{line.lost} more were lost"
             )
-    if build.trace is not None and len(build.trace.spans) == TRACE_SPANS:
-        yield f"the trace stops after {TRACE_SPANS} spans; choose a shorter window"
 
 
 def _spans(build: Build) -> tuple[results.Span, ...]:
@@ -199,28 +277,35 @@ def _spans(build: Build) -> tuple[results.Span, ...]:
     return tuple(spans)
 
 
-def collect(system: System, build: Build) -> results.Result:
+def with_trace(result: results.Result, build: Build) -> results.Result:
+    warnings = result.warnings
+    if build.trace is not None and len(build.trace.spans) == TRACE_SPANS:
+        warnings += (f"the trace stops after {TRACE_SPANS} spans; choose a shorter window",)
+    return replace(result, trace=_spans(build), warnings=warnings)
+
+
+def collect(
+    counted: CountedRuns, conclusion: Conclusion, phasing: results.Phasings
+) -> results.Result:
+    system, builds = counted.system, counted.builds
     scenario = system.scenario
-    duration = scenario.duration
+    bursty = len(counted.drawn) == 1 and _is_bursty(counted.drawn[0])
     result = results.Result(
-        duration_ns=duration,
+        verdict=conclusion.verdict,
+        reason=conclusion.reason,
+        duration_ns=sum(run.phasing.duration for run in counted.runs),
         seed=scenario.seed,
         profile=system.costs.profile.name,
-        tasks={name: _task(system, name, build.tasks[name]) for name in system.tasks},
-        vms={
-            name: results.VmResult(
-                cpu_share=sum(vcpu.waits.work for vcpu in build.guests[name].vcpus) / duration,
-                held_share=sum(vcpu.held for vcpu in build.guests[name].vcpus) / duration,
-            )
-            for name in system.vms
-        },
-        interrupts={name: _interrupt(build.devices[name]) for name in system.lines},
-        cameras={name: _camera(build.devices[name], duration / 1e9) for name in scenario.cameras},
-        chains={name: _chain(build, name) for name in scenario.chains},
-        cores=tuple(_core(core) for core in build.machine.cores),
+        tasks={name: _task(counted, name, bursty) for name in system.tasks},
+        vms={name: _vm(counted, name) for name in system.vms},
+        interrupts={name: _interrupt(counted, name) for name in system.lines},
+        cameras={name: _camera(counted, name) for name in scenario.cameras},
+        chains={name: _chain(counted, name) for name in scenario.chains},
+        cores=tuple(map(_core, zip(*(build.machine.cores for build in builds), strict=True))),
         power=None,
-        assumed_costs=_assumed_costs(build),
-        warnings=(*system.warnings, *known_traps(system), *_overloads(system, build)),
-        trace=_spans(build),
+        assumed_costs=_assumed_costs(builds),
+        warnings=(),
+        phasing=phasing,
     )
-    return replace(result, power=_power(system, result))
+    warnings = (*system.warnings, *known_traps(system), *_overloads(builds[0], result))
+    return with_trace(replace(result, power=_power(system, result), warnings=warnings), builds[0])

@@ -93,9 +93,8 @@ class LineBuilder:
             tick = self._add(f"tick {vcpu.unit.name}", guest_handler=[self.system.tick_handler(vm)])
             tick.vcpu, tick.capacity = vcpu, 1
             tick.is_direct = self._is_direct(vm, timer=True)
-            tick.first, tick.gaps = streams.arrivals(
-                self.seed, "", gap=given.tick, offset=given.tick
-            )
+            first = given.tick if given.tick_offset is None else given.tick_offset
+            tick.first, tick.gaps = streams.arrivals(self.seed, "", gap=given.tick, offset=first)
         if given.vcpus > 1:
             ipi = self._add(f"ipi {vcpu.unit.name}", guest_wakeup=())
             ipi.vcpu, ipi.capacity = vcpu, 1

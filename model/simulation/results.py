@@ -1,12 +1,13 @@
 """What a simulation found. Every figure here is simulated: a maximum is not a bound."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import COSTS, STAGES
 
@@ -71,7 +72,7 @@ class WorstJob:
 
 @dataclass(frozen=True)
 class Jobs:
-    """One entry per completed job, in order of completion."""
+    """One entry per completed job, in order of completion. The phasings lie end to end."""
 
     due_ns: NDArray[np.int64]
     response_ns: NDArray[np.int64]
@@ -88,9 +89,11 @@ class TaskResult:
     aborted: int
     skipped: int
     miss_ratio: float
-    """Missed over released; 0 if nothing was released."""
-    miss_ratio_interval: tuple[float, float]
-    """95%, widened for clustered misses. With no miss: 0 to the one-sided upper limit."""
+    """Missed over released, as the mean over the drawn phasings; 0 if nothing was released."""
+    miss_ratio_interval: tuple[float, float] | None
+    """95%, with a phasing as the independent trial, or in a single run a long stretch of it."""
+    interval_withheld: str | None
+    """Why there is no interval."""
     longest_miss_run: int
     deadline_ns: int | None
     response_ns: Stats
@@ -191,8 +194,37 @@ class Span:
 
 
 @dataclass(frozen=True)
+class WorstPhasing:
+    """The run in which a task or a chain fared worst."""
+
+    own_ns: int | None
+    """For comparison, its longest response with the scenario's own offsets, the others being 0."""
+    worst_ns: int | None
+    miss_ratio: float
+    """In this run alone."""
+    settings: dict[str, object]
+    """The changes, as for --set, that replay the run. Empty if it is the scenario's only one."""
+
+
+@dataclass(frozen=True)
+class Phasings:
+    drawn: int
+    """Runs with offsets drawn at random. Ratios, shares and rates are means over these."""
+    trials: int
+    """Short runs that sought the worst phasing. Those that found it are in the counts too."""
+    unknown: tuple[str, ...]
+    """The offsets that the scenario leaves open."""
+    tasks: dict[str, WorstPhasing]
+    """The worst first. Of many tasks and chains, only the worst 32 are listed."""
+    chains: dict[str, WorstPhasing]
+
+
+@dataclass(frozen=True)
 class Result:
+    verdict: Verdict
+    reason: str
     duration_ns: int
+    """Of all the runs that the counts cover."""
     seed: int
     profile: str
     tasks: dict[str, TaskResult]
@@ -204,13 +236,19 @@ class Result:
     power: PowerResult | None
     assumed_costs: tuple[AssumedCost, ...]
     warnings: tuple[str, ...]
+    phasing: Phasings
     trace: tuple[Span, ...] = field(default=(), repr=False, metadata={"json": False})
+    """Of the worst task's worst phasing."""
     label: str = "simulated"
 
     @property
     def meets_deadlines(self) -> bool:
-        outcomes: list[TaskResult | ChainResult] = [*self.tasks.values(), *self.chains.values()]
-        return not any(outcome.missed for outcome in outcomes)
+        return self.verdict == "met"
+
+    def in_view_of(self, further: Conclusion) -> "Result":
+        """With a further finding, which can make the verdict worse but never better."""
+        both = worst([Conclusion(self.verdict, self.reason), further])
+        return replace(self, verdict=both.verdict, reason=both.reason)
 
     def to_json(self) -> dict[str, Any]:
         return dict(plain(self))

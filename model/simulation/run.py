@@ -1,39 +1,48 @@
-"""Simulating a scenario from start to end."""
+"""Simulating a scenario from start to end, in as many phasings as it leaves open."""
 
-from collections.abc import Callable, Mapping
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.machine import COMPILED
-from hyperlag.model.machine.policies.base import Policy
+from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.system import System, resolve
-from hyperlag.model.simulation.build import Build
-from hyperlag.model.simulation.collect import collect
-from hyperlag.model.simulation.results import Result
+from hyperlag.model.scenario.system import resolve
+from hyperlag.model.simulation.clocks import Clock, timing_of
+from hyperlag.model.simulation.collect import CountedRuns, collect, with_trace
+from hyperlag.model.simulation.lengths import Lengths
+from hyperlag.model.simulation.results import Phasings, Result, WorstPhasing
+from hyperlag.model.simulation.runs import (
+    Engine,
+    FinishedRun,
+    Phasing,
+    Policies,
+    Progress,
+    RunMaker,
+    Subject,
+    are_reusable,
+)
+from hyperlag.model.simulation.search import PhasingSearch, drawn_phasings
 from hyperlag.model.simulation.size import refuse_endless_run
+from hyperlag.model.simulation.verdict import SimulatedEvidence, conclude
 
-Engine = Literal["native", "simpy"]
 ENGINES = ("native", "simpy")
-STEPS_BETWEEN_REPORTS = 100_000 if COMPILED else 5_000
+_FIRST_TRIALS = 24
+_ASKED_TRIALS = 400
+_LISTED = 32
+_PILOTS = 4
+_SEARCHED_SHARE = 0.01
+"""Of the drawn time, what runs that missed nothing may add to the counts."""
 
 
 def prepare(
-    scenario: Scenario,
-    profile: Profile | None,
-    policies: Mapping[str, Policy] | None,
-    keep_jobs: bool,
-    trace: tuple[int, int] | None,
-) -> tuple[System, Build]:
-    system = resolve(scenario, profile)
+    scenario: Scenario, profile: Profile | None, policies: Policies | None, keep_jobs: bool
+) -> tuple[RunMaker, Lengths]:
+    system, policies = resolve(scenario, profile), policies or {}
     refuse_endless_run(system)
-    build = Build(system, policies)
-    if keep_jobs:
-        build.keep_samples()
-    if trace is not None:
-        build.keep_trace(*trace)
-    return system, build
+    maker = RunMaker(system, policies, keep_jobs, are_reusable(policies))
+    return maker, Lengths(system, timing_of(system))
 
 
 def simulate(
@@ -41,32 +50,129 @@ def simulate(
     profile: Profile | None = None,
     *,
     engine: Engine = "native",
-    policies: Mapping[str, Policy] | None = None,
+    policies: Policies | None = None,
     keep_jobs: bool = False,
     trace: tuple[int, int] | None = None,
-    progress: Callable[[float], None] | None = None,
+    search_phasing: bool = False,
+    progress: Progress | None = None,
 ) -> Result:
-    """Run the scenario. Both engines give the same result; the native one is faster.
+    """Run the scenario, and give a verdict. Both engines agree; the native one is faster.
+
+    Offsets that are left out are drawn, and then searched for the worst phasing. `search_phasing`
+    searches for longer, and moves the stated offsets too.
 
     `profile` stands in for the one that the scenario names. `policies` replaces schedulers with
-    fresh ones of your own, by pool ("default", or its name) or by guest ("vms.NAME"). `keep_jobs`
-    keeps every job's times, in memory that grows with the run. `trace` is a window, in
-    nanoseconds, in which to record what each core does. `progress` gets the fraction done.
+    your own, by pool ("default", or its name) or by guest ("vms.NAME"). Give a class, or any
+    function that makes a policy; a policy object serves for one run only, the aligned one.
+    `keep_jobs` keeps every job's times, in memory that grows with the run. `trace` is a window, in
+    nanoseconds, in which to record what each core does in the worst phasing. `progress` gets the
+    fraction done.
     """
     if engine not in ENGINES:
         raise InputError(f'unknown engine "{engine}"; {suggest(engine, ENGINES)}')
-    if engine == "simpy":
-        from hyperlag.model.simulation.environment import Simulation
+    maker, lengths = prepare(scenario, profile, policies, keep_jobs)
+    timing = lengths.timing
+    movable = timing.clocks if search_phasing else timing.unknown
+    if not (movable and maker.repeatable):
+        only = maker.run(Phasing(lengths.duration, scenario.seed), engine, trace, progress)
+        return judge(maker, lengths, [only], ())
+    drawn = _draw(maker, lengths, engine, progress)
+    trials = _ASKED_TRIALS if search_phasing else lengths.trials(_FIRST_TRIALS)
+    return judge(maker, lengths, drawn, movable, trials, trace)
 
-        simulation = Simulation(
-            scenario, profile=profile, policies=policies, keep_jobs=keep_jobs, trace=trace
-        )
-        return simulation.run(progress)
-    system, build = prepare(scenario, profile, policies, keep_jobs, trace)
-    now = 0
-    while now < scenario.duration:
-        now = build.machine.run(now, STEPS_BETWEEN_REPORTS)
+
+def run_once(
+    scenario: Scenario,
+    profile: Profile | None = None,
+    *,
+    keep_jobs: bool = False,
+    trace: tuple[int, int] | None = None,
+) -> Result:
+    """The figures of one run, with 0 for each offset that is left out, and without a verdict."""
+    maker, _ = prepare(scenario, profile, None, keep_jobs)
+    run = maker.run(Phasing(scenario.duration, scenario.seed), trace=trace)
+    conclusion = Conclusion("failed" if run.failed else "inconclusive", "this is a single run")
+    return collect(CountedRuns(maker.system, [run]), conclusion, Phasings(1, 0, (), {}, {}))
+
+
+def _draw(
+    maker: RunMaker, lengths: Lengths, engine: Engine, progress: Progress | None
+) -> list[FinishedRun]:
+    """If the first few runs show queues, start again with fewer and longer ones."""
+
+    def report(index: int, count: int, done: float) -> None:
         if progress is not None:
-            progress(min(now / scenario.duration, 1))
-    build.machine.close()
-    return collect(system, build)
+            progress((index + done) / count)
+
+    count, length = lengths.phasings()
+    phasings = drawn_phasings(lengths, count, length)
+    runs = [
+        maker.run(phasing, engine, progress=partial(report, index, count))
+        for index, phasing in enumerate(phasings[:_PILOTS])
+    ]
+    fewer, longer = lengths.phasings(max(run.queued for run in runs))
+    if longer > 1.5 * length:
+        phasings, runs = drawn_phasings(lengths, fewer, longer), []
+    for phasing in phasings[len(runs) :]:
+        runs.append(maker.run(phasing, engine, progress=partial(report, len(runs), len(phasings))))
+    return runs
+
+
+def judge(
+    maker: RunMaker,
+    lengths: Lengths,
+    drawn: Sequence[FinishedRun],
+    movable: Sequence[Clock],
+    trials: int = 0,
+    trace: tuple[int, int] | None = None,
+) -> Result:
+    """Search for worse phasings than those drawn, conclude, and gather the figures."""
+    search = PhasingSearch(maker, lengths, movable, drawn)
+    search.explore(trials)
+    conclusion = conclude(SimulatedEvidence(maker, lengths, drawn, search))
+    counted = CountedRuns(maker.system, drawn, _worth_counting(drawn, search))
+    result = collect(counted, conclusion, _phasings(counted, search))
+    if trace is None:
+        return result
+    worst = [search.worst[subject] for subject in search.ranked if subject.kind == "tasks"]
+    phasing = [*worst, *drawn][0].phasing
+    traced = replace(phasing, duration=min(trace[1], max(lengths.duration, phasing.duration)))
+    return with_trace(result, replace(maker, keep_jobs=False).run(traced, trace=trace).build)
+
+
+def _worth_counting(drawn: Sequence[FinishedRun], search: PhasingSearch) -> list[FinishedRun]:
+    """Searched runs that show a worst case. Each bends the percentiles a little, so few are kept.
+
+    Beside a single run of the stated offsets, only failures are."""
+    spare = _SEARCHED_SHARE * sum(run.phasing.duration for run in drawn) if len(drawn) > 1 else 0
+    kept: list[FinishedRun] = []
+    for run in [*(search.worst[subject] for subject in search.ranked), *search.failures]:
+        if run not in drawn and run not in kept and (run.failed or spare > 0):
+            kept.append(run)
+            spare -= run.phasing.duration
+    return kept
+
+
+def _phasings(counted: CountedRuns, search: PhasingSearch) -> Phasings:
+    own = counted.drawn[0] if len(counted.drawn) == 1 else search.aligned
+    scenario = counted.system.scenario
+
+    def worst(subject: Subject) -> WorstPhasing:
+        run = search.worst[subject]
+        showing = run.showings[subject]
+        as_given = run is own and run.phasing == Phasing(scenario.duration, scenario.seed)
+        return WorstPhasing(
+            own_ns=None if own is None else own.showings[subject].longest_or_none,
+            worst_ns=showing.longest_or_none,
+            miss_ratio=showing.miss_ratio,
+            settings={} if as_given else run.phasing.settings,
+        )
+
+    listed = search.ranked[:_LISTED]
+    return Phasings(
+        drawn=len(counted.drawn),
+        trials=search.tried,
+        unknown=tuple(clock.key for clock in search.lengths.timing.unknown),
+        tasks={each.name: worst(each) for each in listed if each.kind == "tasks"},
+        chains={each.name: worst(each) for each in listed if each.kind == "chains"},
+    )

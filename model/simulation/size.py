@@ -1,5 +1,6 @@
 """How much a run will ask of time and memory, judged before it starts."""
 
+import math
 from collections.abc import Iterator
 
 from hyperlag.model.base import limits
@@ -48,6 +49,11 @@ def _sources(system: System) -> Iterator[tuple[str, int | None, int]]:
             rule = vm.scheduling_class if settings.scheduler == "linux" else settings.scheduler
             if vm.budget and "period" in VM_SETTINGS.get(rule, ()):
                 yield f"vms.{vcpu.vm}.period", vm.period, 1
+
+
+def event_rate(system: System) -> float:
+    """Events per nanosecond."""
+    return math.fsum(each / period for _, period, each in _sources(system) if period)
 
 
 def refuse_endless_run(system: System) -> None:

@@ -82,7 +82,8 @@ def _times(kind: str, name: str, stats: Stats, deadline: int | None = None) -> l
 def simulated_figures(result: Result) -> Iterator[Figure]:
     for name, task in result.tasks.items():
         if task.deadline_ns is not None:
-            yield Figure("task", name, "miss_ratio", task.miss_ratio, *task.miss_ratio_interval)
+            interval = task.miss_ratio_interval or (None, None)
+            yield Figure("task", name, "miss_ratio", task.miss_ratio, *interval)
         elif not task.released:
             continue  # a busy task shows in its VM's share
         yield Figure("task", name, "released", task.released)

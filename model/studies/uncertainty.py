@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.platform.profile import Profile, load_profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.run import simulate
@@ -23,6 +24,13 @@ class Spread:
     max_ns: Interval | None
 
 
+@dataclass(frozen=True)
+class CostUncertainty:
+    tasks: dict[str, Spread]
+    conclusion: Conclusion
+    """Inconclusive if anything failed under any of the profiles."""
+
+
 def _middle(values: list[float]) -> Interval:
     low, high = np.quantile(values, [0.05, 0.95])
     return float(low), float(high)
@@ -33,16 +41,18 @@ def propagate(
     draws: int,
     profile: Profile | None = None,
     progress: Callable[[float], None] | None = None,
-) -> dict[str, Spread]:
+) -> CostUncertainty:
     """Simulate with `draws` profiles drawn from the fitted intervals and the assumed ranges.
 
     The scenario's seed stays the same, so the spread is the profile's alone.
     """
     profile = profile or load_profile(scenario.platform.profile)
     random = np.random.default_rng(scenario.seed)
-    runs = []
+    runs, failures = [], []
     for done in range(1, draws + 1):
-        runs.append(simulate(scenario, profile=perturbed(profile, random)).tasks)
+        result = simulate(scenario, profile=perturbed(profile, random))
+        runs.append(result.tasks)
+        failures += [result.reason] if result.verdict == "failed" else []
         if progress is not None:
             progress(done / draws)
 
@@ -50,10 +60,15 @@ def propagate(
         values = [getattr(run[task].response_ns, statistic) for run in runs]
         return None if None in values else _middle(values)
 
-    return {
+    spreads = {
         task: Spread(
             _middle([run[task].miss_ratio for run in runs]),
             *(response(task, statistic) for statistic in ("mean", "p99", "max")),
         )
         for task in runs[0]
     }
+    share = f"of {draws} profiles that the evidence would also allow"
+    if failures:
+        reason = f"it fails under {len(failures)} {share}; under the first, {failures[0]}"
+        return CostUncertainty(spreads, Conclusion("inconclusive", reason))
+    return CostUncertainty(spreads, Conclusion("met", f"it fails under none {share}"))

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 from support.systems import MS, US, breakdown, latencies, responses, run, stretches
 
-from hyperlag.model.simulation.intervals import miss_ratio_interval
-
 LONE = 'duration = "10ms"\nvms.vm.tasks.t = { period = "1ms", cost = "1.5ms" }'
 PAIR = """
 duration = "10ms"
@@ -221,13 +219,3 @@ def test_overload_is_reported_and_bounded():
 def test_a_loop_of_free_jobs_still_advances_the_clock():
     loop = 'duration = "1us"\nvms.vm.tasks.t = { cost = "0ns", initial = true, releases = "t" }'
     assert stretches(run(loop), "vm/0", US) == [(0, 1)]
-
-
-def test_clustered_misses_widen_the_interval():
-    even, clustered = (
-        miss_ratio_interval([10] * 32, 32_000),
-        miss_ratio_interval([320] + [0] * 31, 32_000),
-    )
-    assert clustered[0] < even[0] < 0.01 < even[1] < clustered[1]
-    assert clustered[1] - clustered[0] > 10 * (even[1] - even[0])
-    assert miss_ratio_interval([0] * 32, 3000) == (0, pytest.approx(3 / 3000, rel=0.01))

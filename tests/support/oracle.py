@@ -29,6 +29,7 @@ def scenario_of(case):
     return Scenario.from_document(
         {
             "duration": f"{case.get('horizon_us', 1000)}us",
+            "phasing": "aligned",
             "platform": {"cores": case["cores"]},
             "vms": {"vm": {"vcpus": case["cores"], "scheduler": scheduler, "tasks": tasks}},
         }

@@ -25,6 +25,7 @@ def table(values, probabilities):
 
 def sketch(host="null", duration="1s", **document):
     hypervisor = {"scheduler": host} | document.pop("hypervisor", {})
+    document = {"phasing": "aligned"} | document
     return Scenario.from_document(
         _with_units(document | {"duration": duration, "hypervisor": hypervisor})
     )

@@ -22,7 +22,7 @@ HALTED_US = 1 + 8 + 16 + 32 + 64
 
 
 def run(text, *changes, **options):
-    scenario = parse_scenario(text)
+    scenario = parse_scenario(text).with_settings({"phasing": "aligned"})
     for settings in changes:
         scenario = scenario.with_settings(settings)
     return simulate(scenario, keep_jobs=True, trace=(0, scenario.duration), **options)

@@ -1,0 +1,187 @@
+"""Chooses phasings: at random, for the mean, and by construction and climbing, for the worst.
+
+What a search finds is a simulated maximum. The true worst case lies between that and the bound.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from random import Random
+
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation.clocks import Clock
+from hyperlag.model.simulation.lengths import Lengths
+from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject, badness
+
+_SEEDS = 2**31
+
+
+def _vm_order(system: System, random: Random) -> tuple[str, ...]:
+    """Which of two VMs a tie favours depends on how they were booted, and not on the file."""
+    if system.scenario.vm_order or len(system.vms) == 1:
+        return ()
+    return tuple(random.sample(sorted(system.vms), len(system.vms)))
+
+
+def drawn_phasings(lengths: Lengths, count: int, length: int) -> list[Phasing]:
+    """A Latin hypercube: each offset falls once into each of `count` equal parts of its period."""
+    system, seed = lengths.system, lengths.system.scenario.seed
+    if not lengths.timing.drawn:
+        return [Phasing(length, seed)]
+    columns = {}
+    for clock in lengths.timing.drawn:
+        assert clock.period is not None
+        own = Random(f"{seed}/{clock.key}")  # so that adding a clock leaves the others alone
+        parts = own.sample(range(count), count)
+        columns[clock.key] = [int((part + own.random()) / count * clock.period) for part in parts]
+    seeds, orders = Random(f"{seed}/seeds"), Random(f"{seed}/orders")
+    return [
+        Phasing(
+            length,
+            seeds.randrange(_SEEDS),
+            {key: column[index] for key, column in columns.items()},
+            _vm_order(system, orders),
+        )
+        for index in range(count)
+    ]
+
+
+class PhasingSearch:
+    """Worst cases lie where releases meet each other, a section, or the end of a supply."""
+
+    def __init__(
+        self,
+        maker: RunMaker,
+        lengths: Lengths,
+        movable: Sequence[Clock],
+        known: Iterable[FinishedRun],
+    ) -> None:
+        self.maker, self.lengths, self.movable = maker, lengths, movable
+        self.tried = 0
+        self.worst: dict[Subject, FinishedRun] = {}
+        self.failures: list[FinishedRun] = []
+        """The first run that failed, if any did."""
+        self.aligned: FinishedRun | None = None
+        timing, system = lengths.timing, maker.system
+        self._random = Random(f"{system.scenario.seed}/search")
+        moved = {clock.key for clock in movable}
+        self._edges = [(cycle.period, edge) for cycle in timing.cycles for edge in cycle.edges]
+        self._edges += [
+            (clock.period, clock.offset)
+            for clock in timing.clocks
+            if clock.period and clock.key not in moved
+        ]
+        self._random.shuffle(self._edges)
+        leads = {1}
+        for task in system.tasks.values():
+            work = round(sum(cost.expectation for cost in task.work))
+            leads |= {work, work - 1, work // 2, *(s.at + 1 for s in task.given.sections)}
+        leads |= {vm.budget for vm in system.vms.values() if vm.budget}
+        self._leads = sorted(lead for lead in leads if 0 < lead <= timing.longest)
+        for run in known:
+            self._consider(run)
+
+    @property
+    def ranked(self) -> list[Subject]:
+        """The worst first."""
+        worst = self.worst
+        return sorted(
+            worst, key=lambda each: badness(each, worst[each].showings[each]), reverse=True
+        )
+
+    @property
+    def closest(self) -> float:
+        """The largest share of its deadline that any response has taken."""
+        shares = (badness(subject, run.showings[subject])[1] for subject, run in self.worst.items())
+        return max(shares, default=0)
+
+    def explore(self, trials: int, until_failure: bool = False) -> None:
+        """The first is the aligned phasing, the first third is constructed, and the rest climb."""
+        for trial in range(trials):
+            if until_failure and self.failures:
+                return
+            if self.aligned is None:
+                self.aligned = self.attempt(self._phasing({}))
+            elif not self.movable:
+                self.attempt(replace(self._phasing({}), seed=self._random.randrange(_SEEDS)))
+            elif trial < trials // 3 or trial % 5 == 0 or not self.worst:
+                self.attempt(self._phasing(self._constructed()))
+            else:
+                self.attempt(self._climbed())
+
+    def attempt(self, phasing: Phasing) -> FinishedRun:
+        self.tried += 1
+        run = self.maker.run(phasing)
+        self._consider(run)
+        return run
+
+    def _consider(self, run: FinishedRun) -> None:
+        for subject, showing in run.showings.items():
+            rival = self.worst.get(subject)
+            if rival is None or showing.severity > rival.showings[subject].severity:
+                self.worst[subject] = run
+        if run.failed and not self.failures:
+            self.failures.append(run)
+
+    def _phasing(self, offsets: dict[str, int]) -> Phasing:
+        lengths, system = self.lengths, self.maker.system
+        latest = max([lengths.timing.start, *offsets.values()])
+        duration = min(latest + lengths.trial, LONGEST_TIME)
+        if not offsets:
+            return Phasing(duration, system.scenario.seed)
+        seed = self._random.randrange(_SEEDS)
+        return Phasing(duration, seed, offsets, _vm_order(system, self._random))
+
+    def _instant(self) -> int:
+        """Each edge in turn, late enough for any lead to fit before it."""
+        earliest = self._leads[-1]
+        if not self._edges:
+            return earliest
+        period, phase = self._edges[self.tried % len(self._edges)]
+        return phase + max(0, -(-(earliest - phase) // period)) * period
+
+    def _near(self, instant: int) -> int:
+        random = self._random
+        lead = random.choice([0, 0, -1, 1, *random.choices(self._leads, k=2)])
+        return max(0, instant - lead)
+
+    def _constructed(self) -> dict[str, int]:
+        instant, random = self._instant(), self._random
+        if self.tried % 3 == 1:  # all at once
+            together = self._near(instant)
+            return {clock.key: together if clock.period else 0 for clock in self.movable}
+        early = random.random() / 2  # rivals that are under way, or have spent their budgets
+        return {c.key: 0 if random.random() < early else self._near(instant) for c in self.movable}
+
+    def _climbed(self) -> Phasing:
+        random, longest = self._random, self.lengths.timing.longest
+        ranked = self.ranked
+        subject = random.choice([ranked[0], random.choice(ranked)])
+        run = self.worst[subject]
+        offsets = {c.key: run.phasing.offsets.get(c.key, c.offset) for c in self.movable}
+        due = run.showings[subject].due
+        if due is None:
+            due = random.choice(list(offsets.values()))
+        elif due > max(offsets.values()) + self.lengths.trial - longest:
+            offsets, due = self._brought_forward(offsets, due)
+        clock, move = random.choice(self.movable), random.random()
+        if move < 0.4:  # one more release meets the worst job
+            meeting = self._near(due)
+            offsets[clock.key] = meeting % clock.period if clock.period else meeting
+        else:
+            step = round(random.choice([-1, 1]) * longest * 10 ** random.uniform(-4, -0.3))
+            for each in self.movable if move < 0.65 else [clock]:
+                shifted = offsets[each.key] + step
+                offsets[each.key] = shifted if shifted >= 0 else shifted % (each.period or 1)
+        climbed = self._phasing(offsets)
+        return replace(climbed, vm_order=run.phasing.vm_order) if move > 0.1 else climbed
+
+    def _brought_forward(self, offsets: dict[str, int], due: int) -> tuple[dict[str, int], int]:
+        """The phases that held around a job late in a long run, for a short run to start from."""
+        cycle = max((period for period, _ in self._edges), default=1)
+        skipped = max(due - self.lengths.timing.longest, 0) // cycle * cycle
+        phases = {
+            clock.key: (offsets[clock.key] - skipped) % clock.period if clock.period else 0
+            for clock in self.movable
+        }
+        return phases, due - skipped

@@ -1,0 +1,107 @@
+"""The same system with its costs as high as its evidence allows.
+
+A run shows what is likely. A verdict also answers for what is only possible: the top of an assumed
+range, the worst slowdown, and a tail that no run of ordinary length would draw from.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.distributions import Distribution, constant, quantiles
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.platform.costs import Costs, ResolvedCost
+from hyperlag.model.platform.profile import COSTS
+from hyperlag.model.scenario.system import System
+
+_UNBOUNDED_QUANTILE = 1 - 1e-9
+_SHARE_OF_OVERHEADS = 1 / 8
+
+
+def largest(cost: ResolvedCost) -> int:
+    """The most that a verdict allows one draw of the cost to be."""
+    cost = cost.slowest
+    top: float | None = cost.maximum
+    if top is None:
+        top = cost.scale * float(cost.distribution.quantile(_UNBOUNDED_QUANTILE))
+    return min(round(top * cost.headroom), LONGEST_TIME)
+
+
+def is_uncertain(cost: ResolvedCost) -> bool:
+    return cost.basis == "assumed" and cost.range is not None and cost.range[1] > cost.expectation
+
+
+def varies(cost: ResolvedCost) -> bool:
+    return largest(cost) > round(cost.scale * cost.distribution.minimum) + 1
+
+
+def costs_of(system: System) -> Iterator[ResolvedCost]:
+    """All but the stalls."""
+    yield from (system.costs[name] for name in COSTS if not name.startswith("frame_"))
+    for task in system.tasks.values():
+        yield from task.work
+    for line in system.lines.values():
+        yield from filter(None, (line.handler, line.capture))
+
+
+def _at_top_of_range(cost: ResolvedCost) -> ResolvedCost:
+    if cost.range is None or not is_uncertain(cost):
+        return cost
+    if cost.expectation:
+        return replace(cost, scale=cost.scale * cost.range[1] / cost.expectation)
+    return replace(cost, distribution=constant(cost.range[1]), scale=1, samples=None)
+
+
+def _always_largest(cost: ResolvedCost) -> ResolvedCost:
+    return replace(cost, distribution=constant(largest(cost)), scale=1) if varies(cost) else cost
+
+
+def _often_largest(cost: ResolvedCost) -> ResolvedCost:
+    """Every one of thousands of interrupts at its worst would be an overload that never comes."""
+    if not varies(cost):
+        return cost
+    top, usual = largest(cost), 1 - _SHARE_OF_OVERHEADS
+    mean = min(cost.slowest.expectation, top)
+    mixture = quantiles([0, usual - 1e-6, usual, 1], [mean, mean, top, top])
+    return replace(cost, distribution=mixture, scale=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RaisedCosts(Costs):
+    raised: Callable[[ResolvedCost], ResolvedCost]
+
+    def under(self, name: str, conditions: Conditions) -> ResolvedCost:
+        return self.raised(super().under(name, conditions))
+
+    def work(self, name: str, distribution: Distribution) -> ResolvedCost:
+        return self.raised(super().work(name, distribution))
+
+
+def _raised(
+    system: System,
+    work: Callable[[ResolvedCost], ResolvedCost],
+    overhead: Callable[[ResolvedCost], ResolvedCost],
+) -> System:
+    tasks = {n: replace(t, work=tuple(map(work, t.work))) for n, t in system.tasks.items()}
+    lines = {
+        name: replace(
+            line, handler=overhead(line.handler), capture=line.capture and work(line.capture)
+        )
+        for name, line in system.lines.items()
+    }
+    given = system.costs
+    costs = _RaisedCosts(given.profile, given.platform, given.where, raised=overhead)
+    return replace(system, costs=costs, tasks=tasks, lines=lines)
+
+
+def with_assumed_costs_high(system: System) -> System:
+    return _raised(system, _at_top_of_range, _at_top_of_range)
+
+
+def with_highest_costs(system: System) -> System:
+    """As above; also, every job takes its largest cost, and so does one overhead in eight."""
+    return _raised(
+        system,
+        lambda cost: _always_largest(_at_top_of_range(cost)),
+        lambda cost: _often_largest(_at_top_of_range(cost)),
+    )
