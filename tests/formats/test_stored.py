@@ -17,7 +17,7 @@ from hyperlag.model.studies.journal import open_journal
 
 HERE = Path(__file__).parent
 AS_READ = json.loads((HERE / "as-read-by-0.1.0.json").read_text())
-LOADERS = {"scenario": load_scenario, "profile": load_profile, "plan": load_plan}
+LOADERS = {"scenario": load_scenario, "profile": load_profile}
 
 
 def leaves(value, path=()):
@@ -27,10 +27,17 @@ def leaves(value, path=()):
     return {leaf for key, item in items for leaf in leaves(item, (*path, key))}
 
 
-@pytest.mark.parametrize("name", AS_READ)
+@pytest.mark.parametrize("name", ["scenario-1.toml", "profile-1.toml", "profile-fitted-1.toml"])
 def test_a_description_means_what_it_meant(name):
     document = LOADERS[name.partition("-")[0]](HERE / name).to_document()
     assert leaves(AS_READ[name]) - leaves(document) == set()
+
+
+def test_a_plan_means_what_it_meant():
+    plan = load_plan(HERE / "plan-1.toml")
+    document = plan.model_dump(mode="json", exclude={"measurements"})
+    document["measurements"] = {key: one.to_document() for key, one in plan.measurements.items()}
+    assert leaves(AS_READ["plan-1.toml"]) - leaves(document) == set()
 
 
 @pytest.mark.parametrize("name", ["run-1.json", "run-samples-1.json"])

@@ -283,7 +283,8 @@ def test_a_column_that_no_header_calls_a_time_is_not_read_unasked(read, text):
 
 
 @pytest.mark.parametrize(
-    "bad", ["3,1,250", "3,>5000", "3,inf", "3,NaN", "3,", "3,#DIV/0!", "timeout", "it timed out"]
+    "bad",
+    ["3,1,250", "3,>5000", "3,inf", "3,NaN", "3,", "3,#DIV/0!", "timeout", "max,9", "it timed out"],
 )
 @pytest.mark.parametrize("place", [0, 15])
 def test_a_cost_leaves_no_row_out(tmp_path, bad, place):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperlag.model.base.description import Conditions, parse_condition
+from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.errors import suggest
 from hyperlag.model.measurements.statistics import Tallies, Tally
 from hyperlag.model.measurements.tables.cells import (
@@ -20,7 +21,7 @@ from hyperlag.model.measurements.tables.cells import (
     unit_word,
     words,
 )
-from hyperlag.model.measurements.tables.rows import Chunk, Floats, TableRows
+from hyperlag.model.measurements.tables.rows import Chunk, TableRows
 
 # Patterns for a column's whole name, without its unit.
 _PLACE = "thread|core|cpu|vcpu"  # where a sample was taken, which is no condition
@@ -261,6 +262,8 @@ def tally_columns(
             for column in weights or [name]:
                 label = column if len(weights) > 1 else name
                 how_often = table.numbers(chunk, first.index(column), 1) if weights else None
+                if how_often is not None:
+                    source.skip("cells without a number", int(np.isnan(how_often).sum()))
                 for key, rows in members:
                     known = ~np.isnan(times[rows])
                     tally = found[label, key] = tallies["/".join((*key, label))]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hyperlag.model.base.distributions import Floats
 from hyperlag.model.measurements.source import TextSource, strip_console
 from hyperlag.model.measurements.tables.cells import (
     MISSING,
@@ -31,7 +31,6 @@ from hyperlag.model.measurements.tables.layout import (
     split_lines,
 )
 
-Floats = NDArray[np.float64]
 Column = Floats | Sequence[str]
 
 HEAD_LINES = 500
@@ -62,7 +61,7 @@ class TableRows:
     ) -> None:
         self.source, self.layout, self._strict = source, layout, strict
         self._footer = ""
-        """A sentence that is harmless unless a row follows it."""
+        """A sentence or a row of totals, which is harmless unless a row follows it."""
         self._ended: set[str] = set()
         """Columns with an empty cell, which likewise may only be their end."""
         self._header, self._numeric = layout.header, layout.numeric
@@ -87,7 +86,7 @@ class TableRows:
             if lines and self.source.unfinished and self._is_cut(lines):
                 self.source.skip("cut last line")
                 self.unreadable(lines.pop(), "may be cut short; if it is whole, add a line end")
-            if chunk := self._read_clean(lines, block):
+            if not (self._strict and self._footer) and (chunk := self._read_clean(lines, block)):
                 yield chunk
             else:
                 yield from self._read_untidy(lines)
@@ -184,6 +183,7 @@ class TableRows:
                         self.unreadable(line)
             elif _TOTAL.fullmatch(cells[0]):
                 self.source.skip("rows of totals")
+                self._footer = line
             else:
                 if self._footer:
                     self.unreadable(self._footer)
