@@ -73,7 +73,8 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     from rich.table import Table
     from rich.text import Text
 
-    texts = [[_shown(cell) for cell in row] for row in ([c.lstrip(">") for c in columns], *rows)]
+    headings = [column.removeprefix(">") for column in columns]
+    texts = [[_shown(cell).replace("\t", " ") for cell in row] for row in (headings, *rows)]
     grid = Table.grid(padding=(0, 0, 0, 2), pad_edge=True, collapse_padding=False)
     by_column = ["\n".join(cells).split("\n") for cells in zip_longest(*texts, fillvalue="")]
     widest = [max(map(cell_len, lines)) for lines in by_column]

@@ -75,8 +75,8 @@ def test_a_table_wraps_prose_and_keeps_figures_and_names_whole(capsys):
 
 
 def test_a_table_too_wide_for_the_terminal_cuts_nothing_and_reads_no_markup(capsys):
-    table("", ["Name", *[">Time"] * 12, "Why"], [["[b]x:smile:", *["1,234.5 ms"] * 12, "late"]])
-    assert capsys.readouterr().out.splitlines()[2] == f"  [b]x:smile:{'  1,234.5 ms' * 12}  late"
+    table("", ["Name", *[">Time"] * 12, "Why"], [["[b]\t:smile:", *["1,234.5 ms"] * 12, "late"]])
+    assert capsys.readouterr().out.splitlines()[2] == f"  [b] :smile:{'  1,234.5 ms' * 12}  late"
 
 
 def test_a_name_that_the_terminal_cannot_encode_is_escaped(scenario, monkeypatch):
