@@ -89,12 +89,13 @@ def _cores(system: System, vm: str) -> set[int]:
 
 
 def _class_of(system: System, name: str) -> SchedulingClass:
-    scheduler, vm = system.pool_of(name).settings.scheduler, system.vms[name]
-    return vm.scheduling_class if scheduler == "linux" else "fifo"
+    scheduling_class = system.scheduler_of(name).linux_class(system.vms[name])
+    assert scheduling_class is not None  # any other scheduler has been refused
+    return scheduling_class
 
 
 def _thread(system: System, task: ResolvedTask, priority: int) -> ProbeThread:
-    vm, settings = system.vms[task.vm], system.pool_of(task.vm).settings
+    vm, scheduler = system.vms[task.vm], system.scheduler_of(task.vm)
     scheduling_class = _class_of(system, task.vm)
     if task.release == "busy" and scheduling_class != "deadline":
         scheduling_class = "fair"  # a real-time thread that never blocks would take the core away
@@ -112,7 +113,7 @@ def _thread(system: System, task: ResolvedTask, priority: int) -> ProbeThread:
         reservation=reservation,
         quota=quota,
         deadline=0 if task.deadline is None else task.deadline,
-        prompt=settings.hrtick and scheduling_class == "deadline",
+        prompt=not scheduler.overrun() and scheduling_class == "deadline",
     )
 
 
@@ -126,8 +127,9 @@ def _unsupported(system: System) -> Iterator[tuple[str, str]]:
     if len(system.tasks) > MOST_TASKS:
         yield "vms", f"takes at most {MOST_TASKS} tasks; use fewer"
     for pool in system.pools:
-        if pool.settings.scheduler not in ("null", "fp", "linux"):
+        if not all(pool.scheduler.linux_class(system.vms[name]) for name in pool.vms):
             yield f"{pool.key}.scheduler", 'has only Linux\'s; use "null", "fp" or "linux"'
+            return
     for name in system.vms:
         yield from _vm_unsupported(system, name)
     for task in system.tasks.values():
@@ -142,11 +144,12 @@ def _vm_unsupported(system: System, name: str) -> Iterator[tuple[str, str]]:
     vm, key = system.vms[name], f"vms.{name}"
     own = [task for task in system.tasks.values() if task.vm == name]
     scheduling_class = _class_of(system, name)
-    if len(own) > 1 and (scheduling_class != "fifo" or vm.scheduler != "fp"):
+    by_priority = system.guest_scheduler(name).orders_tasks_by == "priority"
+    if len(own) > 1 and not (scheduling_class == "fifo" and by_priority):
         yield key, "keeps a guest's order by SCHED_FIFO only; give each task a VM of its own"
-    if vm.budget and system.pool_of(name).settings.scheduler == "fp":
+    if system.scheduler_of(name).has_budget(vm) and scheduling_class != "deadline":
         yield f"{key}.budget", 'has budgets under scheduler = "linux" and class = "deadline" only'
-    if vm.weight and scheduling_class == "fair":
+    if system.scenario.vms[name].weight and scheduling_class == "fair":
         yield f"{key}.weight", 'sets no weights; use "nice"'
     if len(own) > vm.vcpus < len(_cores(system, name)):
         yield f"{key}.cores", "would run its tasks in parallel; give it as many cores as vCPUs"

@@ -14,7 +14,6 @@ from hyperlag.model.theory.supply import DEDICATED, Leftover
 Cores = frozenset[int]
 _EXIT = ("vm_exit", "after_exit")
 _ENTRY = ("before_entry", "vm_entry")
-_CREDIT2_SHORTEST_TIMER = 500_000
 
 
 class HostWork:
@@ -109,23 +108,9 @@ class HostWork:
 
     def _timers(self, pool: ResolvedPool, cores: Cores) -> Iterator[Arrivals]:
         """When the pool's scheduler may take a timer interrupt on these cores."""
-        settings, count = pool.settings, len(cores)
-        vcpus = self.layout.vcpus_on(cores)
-        for vcpu in vcpus:
-            vm = self.system.vms[vcpu.vm]
-            if self.layout.is_server(vcpu) and vm.budget and vm.period:
-                levels = settings.scheduler == "rtds" and vm.extratime
-                yield Arrivals(vm.period, vm.period)
-                yield Arrivals(vm.budget) if levels else Arrivals(vm.period, vm.period - vm.budget)
-        if settings.scheduler == "arinc653":
-            yield Arrivals(settings.major_frame or 1, burst=(len(settings.slots) + 1) * count)
-        elif settings.scheduler == "linux":
-            yield Arrivals(10**9 // settings.hz, burst=count)
-        elif settings.scheduler in ("credit", "credit2"):
-            tick = settings.timeslice // 3 if settings.scheduler == "credit" else 0
-            yield Arrivals(tick or _CREDIT2_SHORTEST_TIMER, burst=2 * count)
-            if settings.ratelimit:
-                yield Arrivals(settings.ratelimit, burst=count)
+        for vcpu in filter(self.layout.is_server, self.layout.vcpus_on(cores)):
+            yield from pool.scheduler.budget_timers(self.system.vms[vcpu.vm])
+        yield from pool.scheduler.timers(len(cores))
 
     def dispatch(self, cores: Cores) -> int:
         """What it costs to put a vCPU on one of these cores."""

@@ -8,7 +8,7 @@ from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import merged
 from hyperlag.model.analysis.hosts import guarantee
-from hyperlag.model.analysis.sharing import Guarantee, Sharing
+from hyperlag.model.analysis.sharing import Sharing
 from hyperlag.model.analysis.sources import InterruptSource, cores_of
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.threads import thread_name
@@ -29,7 +29,7 @@ from hyperlag.model.theory.response import (
     least_of,
     response_bound,
 )
-from hyperlag.model.theory.supply import DEDICATED, Supply
+from hyperlag.model.theory.supply import DEDICATED, Guarantee, Supply
 
 T = TypeVar("T")
 _NO_DEADLINE = 2**70
@@ -133,6 +133,10 @@ class Guests:
             bound = backlog_bound(1, 1, platform.supply, above).plus({"own_work": -1})
         return bound.plus({"delivery": late})
 
+    def by_deadline(self, vm: str) -> bool:
+        """Whether the guest orders its jobs by deadline, rather than by priority."""
+        return self.system.guest_scheduler(vm).orders_tasks_by == "deadline"
+
     def lead(self, task: ResolvedTask, other: ResolvedTask) -> int:
         """Under EDF: how much later than a job of `task` one of `other` can fall due, and win."""
         return (task.deadline or _NO_DEADLINE) - (other.deadline or _NO_DEADLINE)
@@ -140,7 +144,7 @@ class Guests:
     def split(self, task: ResolvedTask) -> tuple[list[ResolvedTask], list[ResolvedTask]]:
         """The other tasks whose jobs can go first, and those that can only block."""
         others = [other for other in self.workload.by_vm[task.vm] if other is not task]
-        if self.system.vms[task.vm].scheduler == "edf":
+        if self.by_deadline(task.vm):
             return [other for other in others if other.release != "busy"], []
         rivals = [other for other in others if other.priority >= task.priority]
         return rivals, [other for other in others if other.priority < task.priority]
@@ -160,7 +164,7 @@ class Guests:
         holders = [other for other in tasks if other.given.sections and other.name not in absent]
         if not holders:
             return 0
-        if self.system.vms[task.vm].scheduler == "edf":
+        if self.by_deadline(task.vm):
             late = self.lateness(task)
             later = [o for o in holders if o is not task and self.lead(task, o) < late]
             return self.workload.longest_section(later, lambda section: True)
@@ -177,7 +181,7 @@ class Guests:
         """`in_order` relies on equal priorities being served as they arrive."""
         own = replace(self._load(task), cost=self.workload.cost(task))
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
-        if self.system.vms[task.vm].scheduler == "edf":
+        if self.by_deadline(task.vm):
             peers = [Peer(self._load(o), self.lead(task, o) + self.lateness(o)) for o in rivals]
         else:
             equals = [other for other in rivals if in_order and other.priority == task.priority]
@@ -195,7 +199,7 @@ class Guests:
         late = self.lateness(task)
         found = [attempt(lambda: response_bound(self.contest(task, vcpu), self.effort))]
         rivals = self.split(task)[0]
-        fixed = self.system.vms[task.vm].scheduler == "fp"
+        fixed = not self.by_deadline(task.vm)
         if fixed and any(other.priority == task.priority for other in rivals):
             found.append(attempt(self._in_order, task, vcpu, late))
         if pending := self.workload.most_pending(task):

@@ -13,9 +13,7 @@ from hyperlag.model.scenario.devices import Interrupt
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
 from hyperlag.model.scenario.system import ResolvedInterrupt
 from hyperlag.model.scenario.workload import ResolvedTask
-
-CREDIT2_ROUND = 10_000_000
-FAIR_SLICE = 3_000_000
+from hyperlag.model.schedulers.base import filled
 
 
 def _line_rate(line: ResolvedInterrupt) -> float:
@@ -69,7 +67,7 @@ class Means:
 
     def _wanted(self, vcpu: ResolvedVcpu) -> float:
         vm, share = self.system.vms[vcpu.vm], self._awake(vcpu)
-        unlimited = self.layout.rule(vcpu) == "rtds" and vm.extratime
+        unlimited = self.layout.scheduler(vcpu).runs_past_budget(vm)
         if self.layout.is_server(vcpu) and vm.budget and vm.period and not unlimited:
             return min(share, vm.budget / vm.period)
         return share
@@ -120,29 +118,18 @@ class Means:
             yield "guest_ticks", path + handling
         else:
             yield from (("interrupts", path), ("guest_handlers", handling))
-        if self.layout.neighbours(vcpu) and self.layout.rule(vcpu) not in ("arinc653", "hellfire"):
+        if self.layout.neighbours(vcpu) and not self.layout.scheduler(vcpu).has_slots:
             yield "vcpu_switches", (1 - awake) * 2 * in_guest * mean("vcpu_switch")
 
     def _scheduler(self, pool: ResolvedPool) -> tuple[float, float]:
         """The rates of its timer's interrupts, and of the switches that they bring."""
-        settings, vms = pool.settings, self.system.vms
         busy = min(len(pool.cores), sum(map(self._wanted, pool.vcpus)))
         hogs = [vcpu for vcpu in pool.vcpus if self._awake(vcpu) == 1]
         contended = len(pool.cores) * (len(hogs) > len(pool.cores))
-        match settings.scheduler:
-            case "hellfire":
-                return 0, busy / settings.quantum
-            case "arinc653":
-                rate = len(settings.slots) / (settings.major_frame or 1)
-                return rate, rate * (len(pool.vcpus) > 1)
-            case "credit":
-                return 4 * busy / settings.timeslice, contended / settings.timeslice
-            case "credit2":
-                return busy / CREDIT2_ROUND, contended / CREDIT2_ROUND
-            case "linux":
-                return busy * settings.hz / 1e9, contended / FAIR_SLICE
+        if own := pool.scheduler.mean_timer_rates(pool, busy, contended):
+            return own
         spent = [v for v in pool.vcpus if self.layout.is_server(v) and self._awake(v) == 1]
-        rates = {vcpu: 1 / (vms[vcpu.vm].period or 1) for vcpu in spent}
+        rates = {vcpu: 1 / filled(self.system.vms[vcpu.vm].period) for vcpu in spent}
         shared = len(pool.vcpus) > len(pool.cores)
         return sum(rates.values()), sum(rates.values()) * shared
 

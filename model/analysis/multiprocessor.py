@@ -91,7 +91,7 @@ class _Job:
         if len(self.rivals) + len(self.blockers) < self.vcpus:  # never displaced
             return self._queue(self.lanes.in_one_go(self.cost), [])
         loads = [attempt(self._occupancy, other, True) for other in self.rivals]
-        if self.guests.system.vms[task.vm].scheduler == "edf":
+        if self.guests.by_deadline(task.vm):
             first = attempt(self._against, list(map(self._due_sooner, self.rivals, loads)))
             alone = workload.most_pending(task) == 1
             if isinstance(first, Bound) and (
@@ -154,7 +154,9 @@ def _is_light(guests: Guests, vm: str) -> bool:
     """The density test of global EDF (Goossens, Funk and Baruah): then no job is late."""
     workload, guest = guests.workload, guests.system.vms[vm]
     tasks = [task for task in workload.by_vm[vm] if task.release != "busy"]
-    if guest.scheduler != "edf" or any(task.given.sections or not task.deadline for task in tasks):
+    if not guests.by_deadline(vm) or any(
+        task.given.sections or not task.deadline for task in tasks
+    ):
         return False
     lanes, densities = _Lanes(guests, vm), []
     for task in tasks:

@@ -67,7 +67,7 @@ def _race(solution: Solution, task: ResolvedTask, limit: int) -> Race:
         arrivals = guests.workload.arrivals(each).delayed(guests.lateness(each))
         return JobStream(arrivals, _job(guests, each, switches), lead, _lifetime(solution, each))
 
-    edf = guests.system.vms[task.vm].scheduler == "edf"
+    edf = guests.by_deadline(task.vm)
     streams = [
         stream(rival, 2, guests.lead(task, rival) + guests.lateness(rival) if edf else None)
         for rival in rivals
@@ -92,7 +92,7 @@ def _stalls_act_locally(guests: Guests, task: ResolvedTask) -> bool:
     """Whether stalls reach the task only by freezing its core, not through anyone's lateness."""
     layout, vcpu = guests.layout, guests.system.vcpus[task.vm][0]
     sources = [*layout.landing_on(vcpu.cores), *layout.bound_for(vcpu.cores)]
-    fenced = layout.rule(vcpu) in ("arinc653", "hellfire")
+    fenced = layout.scheduler(vcpu).has_slots
     return (
         all(layout.is_local(source) or source.vm is None for source in sources)
         and len(vcpu.cores) == 1
@@ -105,7 +105,7 @@ def _is_textbook(guests: Guests, task: ResolvedTask, race: Race) -> bool:
     """Whether the assumptions of the inflation method hold."""
     tasks = [task, *guests.split(task)[0]]
     return (
-        guests.system.vms[task.vm].scheduler == "fp"
+        not guests.by_deadline(task.vm)
         and race.supply == Leftover(DEDICATED, ())
         and not any(other.given.sections for other in guests.workload.by_vm[task.vm])
         and len({each.priority for each in tasks}) == len(tasks)

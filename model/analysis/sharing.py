@@ -1,13 +1,13 @@
 """What the other vCPUs on its cores, and the host itself, can take from a vCPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import HostWork, merged
 from hyperlag.model.analysis.sources import InterruptSource
 from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.schedulers.base import reservation
 from hyperlag.model.theory.demand import (
     ONCE,
     Arrivals,
@@ -15,23 +15,8 @@ from hyperlag.model.theory.demand import (
     Load,
     NoBound,
     attempt,
-    deferrable,
 )
 from hyperlag.model.theory.response import crowd
-from hyperlag.model.theory.supply import Supply
-
-_CLASSES = {"deadline": 2, "fifo": 1, "rr": 1, "fair": 0}
-
-
-@dataclass(frozen=True)
-class Guarantee:
-    """What the host scheduler promises a vCPU: `supply`, less what `rivals` take of it."""
-
-    model: str
-    supply: Supply
-    rivals: tuple[Demand, ...] = ()
-    shortfall: str | None = None
-    """Why it may get less than its whole budget in some period."""
 
 
 class Sharing:
@@ -42,16 +27,17 @@ class Sharing:
         self.system, self.feedback = host.system, host.feedback
 
     def reservation(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
-        vm = self.system.vms[vcpu.vm]
-        assert vm.budget is not None
-        assert vm.period is not None
-        return vm.budget, vm.period
+        return reservation(self.system.vms[vcpu.vm])
 
     def rank(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
         """A vCPU is never put before one of higher rank."""
-        rule = self.layout.rule(vcpu)
-        priority = self.system.vms[vcpu.vm].priority if rule in ("fp", "fifo", "rr") else 0
-        return _CLASSES.get(rule, 0), priority or 0
+        return self.layout.scheduler(vcpu).rank(self.system.vms[vcpu.vm])
+
+    def check_guest(self, vcpu: ResolvedVcpu) -> None:
+        """Nothing is known of when a guest runs its work under a scheduler with no analysis."""
+        scheduler = self.system.guest_scheduler(vcpu.vm)
+        if scheduler.orders_tasks_by is None:
+            raise NoBound(scheduler.not_provided(f'an analysis of the tasks of "{vcpu.vm}"'))
 
     def preemptors(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
         rank = self.rank(vcpu)
@@ -97,6 +83,7 @@ class Sharing:
         `prompt` says that nothing outside the window can have made its work wait.
         """
         workload = self.workload
+        self.check_guest(vcpu)
         if workload.can_stay_awake(vcpu.vm):
             raise NoBound(f'"{vcpu.vm}" shares its core, is not less urgent, and never idles')
         loads = self.handlers(vcpu, None if prompt else "handled", "other_vms")
@@ -111,13 +98,7 @@ class Sharing:
     def taken_by(self, other: ResolvedVcpu, vcpu: ResolvedVcpu) -> list[Load]:
         if self.layout.is_server(other):
             budget, period = self.reservation(other)
-            overrun = self.overrun(other)
-            if self.layout.rule(other) == "deadline":
-                # Overruns are repaid, but the refill that does so comes at once, and can itself be
-                # overrun. And a server that wakes may start a period early.
-                ahead = Load("other_vms", ONCE, 2 * overrun)
-                return [Load("other_vms", Arrivals(period, period), budget), ahead]
-            return [deferrable("other_vms", min(budget + overrun, period), period)]
+            return self.layout.scheduler(other).server_demand(budget, period, self.overrun(other))
         pinned = len(vcpu.cores) == len(other.cores) == self.system.vms[other.vm].vcpus == 1
         return self.held(other, pinned and self.rank(other) > self.rank(vcpu))
 
@@ -130,15 +111,12 @@ class Sharing:
 
     def overrun(self, vcpu: ResolvedVcpu) -> int:
         """How far a server can run past the end of its budget."""
-        settings = self.layout.pool_of(vcpu).settings
-        if settings.scheduler == "linux":
-            return (0 if settings.hrtick else 10**9 // settings.hz) + self.hold(vcpu)
-        return settings.timer_slop if settings.scheduler == "rtds" else 0
+        return self.layout.scheduler(vcpu).overrun() + self.hold(vcpu)
 
     def hold(self, vcpu: ResolvedVcpu) -> int:
         """The longest section for which a container or a process keeps its core."""
-        on_linux = self.layout.pool_of(vcpu).settings.scheduler == "linux"
-        if not on_linux or self.system.vms[vcpu.vm].kind == "vm":
+        holds = self.layout.scheduler(vcpu).sections_hold_core
+        if not holds or self.system.vms[vcpu.vm].kind == "vm":
             return 0
         tasks = self.workload.by_vm[vcpu.vm]
         return self.workload.longest_section(tasks, lambda section: section.kind != "lock")
@@ -155,7 +133,7 @@ class Sharing:
         cost = 2 * self.host.dispatch(cores)
         if len(cores) > 1:  # on a new core it can find a switch half done, or a section
             cost = 2 * cost + max(map(self.hold, layout.neighbours(vcpu)), default=0)
-        if layout.rule(vcpu) in ("arinc653", "hellfire"):
+        if layout.scheduler(vcpu).has_slots:
             return []  # taken off their slots
         if not cost or not (layout.neighbours(vcpu) or layout.is_server(vcpu)):
             return []
@@ -165,6 +143,6 @@ class Sharing:
                 comings.append(Arrivals(self.reservation(other)[1], self.overrun(other) + 1))
             if other is not vcpu:
                 comings += self.host.wakeups(other)
-            if layout.rule(other) == "rr":
-                comings.append(Arrivals(layout.pool_of(vcpu).settings.rr_timeslice, 1))
+            if turn := layout.scheduler(other).turn_among_equals():
+                comings.append(Arrivals(turn, 1))
         return merged(Load("switches", arrivals.delayed(late), cost) for arrivals in comings)

@@ -19,8 +19,6 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 
 RESOLUTION = 1000
-_LEAST_BUDGET = {"rtds": 10_000, "deadline": 1024}
-_LEAST_PERIOD = {"deadline": 100_000}
 _SHORTEST_PERIOD = 10_000
 _ROUND_NUMBERS = (10, 20, 30, 50)
 _STEPS_PER_PERIOD = 500
@@ -35,13 +33,8 @@ def _first(low: int, high: int, step: int, holds: Callable[[int], bool]) -> int 
     return candidates[index] if index < len(candidates) else high
 
 
-def _rule(system: System, vm: str) -> str:
-    scheduler = system.pool_of(vm).settings.scheduler
-    return system.vms[vm].scheduling_class if scheduler == "linux" else scheduler
-
-
 def takes_budget(system: System, vm: str) -> bool:
-    return _rule(system, vm) in ("fp", "edf", "rtds", "hellfire", "deadline")
+    return system.scheduler_of(vm).takes_budget
 
 
 def _checked(scenario: Scenario, vm: str, profile: Profile | None) -> System:
@@ -50,8 +43,8 @@ def _checked(scenario: Scenario, vm: str, profile: Profile | None) -> System:
         raise InputError(f'{scenario.where}: no VM "{vm}"; {suggest(vm, system.vms)}')
     if not takes_budget(system, vm):
         raise InputError(
-            f"{scenario.where}: vms.{vm}: {_rule(system, vm)} scheduling has no budget to size; "
-            "choose fp, edf, rtds, hellfire or Linux's deadline class"
+            f"{scenario.where}: vms.{vm}: {system.scheduler_of(vm).name} scheduling has no budget "
+            "to size; choose fp, edf, rtds, hellfire or Linux's deadline class"
         )
     return system
 
@@ -73,10 +66,10 @@ def _serves(solution: Solution, vm: str) -> bool:
 def budget_for(
     system: System, vm: str, period: int, premise: Assumptions, step: int, most: int | None = None
 ) -> int | None:
-    rule = _rule(system, vm)
-    if rule == "hellfire":
-        step = system.pool_of(vm).settings.quantum
-    if (rule == "hellfire" and period % step) or period < _LEAST_PERIOD.get(rule, 1):
+    scheduler = system.scheduler_of(vm)
+    if quantum := scheduler.budget_quantum():
+        step = quantum
+    if (quantum and period % quantum) or period < scheduler.least_period:
         return None
 
     def suffices(budget: int) -> bool:
@@ -85,15 +78,14 @@ def budget_for(
         return _serves(solve(Topology(replace(system, vms=vms)), premise.with_margins()), vm)
 
     most = period if most is None else most // step * step
-    return _first(_LEAST_BUDGET.get(rule, 1), most, step, suffices)
+    return _first(scheduler.least_budget, most, step, suffices)
 
 
 def _round_periods(system: System, vm: str) -> list[int]:
     """Round numbers, and the tasks' own periods, up to the shortest deadline."""
     tasks = [task for task in system.tasks.values() if task.vm == vm]
     longest = min((task.deadline for task in tasks if task.deadline), default=0)
-    if _rule(system, vm) == "hellfire":
-        quantum = system.pool_of(vm).settings.quantum
+    if quantum := system.scheduler_of(vm).budget_quantum():
         return [count * quantum for count in range(1, min(longest // quantum, 32) + 1)]
     periods = {number * 10**power for number in _ROUND_NUMBERS for power in range(16)}
     periods |= {task.period for task in tasks if task.period}

@@ -10,6 +10,7 @@ from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.threads import thread_name, with_interrupt_threads
 from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.schedulers.base import Scheduler
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ class Topology:
         """By stall and longest length; filled as they are needed."""
         self.sources = {source.name: source for source in find_sources(system)}
         self.pools = {core: pool for pool in system.pools for core in pool.cores}
+        self._schedulers = {vm: system.scheduler_of(vm) for vm in system.vms}
         self._vcpus: dict[int, list[ResolvedVcpu]] = defaultdict(list)
         self._landing: dict[int, list[InterruptSource]] = defaultdict(list)
         self._bound: dict[int, list[InterruptSource]] = defaultdict(list)
@@ -101,18 +103,17 @@ class Topology:
         """Whether an interrupt there can meet a guest that exits."""
         return any(self.system.vms[vcpu.vm].kind == "vm" for vcpu in self.vcpus_on(cores))
 
-    def rule(self, vcpu: ResolvedVcpu) -> str:
-        """The host scheduler, or under Linux the scheduling class."""
-        scheduler = self.pool_of(vcpu).settings.scheduler
-        return self.system.vms[vcpu.vm].scheduling_class if scheduler == "linux" else scheduler
+    def scheduler(self, vcpu: ResolvedVcpu) -> Scheduler:
+        return self._schedulers[vcpu.vm]
 
     def is_server(self, vcpu: ResolvedVcpu) -> bool:
-        budgeted = self.system.vms[vcpu.vm].budget is not None
-        return budgeted and self.rule(vcpu) in ("fp", "edf", "rtds", "deadline")
+        """Whether it has a budget that it spends only when it has work."""
+        scheduler = self.scheduler(vcpu)
+        return scheduler.has_budget(self.system.vms[vcpu.vm]) and not scheduler.has_slots
 
     def is_static(self, cores: Iterable[int]) -> bool:
         """Whether these cores never switch, nor enter a guest but for an interrupt."""
-        return all(self.pools[core].settings.scheduler == "null" for core in cores)
+        return all(self.pools[core].scheduler.dedicated for core in cores)
 
     def is_local(self, source: InterruptSource) -> bool:
         """Whether it lands on the one core that its vCPU can run on, and goes straight on."""

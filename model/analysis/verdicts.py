@@ -70,7 +70,7 @@ def _task_failure(
     if vm.vcpus > 1 or not work:
         return None
     ahead = []
-    if vm.scheduler == "fp" and not task.given.sections:
+    if system.guest_scheduler(task.vm).orders_tasks_by == "priority" and not task.given.sections:
         urgent = [t for t in solution.guests.layout.tasks_of[task.vm] if t.priority > task.priority]
         if busy := next((t for t in urgent if t.release == "busy"), None):
             return f'"{busy.name}" is more urgent and never blocks'

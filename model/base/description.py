@@ -15,6 +15,7 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError, suggest
@@ -86,12 +87,16 @@ class Description(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    @classmethod
+    def known_keys(cls) -> Mapping[str, FieldInfo]:
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
+
     @model_validator(mode="before")
     @classmethod
     def _tidy_keys(cls, given: object) -> object:
         if not isinstance(given, Mapping):
             return given
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        fields = cls.known_keys()
         tidied: dict[str, object] = {}
         for written, value in given.items():
             key = str(written).casefold().replace("-", "_")

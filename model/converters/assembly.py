@@ -1,13 +1,13 @@
 """From a draft to a scenario's tables. Every gap that is filled leaves a note."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm, Settings, scenario_name
-from hyperlag.model.scenario.host_rules import POOL_SETTINGS, VM_SETTINGS
+from hyperlag.model.schedulers.table import SCHEDULERS
 
 _XEN_DEFAULT = "credit2"
 _DESCRIBING = {"kind", "class", "vwfi"}
@@ -27,7 +27,7 @@ def assemble(draft: Draft) -> dict[str, Any]:
     for name, pool in draft.pools.items():
         scheduler = schedulers[name]
         table = {"scheduler": scheduler}
-        table |= _used(pool.settings, POOL_SETTINGS.get(scheduler), name, scheduler, draft)
+        table |= _used(pool.settings, SCHEDULERS[scheduler].model_fields, name, scheduler, draft)
         label = {}
         if name == FIRST_POOL:
             document["hypervisor"] = table
@@ -63,8 +63,8 @@ def _schedulers(draft: Draft, members: dict[str, list[DraftVm]]) -> dict[str, st
                 f"no file names the scheduler of {name}, so it is {guess}; "
                 "add the output of `xl cpupool-list`"
             )
-        elif pool.scheduler == "arinc653":
-            draft.notes.filled_in.append(f"xl does not print the table of {name}; write its slots")
+        elif note := SCHEDULERS[pool.scheduler].unlisted_settings:
+            draft.notes.filled_in.append(note.format(pool=name))
     if "Domain-0" not in draft.guests:
         draft.notes.filled_in.append("no file describes Domain-0; add `xl vcpu-list` to include it")
     return schedulers
@@ -109,7 +109,7 @@ def _least_size(
     draft: Draft, pool: str, members: dict[str, list[DraftVm]], schedulers: dict[str, str]
 ) -> int:
     counts = [guest.vcpu_count for guest in members[pool]]
-    needed = sum(counts) if schedulers[pool] == "null" else max(counts, default=0)
+    needed = sum(counts) if SCHEDULERS[schedulers[pool]].dedicated else max(counts, default=0)
     return draft.pools[pool].size or needed
 
 
@@ -131,9 +131,9 @@ def _least_cores(
     return count
 
 
-def _used(given: Settings, read: set[str] | None, owner: str, rule: str, draft: Draft) -> Settings:
+def _used(given: Settings, read: Iterable[str], owner: str, rule: str, draft: Draft) -> Settings:
     """The settings that the scheduler or class `rule` reads."""
-    used = {key: value for key, value in given.items() if key in _DESCRIBING.union(read or ())}
+    used = {key: value for key, value in given.items() if key in _DESCRIBING.union(read)}
     if unused := [key for key in given if key not in used]:
         note = f"{owner}: {', '.join(unused)}: of no effect under {rule}"
         draft.notes.ignored += [note] if note not in draft.notes.ignored[-1:] else []
@@ -151,13 +151,11 @@ def _vm_tables(
     groups: dict[tuple[tuple[str, Any], ...], list[int]] = {}
     for index in range(guest.vcpu_count):
         settings = guest.settings | guest.vcpu_settings.get(index, {})
-        rule = settings.get("class", "fair") if scheduler == "linux" else scheduler
-        used = _used(settings, VM_SETTINGS.get(rule), guest.name, rule, draft)
+        rule = SCHEDULERS[scheduler]().for_class(settings.get("class", "fair"))
+        used = _used(settings, rule.vm_keys, guest.name, rule.name, draft)
         groups.setdefault(tuple(used.items()), []).append(index)
-        if rule == "rtds" and "budget" not in used and not index:
-            draft.notes.filled_in.append(
-                f"{guest.name}: RTDS's default budget; add `xl sched-rtds`"
-            )
+        if rule.unlisted_budget and "budget" not in used and not index:
+            draft.notes.filled_in.append(f"{guest.name}: {rule.unlisted_budget}")
     tables = []
     for items, indices in groups.items():
         name = guest.name if len(groups) == 1 else f"{guest.name}-vcpu{write_cpu_set(indices)}"

@@ -8,9 +8,10 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import CpuSet
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.schedulers.table import BUILT_IN
+from hyperlag.model.schedulers.xen import FIRST_POOL as FIRST_POOL
 
-FIRST_POOL = "Pool-0"
-XEN_SCHEDULERS = ("credit", "credit2", "rtds", "null", "arinc653")
+XEN_SCHEDULERS = [each.name for each in BUILT_IN if "xl" in each.export_tools]
 Settings = dict[str, Any]
 """Keys and values as a scenario holds them."""
 

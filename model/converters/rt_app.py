@@ -364,16 +364,17 @@ def _add_tasks(name: str, vm: Settings, threads: Sequence[Thread], notes: Conver
     stated = {thread.deadline for thread in threads if thread.policy == "DEADLINE"}
     deadlines = sorted(stated, key=lambda time: -1 if time is None else time, reverse=True)
     ranks = {deadline: _ABOVE_FIFO + rank for rank, deadline in enumerate(deadlines)}
-    vm["scheduler"] = "edf" if policies == {"DEADLINE"} else "fp"
+    by_deadline = policies == {"DEADLINE"}
+    vm["scheduler"] = "edf" if by_deadline else "fp"
     tasks = vm["tasks"] = {}
     for thread in threads:
         task = dict(thread.task)
-        if thread.policy == "DEADLINE" and vm["scheduler"] == "fp":
+        if thread.policy == "DEADLINE" and not by_deadline:
             task["priority"] = ranks[thread.deadline]
         tasks[scenario_name(thread.name, tasks, notes)] = task
     if "DEADLINE" in policies:
         notes.ignored.append(f"{name}: dl-runtime: no thread needs more, so none is throttled")
-    if "DEADLINE" in policies and vm["scheduler"] == "fp":
+    if "DEADLINE" in policies and not by_deadline:
         notes.filled_in.append(f"{name}: SCHED_DEADLINE threads have fixed priorities, the highest")
     if "RR" in policies:
         notes.ignored.append(

@@ -10,6 +10,8 @@ from hyperlag.model.base.description import Cores, Description, Duration, Period
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.samples import Time
 from hyperlag.model.platform.profile import Delivery, GuestKind
+from hyperlag.model.schedulers.fixed_priority import FixedPriorityScheduler
+from hyperlag.model.schedulers.table import Scheduled
 
 
 def _check_name(name: str) -> str:
@@ -111,7 +113,9 @@ class Task(Description):
         return self
 
 
-class Vm(Description):
+class Vm(Scheduled):
+    is_vm = True
+
     kind: GuestKind | None = None
     """A container or a process takes no VM exit. Default: the profile's."""
     vcpus: int = Field(default=1, ge=1, le=limits.CORES)
@@ -122,11 +126,12 @@ class Vm(Description):
     """An affinity for each vCPU, in place of `cores`."""
     pool: str | None = None
     """The pool that it runs in; by default the hypervisor's own."""
-    scheduler: Literal["fp", "edf"] = "fp"
+    scheduler: str = FixedPriorityScheduler.name
     """Inside the guest; global across its vCPUs."""
     budget: PositiveDuration | None = None
     """Per vCPU and period: fp, edf, rtds, hellfire (a real-time VM), linux's deadline class."""
     period: Period | None = None
+    """How often the budget is refilled."""
     deadline: PositiveDuration | None = None
     """hellfire and linux's deadline class; default: the period."""
     extratime: bool = True
@@ -140,9 +145,11 @@ class Vm(Description):
     scheduling_class: Literal["fair", "fifo", "rr", "deadline"] = Field("fair", alias="class")
     """linux: the class of its threads."""
     nice: int = Field(default=0, ge=-20, le=19)
+    """linux: sets the weight in the fair class; lower is heavier."""
     cpus: float | None = Field(default=None, gt=0, le=limits.CORES)
     """linux: a cgroup quota in cores, as Docker's --cpus."""
     quota_period: PositiveDuration = 100_000_000
+    """linux: how often the quota of `cpus` is refilled."""
     shielded: bool = False
     """Keeps every other VM, and interrupts that are not its own, off its cores."""
     preemptible: bool = True

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.scenario.guests import Vm
-from hyperlag.model.scenario.host import Scheduling, Slot
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.schedulers.base import Scheduler
 
 DEFAULT_POOL = "default"
-_MILLISECOND = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -18,38 +17,46 @@ class ResolvedVcpu:
     index: int
     pool: str
     cores: tuple[int, ...]
-    """Its affinity after shielding. Under `null`, the one core that it owns."""
+    """Its affinity after shielding. Where cores are dedicated, the one that it owns."""
 
 
 @dataclass(frozen=True)
 class ResolvedPool:
     name: str
     cores: tuple[int, ...]
-    settings: Scheduling
-    """Under `arinc653`, `slots` and `major_frame` are filled in."""
+    scheduler: Scheduler
     vcpus: tuple[ResolvedVcpu, ...]
     """In the order of the file."""
 
     @property
     def key(self) -> str:
         """Its table in the file, for messages."""
-        return "hypervisor" if self.name == DEFAULT_POOL else f"pools.{self.name}"
+        return _key(self.name)
+
+    @property
+    def is_default(self) -> bool:
+        return self.name == DEFAULT_POOL
+
+    @property
+    def vms(self) -> list[str]:
+        return list(dict.fromkeys(vcpu.vm for vcpu in self.vcpus))
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it has more vCPUs than they have cores."""
+        return len(self.vcpus) > len({core for vcpu in self.vcpus for core in vcpu.cores})
 
 
-def with_host_defaults(vm: Vm, scheduler: str) -> Vm:
-    """The VM with the real system's defaults for its reservation, weight and priority."""
-    defaults: dict[str, int | None] = {}
-    if scheduler == "rtds":
-        defaults = {"budget": 4 * _MILLISECOND, "period": 10 * _MILLISECOND}
-    elif scheduler in ("credit", "credit2"):
-        defaults = {"weight": 256}
-    elif scheduler == "fp":
-        defaults = {"priority": 0}
-    elif scheduler == "linux" and vm.scheduling_class in ("fifo", "rr"):
-        defaults = {"priority": 80}  # above interrupt threads, which is why one asks for the class
-    if scheduler in ("hellfire", "linux"):
-        defaults["deadline"] = vm.period
-    return vm.model_copy(update={k: v for k, v in defaults.items() if getattr(vm, k) is None})
+def _key(pool: str) -> str:
+    return "hypervisor" if pool == DEFAULT_POOL else f"pools.{pool}"
+
+
+def with_host_defaults(vm: Vm, host: Scheduler, where: str) -> Vm:
+    """The VM with the scheduler's defaults, and with the keys that only the scheduler declares."""
+    scheduler = host.for_class(vm.scheduling_class)
+    defaults = {k: v for k, v in scheduler.vm_defaults(vm).items() if getattr(vm, k) is None}
+    own = vm.settings_for(host.vm_settings, where) if host.vm_settings.model_fields else ()
+    return vm.model_copy(update=defaults | dict(own))
 
 
 def check_core(scenario: Scenario, key: str, cores: tuple[int, ...]) -> None:
@@ -97,43 +104,6 @@ def _affinities(scenario: Scenario, name: str, cores: tuple[int, ...]) -> list[t
     return affinities
 
 
-def _own_cores(scenario: Scenario, vcpus: list[ResolvedVcpu]) -> list[ResolvedVcpu]:
-    """Give each vCPU a core of its own, moving earlier ones aside where their affinity allows."""
-    owner: dict[int, int] = {}
-    for index, vcpu in enumerate(vcpus):
-        came_from: dict[int, int | None] = dict.fromkeys(vcpu.cores)
-        frontier = sorted(vcpu.cores, key=owner.__contains__)  # free cores first
-        for core in frontier:
-            if core not in owner:
-                break
-            for other in vcpus[owner[core]].cores:
-                if other not in came_from:
-                    came_from[other] = core
-                    frontier.append(other)
-        else:
-            raise InputError(
-                f"{scenario.where}: vms.{vcpu.vm}: vCPU {vcpu.index} would never run, because the "
-                "null scheduler gives each vCPU a core of its own and none is left; add cores, or "
-                "choose another hypervisor.scheduler"
-            )
-        while (previous := came_from[core]) is not None:
-            owner[core], core = owner[previous], previous
-        owner[core] = index
-    own = {index: core for core, index in owner.items()}
-    return [ResolvedVcpu(v.vm, v.index, v.pool, (own[index],)) for index, v in enumerate(vcpus)]
-
-
-def _with_table(scenario: Scenario, settings: Scheduling, vcpus: list[ResolvedVcpu]) -> Scheduling:
-    slots = settings.slots or tuple(
-        Slot.model_construct(
-            vm=vcpu.vm, vcpu=vcpu.index, length=scenario.vms[vcpu.vm].budget or 10 * _MILLISECOND
-        )
-        for vcpu in vcpus
-    )
-    frame = settings.major_frame or sum(slot.length for slot in slots)
-    return settings.model_copy(update={"slots": slots, "major_frame": frame})
-
-
 def place(scenario: Scenario) -> tuple[ResolvedPool, ...]:
     """Every pool that has cores, the default one first."""
     if sum(vm.vcpus for vm in scenario.vms.values()) > limits.VCPUS:
@@ -165,12 +135,9 @@ def place(scenario: Scenario) -> tuple[ResolvedPool, ...]:
             members[pool].append(ResolvedVcpu(name, index, pool, cores))
     pools = []
     for name, cores in pool_cores.items():
-        settings: Scheduling = scenario.pools.get(name) or scenario.hypervisor
-        vcpus = members[name]
-        if settings.scheduler == "null":
-            vcpus = _own_cores(scenario, vcpus)
-        elif settings.scheduler == "arinc653":
-            settings = _with_table(scenario, settings, vcpus)
+        given = scenario.pools.get(name, scenario.hypervisor)
+        scheduler = given.described(f"{scenario.where}: {_key(name)}")
+        vcpus = tuple(scheduler.place(members[name], scenario.where))
         if cores:
-            pools.append(ResolvedPool(name, cores, settings, tuple(vcpus)))
+            pools.append(ResolvedPool(name, cores, scheduler.completed(vcpus, scenario.vms), vcpus))
     return tuple(pools)

@@ -4,11 +4,11 @@ Simulation and analysis both start here, so they cannot disagree on what a file 
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform.costs import Costs, ResolvedCost
 from hyperlag.model.platform.profile import UNNAMED, Delivery, Profile, Vwfi, load_profile
-from hyperlag.model.scenario import host_rules
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.placement import (
@@ -19,12 +19,15 @@ from hyperlag.model.scenario.placement import (
     with_host_defaults,
 )
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.warnings import ignored_settings
 from hyperlag.model.scenario.workload import (
     ResolvedTask,
     camera_period,
     capture_cost,
     resolve_tasks,
 )
+from hyperlag.model.schedulers.base import Scheduler
+from hyperlag.model.schedulers.table import SCHEDULERS
 
 
 @dataclass(frozen=True)
@@ -75,16 +78,26 @@ class System:
     def pool_of(self, vm: str) -> ResolvedPool:
         return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)
 
+    def scheduler_of(self, vm: str) -> Scheduler:
+        """The host's scheduler, as it applies to this VM."""
+        return self.pool_of(vm).scheduler.for_class(self.vms[vm].scheduling_class)
+
+    def guest_scheduler(self, vm: str) -> Scheduler:
+        return _with_defaults(SCHEDULERS[self.vms[vm].scheduler])
+
     def tick_handler(self, vm: str) -> ResolvedCost:
         own = self.vms[vm].tick_handler
         return self.costs["guest_handler"] if own is None else self.costs.work("handler", own)
 
     def never_blocks(self, vm: str) -> bool:
         """Whether an idle guest keeps its vCPU runnable, once that has woken."""
-        scheduler = self.pool_of(vm).settings.scheduler
-        if scheduler == "hellfire":
-            return True
-        return self.vwfi == "native" and scheduler != "linux" and self.vms[vm].kind == "vm"
+        native_wait = self.vwfi == "native" and self.vms[vm].kind == "vm"
+        return self.pool_of(vm).scheduler.keeps_idle_vcpus(native_wait)
+
+
+@cache
+def _with_defaults(scheduler: type[Scheduler]) -> Scheduler:
+    return scheduler.from_document({}, scheduler.name)
 
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
@@ -100,16 +113,16 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     for pool in pools:
         for vcpu in pool.vcpus:
             vcpus[vcpu.vm] += (vcpu,)
-        for name in {vcpu.vm for vcpu in pool.vcpus}:
-            vm = scenario.vms[name]
+        for name in pool.vms:
+            where = f"{scenario.where}: vms.{name}"
+            vm = with_host_defaults(scenario.vms[name], pool.scheduler, where)
             delivery = vm.delivery or scenario.hypervisor.delivery or profile.delivery
-            vms[name] = with_host_defaults(vm, pool.settings.scheduler).model_copy(
+            vms[name] = vm.model_copy(
                 update={"kind": vm.kind or profile.kind, "delivery": delivery}
             )
-        for problem in host_rules.problems(pool, vms):
+        for problem in pool.scheduler.problems(pool, vms):
             raise InputError(f"{scenario.where}: {problem}")
-        given = scenario.pools.get(pool.name) or scenario.hypervisor
-        warnings += host_rules.ignored_settings(pool, given, scenario.vms)
+        warnings += ignored_settings(scenario, pool)
     _check_devices(scenario)
     tasks = resolve_tasks(scenario, costs)
     lines = _lines(scenario, costs, vms, vcpus, tasks)

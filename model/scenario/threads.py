@@ -20,8 +20,7 @@ def with_interrupt_threads(system: System) -> System:
     pools = []
     for pool in system.pools:
         threads: list[ResolvedVcpu] = []
-        threaded = pool.settings.scheduler == "linux" and pool.settings.threaded_irqs
-        for line in system.lines.values() if threaded else ():
+        for line in system.lines.values() if pool.scheduler.threads_interrupts() else ():
             core = line.core
             if core is None and line.vm is not None:
                 core = vcpus[line.vm][line.given.vcpu].cores[0]

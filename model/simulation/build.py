@@ -17,7 +17,6 @@ from hyperlag.model.scenario.threads import with_interrupt_threads
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential
-from hyperlag.model.simulation.policies import GUEST_POLICIES, configure, host_policy
 from hyperlag.model.simulation.size import backlog
 
 TRACE_SPANS = 500_000
@@ -85,23 +84,22 @@ class Build:
 
     def _add_guest(self, name: str, policy: Policy | None) -> None:
         vm = self.system.vms[name]
-        guest = state.GuestState(len(self.guests), policy or GUEST_POLICIES[vm.scheduler]())
+        policy = policy or self.system.guest_scheduler(name).policy()
+        guest = state.GuestState(len(self.guests), policy)
         guest.virtualized = vm.kind == "vm"
         guest.never_blocks = self.system.never_blocks(name)
-        on_linux = self.system.pool_of(name).settings.scheduler == "linux"
-        guest.sections_hold_core = on_linux and not guest.virtualized
+        host = self.system.scheduler_of(name)
+        guest.sections_hold_core = host.sections_hold_core and not guest.virtualized
         guest.policy.processors = [Processor(index) for index in range(vm.vcpus)]
         self.guests[name] = guest
         self.machine.guests.append(guest)
 
     def _add_pool(self, given: ResolvedPool, policy: Policy | None) -> None:
         costs = self.system.costs
-        policy = policy or host_policy(self.system, given)
+        policy = policy or given.scheduler.host_policy(given, self.system.vms)
         pool = state.PoolState(len(self.machine.pools), policy)
         self.machine.pools.append(pool)
-        if given.settings.scheduler == "linux":
-            pool.longest_poll = given.settings.halt_poll
-            pool.poll_shrinks_by_half = given.settings.kernel == "6.12"
+        pool.longest_poll, pool.poll_shrinks_by_half = given.scheduler.halt_polling()
         processors = {number: Processor(index) for index, number in enumerate(given.cores)}
         policy.processors = list(processors.values())
         for number, processor in processors.items():
@@ -115,7 +113,7 @@ class Build:
         for index, placed in enumerate(given.vcpus):
             allowed = [processors[number] for number in placed.cores]
             unit = Unit(index, f"{placed.vm}/{placed.index}", allowed, len(processors))
-            configure(unit, self.system.vms[placed.vm], given.settings.scheduler)
+            self.system.scheduler_of(placed.vm).configure(unit, self.system.vms[placed.vm])
             unit.group = groups.setdefault(placed.vm, len(groups))
             unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
             starting[unit.last] += 1

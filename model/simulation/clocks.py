@@ -97,23 +97,8 @@ def _clocks(system: System) -> Iterator[Clock]:
 
 def _host_cycles(system: System) -> Iterator[HostCycle]:
     for pool in system.pools:
-        settings, cores = pool.settings, frozenset(pool.cores)
-        if settings.scheduler == "arinc653":
-            ends = [
-                sum(s.length for s in settings.slots[:n]) for n in range(len(settings.slots) + 1)
-            ]
-            yield HostCycle(settings.major_frame or ends[-1], tuple(ends), cores)
-        elif settings.scheduler == "hellfire":
-            n = len(pool.vcpus)
-            yield HostCycle(
-                settings.quantum * n, tuple(settings.quantum * i for i in range(n)), cores
-            )
-        elif settings.scheduler == "credit":
-            yield HostCycle(settings.timeslice, (0,), cores)
-        elif settings.scheduler == "credit2":
-            yield HostCycle(settings.cap_period, (0,), cores)
-        elif settings.scheduler == "linux":
-            yield HostCycle(settings.rt_period, (), cores)
+        if cycle := pool.scheduler.cycle(pool):
+            yield HostCycle(*cycle, frozenset(pool.cores))
     for name, vm in system.vms.items():
         if vm.budget and vm.period:
             yield HostCycle(vm.period, (0, vm.budget, vm.period - vm.budget), _cores(system, name))

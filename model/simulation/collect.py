@@ -13,7 +13,7 @@ from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.warnings import known_traps
+from hyperlag.model.scenario.warnings import scheduler_warnings
 from hyperlag.model.simulation import intervals, results, stress
 from hyperlag.model.simulation.build import TRACE_SPANS, Build
 from hyperlag.model.simulation.runs import FinishedRun, Subject
@@ -307,5 +307,5 @@ def collect(
         warnings=(),
         phasing=phasing,
     )
-    warnings = (*system.warnings, *known_traps(system), *_overloads(builds[0], result))
+    warnings = (*system.warnings, *scheduler_warnings(system), *_overloads(builds[0], result))
     return with_trace(replace(result, power=_power(system, result), warnings=warnings), builds[0])

@@ -8,7 +8,6 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.machine.state import BACKLOG
 from hyperlag.model.scenario.devices import Interrupt
-from hyperlag.model.scenario.host_rules import VM_SETTINGS
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 
@@ -36,18 +35,11 @@ def _sources(system: System) -> Iterator[tuple[str, int | None, int]]:
         cores = len(stall.cores or range(system.scenario.platform.cores))
         yield f"platform: {stall.length.name}", stall.every, cores
     for pool in system.pools:
-        settings = pool.settings
-        if settings.scheduler == "hellfire":
-            yield f"{pool.key}.quantum", settings.quantum, len(pool.cores)
-        elif settings.scheduler == "arinc653":
-            yield f"{pool.key}.slots", settings.major_frame, len(settings.slots)
-        elif settings.scheduler == "linux":
-            yield f"{pool.key}.rt_period", settings.rt_period, len(pool.cores)
+        yield from pool.scheduler.recurring(pool)
         for vcpu in pool.vcpus:
             vm = system.vms[vcpu.vm]
             yield f"vms.{vcpu.vm}.tick", vm.tick, 1
-            rule = vm.scheduling_class if settings.scheduler == "linux" else settings.scheduler
-            if vm.budget and "period" in VM_SETTINGS.get(rule, ()):
+            if vm.budget and "period" in pool.scheduler.for_class(vm.scheduling_class).vm_keys:
                 yield f"vms.{vcpu.vm}.period", vm.period, 1
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.platform.profile import IDEAL, Profile
+from hyperlag.model.scenario.guests import Vm
+from hyperlag.model.scenario.host import Hypervisor
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.schedulers.base import Scheduler
+from hyperlag.model.schedulers.table import tables_for
 from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_all, run_here
 
 _MICROSECOND = 1000
@@ -27,7 +31,7 @@ class TaskSetParameters:
     """In each VM."""
     periods: tuple[int, int] = (10**7, 10**8)
     server_period: int = 2 * 10**6
-    guest: Literal["fp", "edf"] = "fp"
+    guest: str = "fp"
 
 
 @dataclass(frozen=True)
@@ -52,24 +56,18 @@ def random_tasks(recipe: TaskSetParameters, load: float, seed: Sequence[int]) ->
 
 
 def _host_settings(
-    scheduler: str, share: float, shortest: int, recipe: TaskSetParameters
+    scheduler: Scheduler, share: float, shortest: int, recipe: TaskSetParameters
 ) -> dict[str, Any]:
     """Servers, slots and weights divide the core in proportion to the VMs' utilisations."""
-    if scheduler == "fp":
+    if "priority" in scheduler.vm_keys and not scheduler.needs_budget:
         return {"priority": -(shortest // _MICROSECOND)}
-    if scheduler in ("credit", "credit2"):
+    if "weight" in scheduler.vm_keys:
         return {"weight": max(round(1024 * share), 1)}
     least = 10 * _MICROSECOND
-    usable = recipe.server_period * (0.95 if scheduler == "deadline" else 1) - least * recipe.vms
+    usable = recipe.server_period * scheduler.admitted_share() - least * recipe.vms
     budget = write_duration(least + math.floor(usable * share / _MICROSECOND) * _MICROSECOND)
-    server: dict[str, Any] = {"budget": budget, "period": write_duration(recipe.server_period)}
-    by_scheduler: dict[str, dict[str, Any]] = {
-        "arinc653": {"budget": budget},
-        "edf": server,
-        "rtds": server | {"extratime": False},
-        "deadline": server | {"class": "deadline"},
-    }
-    return by_scheduler.get(scheduler, {})
+    server = {"budget": budget, "period": write_duration(recipe.server_period), "extratime": False}
+    return {key: value for key, value in server.items() if key in scheduler.vm_keys}
 
 
 def scenario_for(
@@ -79,7 +77,10 @@ def scenario_for(
 
     `deadline` is the linux scheduler, with every vCPU in that class.
     """
-    size = len(tasks) if scheduler == "null" else recipe.tasks
+    host, guest = tables_for(scheduler)
+    described = Hypervisor.from_document(host, "--scheduler").described("--scheduler")
+    described = described.for_class(Vm.from_document(guest).scheduling_class)
+    size = len(tasks) if described.dedicated else recipe.tasks
     total = sum(task.utilisation for task in tasks)
     vms = {}
     for start in range(0, len(tasks), size):
@@ -94,13 +95,12 @@ def scenario_for(
             for number, task in enumerate(own)
         }
         vm = {"scheduler": recipe.guest, "tasks": tables}
-        vms[f"vm{start // size}"] = vm | _host_settings(scheduler, share, shortest, recipe)
-    host = {"scheduler": "linux", "hrtick": True} if scheduler == "deadline" else {}
+        vms[f"vm{start // size}"] = vm | guest | _host_settings(described, share, shortest, recipe)
     document = {
         "duration": write_duration(
             min(_SIMULATED_PERIODS * recipe.periods[1], limits.LONGEST_TIME)
         ),
-        "hypervisor": host or {"scheduler": scheduler},
+        "hypervisor": host,
         "vms": vms,
     }
     return Scenario.from_document(document, f"a task set under {scheduler}")

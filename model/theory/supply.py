@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Protocol
 
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.theory.demand import Demand, NoBound, divide_up, summed, total
 
 _ROUNDS = 1000
@@ -24,6 +25,17 @@ class Supply(Protocol):
 
     def time_for(self, work: int) -> int:
         """The longest that it takes to be given `work`."""
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """What the host scheduler promises a vCPU: `supply`, less what `rivals` take of it."""
+
+    model: str
+    supply: Supply
+    rivals: tuple[Demand, ...] = ()
+    shortfall: str | None = None
+    """Why it may get less than its whole budget in some period."""
 
 
 def supplied(supply: Supply, window: int) -> int:
@@ -62,6 +74,14 @@ class Periodic:
         work += self.debt
         gaps = -(-work // self.budget) * (self.period - self.budget)
         return self.within - self.budget + work + gaps
+
+    def describe(self) -> str:
+        budget, period, within = map(format_duration, (self.budget, self.period, self.within))
+        if self.within == self.budget:
+            return f"TDMA: {budget} in every {period}"
+        if self.within == self.period:
+            return f"periodic resource: {budget} in every {period}"
+        return f"{budget} within the first {within} of every {period}"
 
     @cached_property
     def rate(self) -> Fraction:

@@ -81,5 +81,5 @@ def test_libvirt_there_and_back(converted):
 
 
 def test_a_scheduler_without_such_a_tool_is_refused():
-    with pytest.raises(InputError, match="no settings for hellfire"):
+    with pytest.raises(InputError, match="not provided by the hellfire"):
         export(scenario({"scheduler": "hellfire"}, a={}))

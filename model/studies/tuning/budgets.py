@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hyperlag.model.base.units import write_duration
 from hyperlag.model.scenario.placement import ResolvedPool
+from hyperlag.model.schedulers.base import Candidate
 from hyperlag.model.studies.grid import Settings
-from hyperlag.model.studies.tuning.candidates import Candidate, Planner
+from hyperlag.model.studies.tuning.candidates import Planner
 from hyperlag.model.studies.tuning.criteria import Failures
 
 Test = Callable[[Settings, set[str]], Failures]
@@ -52,7 +52,7 @@ class Sizing:
 
     def _left_over(self) -> dict[str, float]:
         """For each other VM, the share of a core that each of its vCPUs can have."""
-        one_table = self.pool.settings.scheduler == "arinc653"
+        one_table = self.pool.scheduler.one_vcpu_at_a_time
         vcpus = [(v.vm, (0,) if one_table else v.cores) for v in self.pool.vcpus]
         rest = [(vm, cores) for vm, cores in vcpus if vm in self.plan.periods.keys() - self.budgets]
         sharers = Counter(core for _, cores in rest for core in cores)
@@ -90,19 +90,9 @@ class Sizing:
             name: self.fitted(name, self.fill * share * periods[name], math.floor)
             for name, share in self._left_over().items()
         }
-        settings = dict(self.plan.settings)
-        if self.pool.settings.scheduler == "arinc653" and periods:
-            settings[f"{self.pool.key}.major_frame"] = write_duration(max(periods.values()))
-            settings[f"{self.pool.key}.slots"] = [
-                {"vm": vcpu.vm, "length": write_duration(budgets[vcpu.vm])}
-                | ({"vcpu": vcpu.index} if vcpu.index else {})
-                for vcpu in self.pool.vcpus
-            ]
-            return settings
-        for name, budget in budgets.items():
-            settings[f"vms.{name}.budget"] = write_duration(budget)
-            settings[f"vms.{name}.period"] = write_duration(periods[name])
-        return settings
+        if not periods:
+            return dict(self.plan.settings)
+        return self.plan.settings | self.pool.scheduler.budget_settings(self.pool, budgets, periods)
 
 
 def size(start: Sizing, test: Test, below: float, precision: float) -> Sizing | None:

@@ -23,7 +23,6 @@ Failures = dict[str, str]
 SEARCH_RUNS, SEARCH_EVENTS = 4, 2_000
 CONFIRM_RUNS, CONFIRM_EVENTS = 5, 15_000
 MOST_EVENTS = 10**8
-_THROTTLING_SHOWS = 1_100_000_000
 _HOST_EVENT_GAP = 10**7
 
 
@@ -79,8 +78,8 @@ class BySimulation:
         periods += [_HOST_EVENT_GAP] * len(system.vms)
         rate = sum(1 / period for period in periods)
         slowest = max((t.period or 0 for t in system.tasks.values() if t.deadline), default=0)
-        linux = any(pool.settings.scheduler == "linux" for pool in system.pools)
-        wanted = max(events / rate, 4 * slowest, _THROTTLING_SHOWS * linux)
+        shortest = max(pool.scheduler.shortest_run for pool in system.pools)
+        wanted = max(events / rate, 4 * slowest, shortest)
         duration = min(wanted, system.scenario.duration)
         if self.miss_ratio:
             duration = max(duration, slowest * misses / self.miss_ratio / runs)

@@ -37,22 +37,10 @@ def needs(system: System) -> dict[str, Need]:
 
 def has_budget(system: System, name: str) -> bool:
     """Whether its host scheduler holds the VM to a budget in each period."""
-    vm, scheduler = system.vms[name], system.pool_of(name).settings.scheduler
-    if scheduler == "linux":
-        return vm.scheduling_class == "deadline"
-    return scheduler in ("fp", "edf", "rtds", "hellfire") and vm.budget is not None
+    return system.scheduler_of(name).has_budget(system.vms[name])
 
 
 def reserved(system: System, names: Iterable[str]) -> float | None:
     """The cores that budgets or slots give these VMs; None if one of them has neither."""
-    total = 0.0
-    for name in names:
-        vm, settings = system.vms[name], system.pool_of(name).settings
-        if settings.scheduler == "arinc653":
-            own = sum(slot.length for slot in settings.slots if slot.vm == name)
-            total += own / (settings.major_frame or 1)
-        elif has_budget(system, name):
-            total += vm.vcpus * (vm.budget or 0) / (vm.period or 1)
-        else:
-            return None
-    return total
+    cores = [system.scheduler_of(name).reserved_cores(name, system.vms[name]) for name in names]
+    return None if None in cores else sum(filter(None, cores), 0.0)

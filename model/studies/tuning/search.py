@@ -12,11 +12,12 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.scenario.placement import ResolvedPool, place
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.schedulers.base import Candidate
 from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import bottlenecks as obstacles
 from hyperlag.model.studies.tuning import budgets
 from hyperlag.model.studies.tuning.budgets import Sizing
-from hyperlag.model.studies.tuning.candidates import Candidate, Planner
+from hyperlag.model.studies.tuning.candidates import Planner
 from hyperlag.model.studies.tuning.criteria import (
     ByBound,
     BySimulation,
@@ -115,10 +116,9 @@ class _Search:
         best = self._best_plan(planner, rejected)
         if best is None or not passes:
             return best or (own if passes else None)
-        runs_on = any(self.system.vms[name].extratime for name in planner.needs)
+        runs_on = any(pool.scheduler.runs_past_budget(self.system.vms[vm]) for vm in planner.needs)
         taken = reserved(self.system, planner.needs)
-        binds = not (runs_on and pool.settings.scheduler == "rtds")
-        return own if binds and taken is not None and taken < best.taken else best
+        return own if not runs_on and taken is not None and taken < best.taken else best
 
     def _best_plan(self, planner: Planner, rejected: list[Candidate]) -> Sizing | None:
         best: Sizing | None = None
@@ -231,7 +231,7 @@ class _Tuner:
             if alone := search.without_contention():
                 binding = [f"even with a core for each vCPU, {text}" for text in alone.values()]
             # Waking costs can be avoided, so only a null host is worth a search after that.
-            if not alone or any(p.settings.scheduler == "null" for p in self.system.pools):
+            if not alone or any(p.scheduler.dedicated for p in self.system.pools):
                 found = self.confirmed(search)
         except _OutOfTime:
             pass
@@ -265,9 +265,10 @@ def _provisional(scenario: Scenario) -> Settings:
     """Budgets for VMs whose scheduler needs one that the user left for the search to find."""
     settings: Settings = {}
     for name, vm in scenario.vms.items():
-        scheduler = scenario.pools.get(vm.pool or "", scenario.hypervisor).scheduler
-        wanted = scheduler == "edf" or (scheduler, vm.scheduling_class) == ("linux", "deadline")
-        if vm.budget is None and (wanted or (scheduler == "rtds" and vm.period)):
+        host = scenario.pools.get(vm.pool or "", scenario.hypervisor).described(scenario.where)
+        scheduler = host.for_class(vm.scheduling_class)
+        wanted = scheduler.needs_budget and "budget" not in scheduler.vm_defaults(vm)
+        if vm.budget is None and (wanted or (scheduler.needs_budget and vm.period)):
             settings[f"vms.{name}.budget"] = "10us"
         if vm.period is None and wanted:
             settings[f"vms.{name}.period"] = write_duration(max(vm.budget or 0, 10**7))
@@ -316,8 +317,15 @@ def tune(
             f"the work of {', '.join(made_up[:10])} was made up by `hyperlag convert`; put the "
             "real tasks in its place before you apply any of this"
         )
+    for scheduler in (system.pool_of(vm).scheduler for vm in wanted):
+        if not scheduler.has_candidates():
+            missing = scheduler.not_provided("a list of settings to try")
+            tuner.note(f"{missing}, so only pinning and the guests' priorities were searched")
     # Under these, only a core of its own gives a VM a bound, and that leaves the rest least.
-    unbounded = any(system.pool_of(vm).settings.scheduler.startswith("credit") for vm in wanted)
+    unbounded = not all(
+        system.pool_of(vm).scheduler.has_guarantee() and system.guest_scheduler(vm).orders_tasks_by
+        for vm in wanted
+    )
     first = by or ("simulation" if miss_ratio is not None or unbounded else "bound")
     if binding := list(obstacles.impossibilities(system, wanted, miss_ratio or 0)):
         return Tuning(None, first, miss_ratio or 0, 0, binding=binding, impossible=True)

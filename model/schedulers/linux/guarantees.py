@@ -1,16 +1,29 @@
 """What a thread is guaranteed by Linux's real-time and deadline classes."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
-from hyperlag.model.analysis.servers import describe
-from hyperlag.model.analysis.sharing import Guarantee, Sharing
-from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.schedulers.base import (
+    deadline,
+)
 from hyperlag.model.theory.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt
-from hyperlag.model.theory.supply import DEDICATED, Leftover, Periodic
+from hyperlag.model.theory.supply import (
+    DEDICATED,
+    Guarantee,
+    Leftover,
+    Periodic,
+)
+
+if TYPE_CHECKING:
+    from hyperlag.model.analysis.sharing import Sharing
+    from hyperlag.model.scenario.placement import ResolvedVcpu
+    from hyperlag.model.schedulers.linux import LinuxScheduler
 
 
-def real_time(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
+def real_time(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     others = sharing.preemptors(vcpu)
     rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
     model = "what more urgent threads leave of a core" if rivals else "a whole core"
@@ -18,7 +31,7 @@ def real_time(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     hold = max(_hold(sharing, vcpu), sharing.hold(vcpu) if others else 0)
     if hold:
         rivals += (Load("blocking", ONCE, hold), *_holders_handlers(sharing, vcpu))
-    if gap := _throttling(sharing, vcpu, hold):
+    if gap := _throttling(linux, sharing, vcpu, hold):
         rivals += (gap,)
         model += ", less the share kept for the fair class"
     return Guarantee(model, DEDICATED, rivals)
@@ -34,45 +47,46 @@ def _holders_handlers(sharing: Sharing, vcpu: ResolvedVcpu) -> list[Load]:
     return [load for other in holders for load in sharing.handlers(other, "delay", "blocking")]
 
 
-def _throttling(sharing: Sharing, vcpu: ResolvedVcpu, hold: int) -> Load | None:
+def _throttling(
+    linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu, hold: int
+) -> Load | None:
     """RT throttling (6.1) or the fair server (6.12), if real-time threads can set it off."""
-    layout = sharing.layout
-    settings = layout.pool_of(vcpu).settings
-    gap = settings.rt_period - settings.rt_runtime
-    fair = [other for other in layout.neighbours(vcpu) if layout.rule(other) == "fair"]
-    if not gap or (settings.kernel == "6.12" and not fair):
+    layout, vms = sharing.layout, sharing.system.vms
+    gap = linux.rt_period - linux.rt_runtime
+    fair = [other for other in layout.neighbours(vcpu) if vms[other.vm].scheduling_class == "fair"]
+    if not gap or (linux.has_fair_server and not fair):
         return None
-    used = attempt(_real_time_use, sharing, vcpu, settings.rt_period)
-    tick = 10**9 // settings.hz
-    if not isinstance(used, NoBound) and used + tick <= settings.rt_runtime:
+    used = attempt(_real_time_use, linux, sharing, vcpu)
+    tick = linux.tick
+    if not isinstance(used, NoBound) and used + tick <= linux.rt_runtime:
         return None
     cost = gap + tick + hold + sharing.hold(vcpu) + 4 * sharing.host.dispatch(frozenset(vcpu.cores))
-    return Load("throttling", Arrivals(settings.rt_period, tick), cost)
+    return Load("throttling", Arrivals(linux.rt_period, tick), cost)
 
 
-def _real_time_use(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
+def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> int:
     layout, cores = sharing.layout, frozenset(vcpu.cores)
-    poll = layout.pool_of(vcpu).settings.halt_poll
+    poll, vms = linux.halt_poll, sharing.system.vms
     demands: list[Demand] = [*sharing.host.loads(cores), *sharing.host.stalls(cores)]
     for other in layout.vcpus_on(cores):
-        if layout.rule(other) == "deadline":
+        if vms[other.vm].scheduling_class == "deadline":
             demands += sharing.taken_by(other, vcpu)
-        elif layout.rule(other) != "fair":
+        elif vms[other.vm].scheduling_class != "fair":
             demands += sharing.held(other)
-        if layout.rule(other) != "fair":
+        if vms[other.vm].scheduling_class != "fair":
             cost = 4 * sharing.host.dispatch(cores)
-            cost += poll * (sharing.system.vms[other.vm].kind == "vm")
+            cost += poll * (vms[other.vm].kind == "vm")
             if cost:
                 wakeups = sharing.host.wakeups(other)
                 demands += [Load("", arrivals.delayed(poll), cost) for arrivals in wakeups]
-    return sum(demand.within(window) for demand in demands)
+    return sum(demand.within(linux.rt_period) for demand in demands)
 
 
-def deadline(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
+def constant_bandwidth(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     """A constant-bandwidth server under EDF. Each may overrun by a tick, which it then repays."""
     vms = sharing.system.vms
     budget, period = sharing.reservation(vcpu)
-    due, lanes = vms[vcpu.vm].deadline or period, len(vcpu.cores)
+    due, lanes = deadline(vms[vcpu.vm]), len(vcpu.cores)
     others = sharing.preemptors(vcpu)
     late = _hold(sharing, vcpu)
     if late:
@@ -85,7 +99,7 @@ def deadline(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         servers = [vcpu, *others]
         densities = [
             Fraction(sharing.reservation(s)[0] + sharing.overrun(s) * (lanes > 1))
-            / (vms[s.vm].deadline or 1)
+            / deadline(vms[s.vm])
             for s in servers
         ]
         if sum(densities) > lanes - (lanes - 1) * max(densities):
@@ -96,7 +110,7 @@ def deadline(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         within = due + late + sum(map(sharing.overrun, others)) * (lanes == 1)
     # A server that falls a whole period behind starts afresh, and loses what it was owed.
     supply = Periodic(budget, period if within <= due + period else within, within, debt)
-    model = describe(supply) + (", less an overrun to repay" if debt else "")
+    model = supply.describe() + (", less an overrun to repay" if debt else "")
     # An overrun of several budgets is repaid in one refill, which puts it periods ahead.
     ahead = debt // budget * (period - budget)
     return Guarantee(model, replace(supply, within=within + ahead))

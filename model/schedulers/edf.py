@@ -1,0 +1,55 @@
+"""Earliest deadline first: over deferrable budgets on the host, and over jobs in guests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from hyperlag.model.schedulers.base import (
+    Candidate,
+    Scheduler,
+)
+from hyperlag.model.schedulers.guarantees import (
+    DeadlineServer,
+    accept,
+    never_throttled,
+)
+from hyperlag.model.theory.demand import Arrivals
+from hyperlag.model.theory.supply import (
+    Guarantee,
+    Supply,
+)
+
+if TYPE_CHECKING:
+    from hyperlag.model.analysis.sharing import Sharing
+    from hyperlag.model.machine.policies.base import Policy
+    from hyperlag.model.scenario.placement import ResolvedVcpu
+    from hyperlag.model.studies.tuning.candidates import Planner
+
+
+class EdfScheduler(Scheduler):
+    name = "edf"
+    vm_keys = ("budget", "period")
+    in_guests = True
+    orders_tasks_by = "deadline"
+    takes_budget = needs_budget = True
+
+    def policy(self) -> Policy:
+        from hyperlag.model.machine.policies.edf import EarliestDeadline
+
+        return EarliestDeadline()
+
+    def timers(self, cores: int) -> Iterable[Arrivals]:
+        return ()
+
+    def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
+        server = DeadlineServer(sharing, vcpu)
+
+        def informed() -> Sequence[Supply]:
+            free = never_throttled(sharing, vcpu, server.period)
+            return server.offer(server.period if free else server.budget, informed=True).options
+
+        return accept(sharing, server.offer(server.budget), informed)
+
+    def candidates(self, planner: Planner) -> Iterable[Candidate]:
+        return planner.budgets_for_all()
