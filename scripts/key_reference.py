@@ -15,8 +15,9 @@ Schema = dict[str, Any]
 
 PAGE = Path(__file__).parents[1] / "docs/reference/keys.md"
 INTRODUCTION = """\
-<!-- Written by scripts/key_reference.py. Edit the keys' docstrings instead. -->
 # Every key
+
+<!-- Written by scripts/key_reference.py. Edit the keys' docstrings instead. -->
 
 This page lists the keys of scenarios, profiles and plans, with their defaults in brackets.
 [Scenario files](scenarios.md) explains how to write values."""

@@ -106,6 +106,18 @@ def test_the_site_builds_with_every_page_and_link(tmp_path):
     assert subprocess.run(command, cwd=ROOT).returncode == 0
 
 
+def test_every_key_has_a_description():
+    undescribed = {
+        f"{table['title']}.{key}"
+        for roots in KEYS["schemas"]().values()
+        for _, root in roots
+        for table in (root, *root.get("$defs", {}).values())
+        for key, schema in table.get("properties", {}).items()
+        if not schema.get("description")
+    }
+    assert undescribed == set()
+
+
 def test_the_key_reference_is_current():
     assert KEYS["PAGE"].read_text() == KEYS["render"](), "run `python scripts/key_reference.py`"
 
