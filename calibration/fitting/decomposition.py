@@ -53,7 +53,15 @@ def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, C
     """For one set of conditions."""
     grid = common_grid(list(curves.values()))
     totals = {one: curve.tidy.quantile(grid) for one, curve in curves.items()}
-    aims = _aims(totals, blocks)
+    widest = widest_binding(list(totals))
+    inner = [one for one in totals if one.binding and one not in widest]
+    aimed = totals | {
+        one: _raised_to_fit(totals[one], totals[outer])
+        for one in inner
+        for outer in widest
+        if set(one.costs) < set(outer.costs)
+    }
+    aims = _aims(aimed, blocks)
     remainders = _remainder_blocks(list(totals), blocks)
     rest = [block for block in blocks if block not in remainders.values()]
     within = {one: [block for block in rest if block[0] in one.costs] for one in remainders}
@@ -61,13 +69,18 @@ def split(curves: Mapping[Sum, Curve], blocks: Sequence[Block]) -> dict[Block, C
     for one, remainder in remainders.items():
         values[remainder] = totals[one] - sum(values[block] for block in within[one])
     result = {block: Curve.through(grid, values[block]) for block in blocks}
-    widest = widest_binding(list(totals))
-    for one in (one for one in totals if one.binding and one not in widest):
-        # A latency within another gives way to it, but never at its maximum: bounds use that.
+    for one in inner:
+        # Even where the measurements contradict each other, bounds must see its maximum.
         first, *others = (block for block in blocks if block[0] in one.costs)
         top = totals[one][-1] - sum(result[block].maximum for block in others)
         result[first] = result[first].reaching(top)
     return result
+
+
+def _raised_to_fit(inner: Floats, outer: Floats) -> Floats:
+    """What the outer sum adds to the inner cannot fall, so the inner errs on the long side."""
+    added = np.minimum.accumulate((outer - inner)[::-1])[::-1]
+    return np.asarray(outer - np.maximum(added, 0))
 
 
 def _precedence(one: Sum) -> tuple[bool, int, int, bool]:

@@ -129,7 +129,7 @@ def fit_stalls(measurements: Sequence[Measurement], notes: Notes) -> dict[str, S
     pairs = [_beyond_gaps(group, watched) for group in groups]
     delays, idle = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     for measurement in latencies:
-        _warn_of_assumptions(measurement, notes)
+        _warn_of_assumed_interval(measurement, notes)
     for stalls in delays + idle:
         if stalls.length:
             where = f" at {describe(stalls.when)}" if stalls.when else ""
@@ -258,20 +258,14 @@ def _beyond(delays: Stalls, watched: Stalls) -> Stalls:
     )
 
 
-def _warn_of_assumptions(measurement: Measurement, notes: Notes) -> None:
+def _warn_of_assumed_interval(measurement: Measurement, notes: Notes) -> None:
     limit = stall_limit(measurement)
     for part in measurement.parts:
-        if not has_times(part.series) or part.curve.maximum <= limit:
-            continue
-        if not part.series.interval_ns and _skipping_interval(part, limit):
+        stalled = has_times(part.series) and part.curve.maximum > limit
+        if stalled and not part.series.interval_ns and _skipping_interval(part, limit):
             notes.warn(
                 f"{part.run.name} does not show the interval between its samples, so the stalls' "
                 "rate assumes cyclictest's default of 1 ms; give any other with --interval"
-            )
-        if part.series.overflows > 1:
-            notes.warn(
-                f"{part.run.name}: the stalls overflowed the histogram, so their lengths are "
-                "estimated from its maximum and mean; widen it (cyclictest -h)"
             )
 
 

@@ -33,7 +33,7 @@ def test_a_raw_file_needs_no_option(cli, log):
     assert fit["samples"] == 2000
     assert fit["figures"]["p50"] == {"measured_ns": 5500, "fitted_ns": 5500, "error": 0}
     assert 0 < fit["figures"]["mean"]["error"] < 0.04  # one stall gives only a rough rate
-    assert report["stalls"]["long_delays"]["max_ns"] == 2_995_000
+    assert report["stalls"]["long_delays"]["max_ns"] == pytest.approx(3_001_000 - 5500, abs=500)
     assert report["costs"]["host_isr"]["basis"] == "inferred"
     assert any("overflowed" in advice for advice in report["advice"])
     assert load_profile("board.toml").name == "board"

@@ -188,6 +188,14 @@ def test_the_same_data_counts_once():
     assert "same data" in result.warnings[0]
 
 
+def test_an_interrupt_latency_within_a_wakeup_is_never_made_shorter():
+    inner, outer = skewed(5000, 0.45), skewed(22_000, 0.1)
+    runs = [run_of(inner, "interrupt_latency"), run_of(outer)]
+    profile = calibrate(runs).profile
+    assert (path_quantiles(profile, HALTED[:-2]) > 0.98 * np.quantile(inner, LEVELS)).all()
+    assert path_quantiles(profile, HALTED) == pytest.approx(np.quantile(outer, LEVELS), rel=0.02)
+
+
 def test_an_interrupt_latency_that_gives_way_to_its_wakeup_draws_a_warning():
     def warnings(spread):
         inner = run_of(skewed(5000, spread), "interrupt_latency", vcpu_state="halted")
