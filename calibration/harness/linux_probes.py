@@ -2,6 +2,8 @@
 
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -181,11 +183,18 @@ class Gaps(CProbe):
         )
 
 
-def read_output(content: bytes) -> Run:
-    """A tool's output, through the reader that `import` would use."""
+@contextmanager
+def as_file(content: bytes) -> Iterator[Path]:
+    """The readers take files."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "output.txt")
         path.write_bytes(content)
+        yield path
+
+
+def read_output(content: bytes) -> Run:
+    """A tool's output, through the reader that `import` would use."""
+    with as_file(content) as path:
         return read_measurements(path)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperlag.calibration.harness.kvm_timeline import (
+from hyperlag.calibration.harness.kvm import (
     Clock,
     join,
     parse_trace,
