@@ -11,6 +11,7 @@ from hyperlag.model.measurements.tables.cells import (
     Decimal,
     header_unit,
     is_number,
+    is_time,
     unit_word,
 )
 
@@ -105,7 +106,7 @@ def _is_row(cells: list[str], numeric: Sequence[bool], delimiter: str) -> bool:
 
 
 def _counts_positions(cells: list[str]) -> bool:
-    """Whether a row only numbers the columns."""
+    """Whether cells only count up from 0 or 1."""
     numberings = ([str(first + place) for place in range(len(cells))] for first in (0, 1))
     return len(cells) >= 4 and cells in numberings
 
@@ -209,14 +210,16 @@ def find_layout(lines: list[str], decimal: Decimal | None) -> TableLayout | None
 
 def _is_one_column(two: TableLayout, one: TableLayout, decimal: Decimal | None) -> bool:
     """Whether lines like "1,25" hold one number or two."""
-    if two.has_header and not unit_word(two.header[-1].strip("()[]")):
+    # "latency, us" may be one column's name.
+    if two.has_header and not (is_time(two.header[0]) and unit_word(two.header[-1].strip("()[]"))):
         return False
     without_comma = sum("," not in row[0] for row in one.rows) > 1
     if decimal:
         return decimal == "comma" or without_comma
     if len(one.rows) < 0.9 * len(two.rows):
         return False
-    if one.has_header or without_comma:
+    numbered = _counts_positions([row[0] for row in two.rows[:50]])
+    if without_comma or (one.has_header and not two.has_header and not numbered):
         return True
     example = next((row[0] for row in one.rows if "," in row[0]), "1,5")
     raise ValueError(
