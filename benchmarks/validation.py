@@ -15,7 +15,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from hyperlag.calibration.fitting import frames, trends
+from hyperlag.calibration.fitting import cases as trends
+from hyperlag.calibration.fitting import frames
 from hyperlag.cli import formatting
 from hyperlag.cli.formatting import baseline_passes, error_size, passes, percent
 from hyperlag.cli.report.style import save_figure
@@ -40,9 +41,14 @@ def stalls_on_any_core(probes: Sequence[Run]) -> fresh_predictions.Profiles:
     return replace(profiles, tasks=profiles.tasks.model_copy(update={"stalls": stalls}))
 
 
-def pings_every_50_3_ms(*arguments: Any, calibrated: Any = sead3._calibrated) -> Any:
-    scenario, tasks = calibrated(*arguments)
-    return scenario.with_settings({"interrupts.ethernet.period": "50.3ms"}), tasks
+def pings_with(key: str, value: str) -> AbstractContextManager[Any]:
+    calibrated = sead3._calibrated
+
+    def changed(*arguments: Any) -> Any:
+        scenario, tasks = calibrated(*arguments)
+        return scenario.with_settings({f"interrupts.ethernet.{key}": value}), tasks
+
+    return patch.object(sead3, "_calibrated", changed)
 
 
 def groups(*keys: str) -> Selection:
@@ -83,9 +89,16 @@ def measure_choices(suites: dict[str, SuiteResult]) -> Iterator[ModelChoice]:
     )
     yield from without(
         "sead3",
-        patch.object(sead3, "_calibrated", pings_every_50_3_ms),
+        pings_with("period", "50.3ms"),
         "Pings are assumed to come every 50.1 ms",
         "every 50.3 ms",
+        {"SEAD-3, the 36 cells": groups("isolation", "ping", "preempted")},
+    )
+    yield from without(
+        "sead3",
+        pings_with("offset", "21.07ms"),
+        "The first ping is assumed to come as a frame starts",
+        "21.07 ms later",
         {"SEAD-3, the 36 cells": groups("isolation", "ping", "preempted")},
     )
     yield from without(

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ import numpy as np
 from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.results import Analysis
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.base.units import format_duration
+from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.measurements.statistics import PERCENTILES
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.scenario.workload import task_key
+from hyperlag.model.simulation.clocks import timing_of
 from hyperlag.model.simulation.results import Histogram, Result
+from hyperlag.model.simulation.run import run_once
 from hyperlag.validation.cases import Case, Criteria, Distributions, Findings, Group, load_criteria
 from hyperlag.validation.samples import (
     STATISTICS,
@@ -26,13 +30,15 @@ from hyperlag.validation.samples import (
     provenance,
     share_above,
     share_interval,
+    truncation,
 )
 from hyperlag.validation.subjects import Subject, SubjectMeasurement, find_subject
-from hyperlag.validation.suites import Context
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
 MOST_JOBS = 1_000_000
-"""Of all tasks together, in one simulation."""
+"""Of all tasks together, in all phasings."""
+PHASINGS = 32
+_AROUND_PHASINGS = "An interval spans the phasings, since the measured run had an unknown one."
 _RAISED_JOBS = 200_000
 """The most that a scenario is lengthened to unasked."""
 _SURPLUS = 10
@@ -47,14 +53,25 @@ _GROUPS = {
 }
 
 
+def _median(values: Sequence[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return median(present) if present else None
+
+
+def _span(intervals: Sequence[tuple[float, float] | None]) -> tuple[float, float] | None:
+    ends = [end for interval in intervals if interval for end in interval]
+    return (min(ends), max(ends)) if ends else None
+
+
 @dataclass(frozen=True)
-class _Pairing:
+class _Comparison:
     """One measurement beside its prediction."""
 
     title: str
     measurement: SubjectMeasurement
-    model: Simulated
-    ideal: Simulated
+    models: Sequence[Simulated]
+    """One for each phasing."""
+    ideals: Sequence[Simulated]
     deadline: int | None
     bound: int | None
     source: dict[str, Any]
@@ -85,46 +102,74 @@ class _Pairing:
         if statistic == "max":
             if not count:
                 return
-            count = min(count, max((self.model.stats.count or count * _SURPLUS) // _SURPLUS, 1))
+            if simulated := [one.stats.count for one in self.models if one.stats.count]:
+                count = min(count, max(min(simulated) // _SURPLUS, 1))
             name += f" of {count:,}"
         if (measured := measured_figure(series, statistic, count)) is None:
             return
-        step = (statistic != "mean" and series.resolution_ns) or 0
+        measured += truncation(self.measurement.run, series)
+        step = None if statistic == "mean" else series.resolution_ns
+        estimates = [one.estimate(statistic, count) for one in self.models]
+        intervals = [one.interval(statistic, count) for one in self.models]
+        if len(estimates) > 1 and statistic in _GROUPS["centre"]:
+            intervals = [None if one is None else (one, one) for one in estimates]
         yield Case(
             group=group,
             name=f"{self.title}: {name}",
+            predicted=_median(estimates),
+            interval=_span(intervals),
             measured=measured,
             # A tool that counts whole microseconds cannot place a percentile more closely.
             measured_range=(max(measured - step, 0), measured + step) if step else None,
-            baseline=self.ideal.estimate(statistic, count),
+            baseline=_median([one.estimate(statistic, count) for one in self.ideals]),
             labels={"subject": self.measurement.subject, "statistic": statistic},
-            **self.model.prediction(statistic, count),
             **self.source,
         )
 
     def _misses(self, group: Group, histogram: Histogram, deadline: int) -> Case:
         predicted, baseline = (
-            share_above(one.histogram, deadline) if one.histogram.values else None
-            for one in (self.model, self.ideal)
+            [share_above(one.histogram, deadline) for one in runs if one.histogram.values]
+            for runs in (self.models, self.ideals)
         )
-        count = sum(histogram.counts)
         return Case(
             group=group,
             name=f"{self.title}: share past the deadline of {format_duration(deadline)}",
-            predicted=predicted,
-            interval=None if predicted is None else share_interval(predicted, count),
+            predicted=_median(predicted),
+            interval=_span([share_interval(share, sum(histogram.counts)) for share in predicted]),
             measured=share_above(histogram, deadline),
-            baseline=baseline,
+            baseline=_median(baseline),
             **self.source,
         )
+
+    def warnings(self, tolerance: float) -> Iterator[str]:
+        means = [one.stats.mean for one in self.models if one.stats.mean is not None]
+        if means and max(means) > (1 + tolerance) * min(means):
+            low, high = format_duration(min(means)), format_duration(max(means))
+            yield (
+                f"{self.title}: the phasing alone moves the mean from {low} to {high}. A pass "
+                "shows only that the measurement lies in that range, and the next start of the "
+                "system may lie elsewhere in it. State the offsets, if you know them."
+            )
+
+    @property
+    def _nearest(self) -> Simulated:
+        """The phasing that is drawn beside the measurement."""
+        stats = self.measurement.series.stats
+        statistic, measured = ("p50", stats.p50) if stats.mean is None else ("mean", stats.mean)
+
+        def gap(model: Simulated) -> float:
+            estimate = model.estimate(statistic, None)
+            return np.inf if estimate is None or measured is None else abs(estimate - measured)
+
+        return min(self.models, key=gap)
 
     def distributions(self, axis: str) -> Distributions:
         series = self.measurement.series
         histogram = measured_histogram(series)
         marks = {"deadline": self.deadline, "analytical bound": self.bound}
         return Distributions(
-            self.title,
-            self.model.histogram,
+            self.title + (", nearest phasing" if len(self.models) > 1 else ""),
+            self._nearest.histogram,
             histogram,
             {name: time for name, time in marks.items() if time},
             summary=None if histogram else series.stats,
@@ -132,23 +177,53 @@ class _Pairing:
         )
 
 
-def _length(system: System, subjects: Sequence[Subject], counts: Sequence[int]) -> int:
-    """The scenario's duration, raised for a surplus of samples and cut to `MOST_JOBS`."""
+def _phasings(system: System) -> list[dict[str, object]]:
+    """Settings for the aligned phasing, and for others that spread each unstated offset evenly.
+
+    They share the seed, so that only the phasing sets their results apart.
+    """
+    phasings: list[dict[str, object]] = [{"phasing": "aligned"}]
+    if periods := {clock.key: clock.period for clock in timing_of(system).drawn if clock.period}:
+        from scipy.stats.qmc import LatinHypercube
+
+        shares = LatinHypercube(len(periods), seed=0).random(PHASINGS - 1)
+        offsets = (shares * list(periods.values())).astype(int).tolist()
+        phasings += [
+            phasings[0] | dict(zip(periods, map(write_duration, row), strict=True))
+            for row in offsets
+        ]
+    return phasings
+
+
+def _length(system: System, counts: Sequence[tuple[Subject, int]], runs: int) -> int:
+    """Of each run: the duration, raised for a surplus of samples and cut to `MOST_JOBS`."""
     scenario = system.scenario
     periods = {name: task.period for name, task in system.tasks.items()}
-    periods |= {name: line.period for name, line in system.lines.items()}
+    periods |= {name: interrupt.period for name, interrupt in system.lines.items()}
     wanted = scenario.duration
-    for subject, count in zip(subjects, counts, strict=True):
+    for subject, count in counts:
         chained = subject.kind == "chain latency"
-        name = scenario.chains[subject.name].tasks[0] if chained else subject.name
-        wanted = max(wanted, (periods[name] or 0) * (count * _SURPLUS + 1))
+        if period := periods[scenario.chains[subject.name].tasks[0] if chained else subject.name]:
+            wanted = max(wanted, period * (count * _SURPLUS + 1))
     # Even with no task, the schedulers tick.
     rate = 1e-7 + sum(1 / period for period in periods.values() if period)
     raised = max(scenario.duration, min(wanted, round(_RAISED_JOBS / rate)))
-    return min(raised, round(MOST_JOBS / rate))
+    return min(raised, round(MOST_JOBS / rate / runs))
 
 
-def _without_overhead(system: System, length: int) -> System:
+def _as_measured(
+    scenario: Scenario, measurements: Sequence[SubjectMeasurement], subjects: Sequence[Subject]
+) -> Scenario:
+    """Timer tools like cyclictest skip the periods that a stall covers, and record it once."""
+    skipping = {
+        f"{task_key(subject.name)}.overrun": "skip"
+        for one, subject in zip(measurements, subjects, strict=True)
+        if (subject.kind, one.series.quantity) == ("wake-up latency", "timer_wakeup")
+    }
+    return scenario.with_settings(skipping)
+
+
+def _without_overhead(system: System) -> System:
     """The baseline: no costs and no stalls. A camera's frame costs are work, and stay."""
     profile, platform = system.costs.profile, system.scenario.platform
 
@@ -157,8 +232,15 @@ def _without_overhead(system: System, length: int) -> System:
 
     bare = profile.model_copy(update={"costs": frames(profile.costs), "stalls": {}, "slowdown": {}})
     platform = platform.model_copy(update={"costs": frames(platform.costs), "stalls": {}})
-    changes = {"platform": platform, "duration": length}
-    return resolve(system.scenario.model_copy(update=changes), bare)
+    return resolve(system.scenario.model_copy(update={"platform": platform}), bare)
+
+
+def _simulate(
+    system: System, subjects: Sequence[Subject], phasing: dict[str, object], length: int
+) -> tuple[Result, list[Simulated]]:
+    scenario = system.scenario.with_settings(phasing | {"duration": write_duration(length)})
+    result = run_once(scenario, system.costs.profile, keep_jobs=True)
+    return result, [subject.read(result, system) for subject in subjects]
 
 
 def _limits(subject: Subject, system: System, analysis: Analysis) -> tuple[int | None, int | None]:
@@ -188,7 +270,7 @@ def _source(measurement: SubjectMeasurement, system: System) -> dict[str, Any]:
 
 
 def _criteria(
-    measurements: Sequence[SubjectMeasurement], relative: dict[str, float | None]
+    measurements: Sequence[SubjectMeasurement], relative: dict[str, float | None], phasings: int
 ) -> Criteria:
     criteria = load_criteria("own")
     groups = {
@@ -197,15 +279,20 @@ def _criteria(
         else group.model_copy(update={"relative": new})
         for key, group in criteria.groups.items()
     }
+    if phasings > 1:
+        spanning = {"from_interval": True, "interval": _AROUND_PHASINGS}
+        groups["centre"] = groups["centre"].model_copy(update=spanning)
     credits = dict.fromkeys(f"{one.run.credit or one.source}." for one in measurements)
     return criteria.model_copy(update={"groups": groups, "credits": tuple(credits)})
 
 
-def _notes(system: System, result: Result, cases: Sequence[Case]) -> Iterator[str]:
+def _notes(system: System, result: Result, phasings: int, cases: Sequence[Case]) -> Iterator[str]:
     yield (
         f"{system.scenario.where} was simulated for {format_duration(result.duration_ns)} with the "
         f"profile {result.profile}."
     )
+    if phasings > 1:
+        yield f"That was done in {phasings} phasings; a prediction is the median over them."
     for case in cases:
         if "above" in case.labels:
             yield f"{case.name}: {case.labels['above']:,} of {case.samples:,} samples."
@@ -233,38 +320,42 @@ def validate_scenario(
 ) -> Validation:
     """The tolerances are ratios; by default, those of suites/own.toml."""
     relative = {"centre": tolerance, "tail": tail_tolerance, "misses": tail_tolerance}
-    context = Context(_criteria(measurements, relative))
     system = resolve(scenario)
     subjects = [find_subject(measurement, system) for measurement in measurements]
-    length = _length(system, subjects, [one.series.stats.count or 0 for one in measurements])
-    system = replace(system, scenario=scenario.model_copy(update={"duration": length}))
-    result = context.simulate(system.scenario, keep_jobs=True)
-    progress(0.6)
-    bare = _without_overhead(system, min(length, max(scenario.duration, length // 5)))
-    ideal = context.simulate(bare.scenario, bare.costs.profile, keep_jobs=True)
     analysis = analyze(scenario)
+    system = resolve(_as_measured(scenario, measurements, subjects))
+    bare, phasings = _without_overhead(system), _phasings(system)
+    criteria = _criteria(measurements, relative, len(phasings))
+    counts = [one.series.stats.count for one in measurements]
+    counted = [(one, count) for one, count in zip(subjects, counts, strict=True) if count]
+    length = _length(system, counted, len(phasings))
+    shorter = min(length, max(scenario.duration, length // 5))
+    models, ideals = [], []
+    for done, phasing in enumerate(reversed(phasings)):  # so that `result` ends as the aligned one
+        progress(done / len(phasings))
+        result, simulated = _simulate(system, subjects, phasing, length)
+        models.append(simulated)
+        ideals.append(_simulate(bare, subjects, phasing, shorter)[1])
     cases: list[Case] = []
-    plots = []
-    for title, one, subject in zip(
-        _titles(measurements, subjects), measurements, subjects, strict=True
-    ):
-        pairing = _Pairing(
+    plots, warnings = [], list(result.warnings)
+    titles = _titles(measurements, subjects)
+    for index, (title, one, subject) in enumerate(zip(titles, measurements, subjects, strict=True)):
+        comparison = _Comparison(
             title,
             one,
-            subject.read(result, system),
-            subject.read(ideal, bare),
+            [run[index] for run in models],
+            [run[index] for run in ideals],
             *_limits(subject, system, analysis),
             _source(one, system),
         )
-        if not (own := list(pairing.cases(context.criteria.groups))):
+        if not (own := list(comparison.cases(criteria.groups))):
             raise InputError(f"{one.source}: gives no mean, percentile or count; give raw samples")
         cases += own
-        plots.append(pairing.distributions(subject.kind))
-    lines = [subject.name for subject in subjects if subject.kind == "interrupt latency"]
-    stages = {name: path_means(result.interrupts[name]) for name in lines}
+        plots.append(comparison.distributions(subject.kind))
+        warnings += comparison.warnings(criteria.groups["centre"].relative)
+    interrupts = [subject.name for subject in subjects if subject.kind == "interrupt latency"]
+    stages = {name: path_means(result.interrupts[name]) for name in interrupts}
     broken = (_BOUND_BROKEN,) if any(case.labels.get("above") for case in cases) else ()
-    notes = tuple(_notes(system, result, cases))
-    findings = Findings(
-        tuple(cases), tuple(plots), stages, notes, warnings=(*broken, *result.warnings)
-    )
-    return Validation((SuiteResult("own", context.criteria, findings, (scenario.seed,)),), {})
+    notes = tuple(_notes(system, result, len(phasings), cases))
+    findings = Findings(tuple(cases), tuple(plots), stages, notes, warnings=(*broken, *warnings))
+    return Validation((SuiteResult("own", criteria, findings, (scenario.seed,)),), {})

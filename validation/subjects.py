@@ -81,8 +81,8 @@ class Subject:
     def read(self, result: Result, system: System) -> Simulated:
         """The result must have kept its jobs."""
         if self.kind == "interrupt latency":
-            line = result.interrupts[self.name]
-            return Simulated(line.latency_ns, line.histogram)
+            interrupt = result.interrupts[self.name]
+            return Simulated(interrupt.latency_ns, interrupt.histogram)
         if self.kind == "chain latency":
             chain = result.chains[self.name]
             return Simulated(chain.latency_ns, chain.histogram)
@@ -103,15 +103,15 @@ def find_subject(measurement: SubjectMeasurement, system: System) -> Subject:
     name, quantity = measurement.subject, measurement.series.quantity
     scenario = system.scenario
     where = f'{scenario.where}: --against "{name}"'
-    lines = [line for line, given in scenario.interrupts.items() if given.vm]
-    if name in lines:
+    interrupts = [key for key, given in scenario.interrupts.items() if given.vm]
+    if name in interrupts:
         return Subject("interrupt latency", name)
     if name in scenario.chains:
         return Subject("chain latency", name)
     if name in scenario.cameras:
         return Subject("frame time", str(system.lines[name].task))
     if name not in system.tasks:
-        known = [*system.tasks, *lines, *scenario.chains, *scenario.cameras]
+        known = [*system.tasks, *interrupts, *scenario.chains, *scenario.cameras]
         raise InputError(
             f"{where}: no such task, interrupt, chain or camera; {suggest(name, known)}"
         )

@@ -8,7 +8,7 @@ import pytest
 from hyperlag.calibration.harness.plan import load_plan
 from hyperlag.model.measurements.runs import load_run
 from hyperlag.model.scenario.schema import parse_scenario
-from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.run import run_once
 from hyperlag.validation.cases import load_criteria
 from hyperlag.validation.suites import Context, fresh
 from hyperlag.validation.suites.fresh import PLANS
@@ -24,7 +24,7 @@ def test_idle_stretches_by_hand():
         vms.v.tasks.a = { period = "5ms", cost = "1ms" }
         vms.v.tasks.b = { period = "10ms", cost = "2ms" }
     """)
-    assert mean_idle_ns(simulate(scenario, keep_jobs=True)) == pytest.approx(8e6 / 3)
+    assert mean_idle_ns(run_once(scenario, keep_jobs=True)) == pytest.approx(8e6 / 3)
 
 
 def test_calibration_sees_nothing_that_is_judged():

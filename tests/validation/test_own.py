@@ -69,6 +69,43 @@ def test_a_wrong_model_or_a_tighter_tolerance_fails_it(cli, folder):
         assert (status, cases["mean"]["verdict"]) == (1, "fail")
 
 
+SLOTS = """
+duration = "1s"
+platform.profile = "ideal"
+[hypervisor]
+scheduler = "arinc653"
+slots = [{ vm = "control", length = "4ms" }, { vm = "other", length = "6ms" }]
+[vms.other]
+[vms.control.tasks.loop]
+period = "10ms"
+cost = "1ms"
+deadline = "5ms"
+"""
+
+
+@pytest.mark.parametrize(
+    ("response_us", "offset", "status"),
+    [(1000, "", 0), (6500, "", 0), (9000, "", 1), (6500, "4.5ms", 0), (6500, "0ms", 1)],
+)
+def test_a_measured_run_has_one_unknown_phasing(cli, folder, response_us, offset, status):
+    """By its offset, every job takes the same 1 to 7 ms. No run gives the mean over phasings."""
+    (folder / "mine.toml").write_text(SLOTS + (f'offset = "{offset}"' if offset else ""))
+    against = f"control.loop={table(folder, [response_us * 1000] * 20)}"
+    outcome = cli("validate", "mine.toml", "--against", against, "--check", "--json")
+    assert (outcome.status, outcome.json["verdict"]) == (status, ["met", "failed"][status])
+    warnings = outcome.json["suites"]["own"]["warnings"]
+    assert any("the phasing alone" in warning for warning in warnings) == (not offset)
+
+
+def test_a_timer_tool_loses_half_a_step_and_the_periods_that_it_skips(cli, folder):
+    series = Series.from_samples([2000] * 99, quantity="timer_wakeup", resolution_ns=1000)
+    stall = 'platform.stalls.long={every="1s", length="200ms"}'
+    settings = ("--set", "platform.costs.host_isr=2.5us", "--set", stall, "--set", "duration=20s")
+    _, cases = check(cli, f"control.loop={stored(folder, thread=series)}", *settings)
+    assert cases["mean"]["measured"] == 2500
+    assert cases["p95"]["predicted"] == cases["p95"]["measured"] == 2500
+
+
 def test_maxima_are_compared_at_equal_counts(cli, folder):
     _, cases = check(cli, f"control.loop={table(folder, uniform(600, 800, count=4))}")
     assert cases["maximum of 4"]["predicted"] == pytest.approx(600e3 + 200e3 * 4 / 5, rel=0.01)

@@ -42,17 +42,16 @@ class Context:
     def simulate(
         self, scenario: Scenario, profile: Profile | None = None, keep_jobs: bool = False
     ) -> Result:
-        """Suites predict through this, so that `settings` apply and the seeds are recorded."""
-        from hyperlag.model.simulation.run import simulate
+        """One run, as each experiment was, with 0 for any offset that is left out.
+
+        That is right only where the phasing was known, has no effect, or drifts through all its
+        values within the run. Suites predict through this, so that `settings` apply.
+        """
+        from hyperlag.model.simulation.run import run_once
 
         scenario = self.changed(scenario)
         self.seeds.add(scenario.seed)
-        return simulate(scenario, profile=profile, keep_jobs=keep_jobs)
-
-
-def aligned(scenario: Scenario) -> Scenario:
-    """For an experiment whose phasing is known, or has no effect: a single run."""
-    return scenario.model_copy(update={"phasing": "aligned"})
+        return run_once(scenario, profile, keep_jobs=keep_jobs)
 
 
 def bundled_scenario(name: str, settings: Mapping[str, object] | None = None) -> Scenario:

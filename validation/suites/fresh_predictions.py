@@ -18,7 +18,7 @@ from hyperlag.model.platform.profile import COSTS, IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import Histogram, Result, TaskResult
 from hyperlag.validation.samples import stated_figure
-from hyperlag.validation.suites import Context, aligned
+from hyperlag.validation.suites import Context
 
 Statistic = Literal["p50", "p99", "above", "ratio"]
 
@@ -90,7 +90,7 @@ def mean_idle_ns(result: Result) -> float:
 def _task_set(
     context: Context, name: str, scenario: Scenario, profile: Profile, sleeps: Sequence[float]
 ) -> Iterator[Prediction]:
-    scenario = aligned(scenario)  # the harness counts every task's releases from one instant
+    # The phasing is known: the harness counts every task's releases from one instant.
     ideal = context.simulate(scenario, IDEAL, keep_jobs=True)
     sleep = min(max(mean_idle_ns(ideal) / 1000, min(sleeps)), max(sleeps))
     scenario = scenario.with_settings({"platform.conditions.sleep_us": round(sleep)})
@@ -171,5 +171,5 @@ def _frame(
             "cameras": {"clip": camera | {"period": f"{proportional / 2:.0f}ns"}},
         }
     )
-    predicted = context.simulate(aligned(scenario), profile).cameras["clip"].frame_time_ns.p50
+    predicted = context.simulate(scenario, profile).cameras["clip"].frame_time_ns.p50
     return Prediction(name, f"{resolution}/time", "frame", "p50", predicted, proportional)

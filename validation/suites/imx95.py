@@ -25,7 +25,6 @@ def _cyclictest(interval: int) -> Scenario:
     return Scenario.from_document(
         {
             "duration": write_duration(_WAKEUPS * interval),
-            "phasing": "aligned",  # a lone task
             "platform": {"conditions": {"aggressors": 3}},
             "vms": {"guest": {"tasks": {"cyclictest": task}}},
         }

@@ -14,7 +14,7 @@ from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.validation.cases import Case, Findings
 from hyperlag.validation.samples import provenance, stated_figure
-from hyperlag.validation.suites import Context, aligned, bundled_scenario
+from hyperlag.validation.suites import Context, bundled_scenario
 
 _PLATFORMS = {"native": "Native", "docker": "Docker", "kvm": "KVM"}
 _THREE = ("320x240", "640x480", "1280x720")
@@ -92,7 +92,7 @@ class _Model:
         ((name, camera),) = scenario.cameras.items()
         cameras = {name: camera.model_copy(update={"width": width, "height": height})}
         scenario = scenario.model_copy(update={"cameras": cameras, "duration": _DURATION})
-        result = context.simulate(aligned(scenario), self.profile)
+        result = context.simulate(scenario, self.profile)
         if not (mean := result.cameras[name].frame_time_ns.mean):
             return dict.fromkeys(_QUANTITIES, (None, None))
         system = resolve(context.changed(scenario), self.profile)

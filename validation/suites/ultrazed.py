@@ -10,7 +10,7 @@ from hyperlag.validation.samples import (
     provenance,
     stated_figure,
 )
-from hyperlag.validation.suites import Context, aligned, bundled_scenario
+from hyperlag.validation.suites import Context, bundled_scenario
 
 _GROUPS = {"mean": "mean", "max": "maximum", **dict.fromkeys(("p25", "p50", "p75"), "quartiles")}
 _NAMES = {key: f"{name} latency" for key, name in STATISTICS.items()} | {"max": "maximum of 700"}
@@ -29,7 +29,7 @@ def run(context: Context) -> Findings:
         setup = recipe(name).model_copy(update={"pool": ("stress",), "conditions": {}})
         profile = calibrate([cpu, memory], setup).profile
         scenario = bundled_scenario(name, {"platform.conditions": None, "duration": _DURATION})
-        interrupt = context.simulate(aligned(scenario), profile).interrupts["pwm"]
+        interrupt = context.simulate(scenario, profile).interrupts["pwm"]
         model, series = Simulated(interrupt.latency_ns, interrupt.histogram), both.series["latency"]
         count = series.stats.count
         cases += [

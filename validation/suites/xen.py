@@ -9,7 +9,7 @@ from hyperlag.model.base.description import Description, Origin, check_version
 from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Findings, Labels, PassCount
-from hyperlag.validation.suites import Context, aligned
+from hyperlag.validation.suites import Context
 
 _VERSION = 1
 
@@ -110,7 +110,7 @@ def _baselines(scenario: Scenario) -> tuple[dict[str, float], dict[str, float]]:
 def compare(context: Context, recording: Recording, origin: Origin) -> Iterator[Case]:
     """Each guest's share, and each sleeper's median and longest response."""
     scenario = Scenario.from_document(recording.scenario, recording.name)
-    result = context.simulate(aligned(scenario))  # a guest with no offset woke at time 0
+    result = context.simulate(scenario)  # a guest with no offset woke at time 0
     scheduler, groups = scenario.hypervisor.scheduler, context.criteria.groups
     case = partial(Case, origin=origin, fitted_on=(), held_out=True)
     shares, unhindered = _baselines(scenario)
