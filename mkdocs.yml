@@ -23,6 +23,7 @@ nav:
       - how-to/firmware.md
       - how-to/calibration.md
       - how-to/wcet.md
+      - how-to/own-scheduler.md
   - Reference:
       - reference/scenarios.md
       - reference/keys.md

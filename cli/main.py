@@ -8,6 +8,7 @@ from importlib import import_module
 import click
 
 from hyperlag import __version__
+from hyperlag.cli.plugins import PLUGIN
 from hyperlag.cli.terminal.output import fail
 from hyperlag.model.base.errors import InputError, TargetError, suggest
 from hyperlag.model.base.files import protecting_inputs
@@ -45,6 +46,9 @@ class Commands(click.Group):
         command: click.Command = import_module(
             f"hyperlag.cli.commands.{COMMANDS[cmd_name]}"
         ).command
+        reads_scenario = any(parameter.name == "scenario_file" for parameter in command.params)
+        if (reads_scenario or cmd_name in ("schema", "validate")) and PLUGIN not in command.params:
+            command.params.append(PLUGIN)
         return command
 
 

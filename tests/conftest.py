@@ -1,4 +1,5 @@
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hyperlag.cli.main import main
+from hyperlag.model.schedulers.table import SCHEDULERS, added_schedulers
 
 settings.register_profile(
     "seeded",
@@ -25,6 +27,15 @@ def public():
     if not folder.is_dir():
         pytest.skip("needs third-party files in ../shared/public, which cannot be redistributed")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    for scheduler in added_schedulers():
+        del SCHEDULERS[scheduler.name]
+    sys.modules.pop("round_robin", None)
 
 
 @dataclass

@@ -18,6 +18,9 @@ _EXPORTS = {
     "model.simulation.environment": ["Simulation"],
     "model.machine.policies.base": ["Policy", "Processor", "Unit"],
     "model.machine.policies.ranked": ["RankedPolicy"],
+    "model.schedulers.base": ["Scheduler"],
+    "model.schedulers.table": ["register_scheduler"],
+    "model.base.description": ["Description", "Duration", "PositiveDuration"],
     "model.analysis": ["Analysis", "analyze"],
     "model.analysis.sizing": ["least_budget"],
     "model.studies.grid": ["grid"],
@@ -46,6 +49,9 @@ if TYPE_CHECKING:
     from hyperlag.model.analysis import Analysis as Analysis
     from hyperlag.model.analysis import analyze as analyze
     from hyperlag.model.analysis.sizing import least_budget as least_budget
+    from hyperlag.model.base.description import Description as Description
+    from hyperlag.model.base.description import Duration as Duration
+    from hyperlag.model.base.description import PositiveDuration as PositiveDuration
     from hyperlag.model.base.errors import HyperlagError as HyperlagError
     from hyperlag.model.base.errors import InputError as InputError
     from hyperlag.model.base.errors import TargetError as TargetError
@@ -61,6 +67,8 @@ if TYPE_CHECKING:
     from hyperlag.model.scenario.schema import Scenario as Scenario
     from hyperlag.model.scenario.schema import load_scenario as load_scenario
     from hyperlag.model.scenario.schema import parse_scenario as parse_scenario
+    from hyperlag.model.schedulers.base import Scheduler as Scheduler
+    from hyperlag.model.schedulers.table import register_scheduler as register_scheduler
     from hyperlag.model.simulation.environment import Simulation as Simulation
     from hyperlag.model.simulation.results import Result as Result
     from hyperlag.model.simulation.run import simulate as simulate

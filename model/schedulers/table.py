@@ -14,10 +14,10 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import JsonSchemaValue
-from pydantic_core import CoreSchema, PydanticKnownError
+from pydantic_core import CoreSchema
 
 from hyperlag.model.base.description import Description
-from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.schedulers.arinc653 import Arinc653Scheduler
 from hyperlag.model.schedulers.base import Scheduler, Tables
 from hyperlag.model.schedulers.credit import Credit2Scheduler, CreditScheduler
@@ -42,6 +42,7 @@ BUILT_IN: tuple[type[Scheduler], ...] = (
 SCHEDULERS = {scheduler.name: scheduler for scheduler in BUILT_IN}
 """With the user's own, once they are registered."""
 
+_NOT_LOADED = "; load a scheduler of your own with --plugin, or import its file"
 S = TypeVar("S", bound=type[Scheduler])
 D = TypeVar("D", bound=Description)
 
@@ -98,11 +99,24 @@ class Scheduled(Description):
             keys = {**cls._declared_by(scheduler).known_keys(), **keys}
         return keys
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_first(cls, given: object) -> object:
+        """An unknown scheduler explains its unknown keys, so it is the fault to report."""
+        if not isinstance(given, Mapping) or "scheduler" not in given:
+            return given
+        if str(given["scheduler"]).strip().casefold() in cls._choices():
+            return given
+        return {key: value for key, value in given.items() if key in cls.model_fields}
+
     @field_validator("scheduler", mode="before", check_fields=False)
     @classmethod
     def _known_scheduler(cls, given: object) -> str:
         if (name := str(given).strip().casefold()) not in cls._choices():
-            raise PydanticKnownError("literal_error", {"expected": ", ".join(cls._choices())})
+            remedy = suggest(name, cls._choices())
+            if remedy.endswith("?"):
+                remedy += f" (the choices are {', '.join(cls._choices())})"
+            raise ValueError(f"{given!r:.60} is not known; {remedy}{_NOT_LOADED}")
         return name
 
     @model_validator(mode="after")

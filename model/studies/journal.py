@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,8 +16,10 @@ from pydantic import BaseModel
 from hyperlag import __version__
 from hyperlag.model.base.description import check_version
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.files import is_file
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.measurements.samples import Samples
+from hyperlag.model.schedulers.table import added_schedulers
 from hyperlag.model.studies.metrics import Figure
 from hyperlag.model.studies.trials import Outcome, Trial
 
@@ -39,7 +43,16 @@ class Journal:
 def trial_key(trial: Trial) -> str:
     """A digest of all that the outcome depends on: the model's code, and the files as read."""
     parts = [_model_digest(), trial.method, _content(trial.scenario), _content(trial.profile)]
+    parts += map(_scheduler_digest, added_schedulers())
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+
+
+@cache
+def _scheduler_digest(scheduler: type) -> str:
+    """Of a user's file. A class that was typed in has none, so it matches no earlier session."""
+    file = getattr(sys.modules.get(scheduler.__module__), "__file__", None)
+    source = Path(file).read_bytes() if file and is_file(Path(file)) else os.urandom(16)
+    return hashlib.sha256(source).hexdigest()
 
 
 @cache
