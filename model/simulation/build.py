@@ -22,6 +22,34 @@ from hyperlag.model.simulation.size import backlog
 TRACE_SPANS = 500_000
 
 
+def populate(policy: Policy, system: System, pool: ResolvedPool) -> None:
+    """Give a host's policy a processor for each of the pool's cores, and a unit for each vCPU."""
+    processors = {number: Processor(index) for index, number in enumerate(pool.cores)}
+    policy.processors = list(processors.values())
+    groups: dict[str, int] = {}
+    starting = dict.fromkeys(processors.values(), 0)
+    for index, placed in enumerate(pool.vcpus):
+        allowed = [processors[number] for number in placed.cores]
+        unit = Unit(index, f"{placed.vm}/{placed.index}", allowed, len(processors))
+        system.scheduler_of(placed.vm).configure(unit, system.vms[placed.vm])
+        unit.group = groups.setdefault(placed.vm, len(groups))
+        unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
+        starting[unit.last] += 1
+        policy.units.append(unit)
+
+
+def add_unit(policy: Policy, task: ResolvedTask) -> Unit:
+    """Give a guest's policy a unit for the task."""
+    unit = Unit(len(policy.units), task.name, policy.processors, len(policy.processors))
+    unit.priority = task.priority
+    if task.period is not None:
+        unit.period = task.period
+    if task.deadline is not None:
+        unit.relative_deadline = task.deadline
+    policy.units.append(unit)
+    return unit
+
+
 class Build:
     """A machine at time 0, with its parts by name.
 
@@ -100,24 +128,14 @@ class Build:
         pool = state.PoolState(len(self.machine.pools), policy)
         self.machine.pools.append(pool)
         pool.longest_poll, pool.poll_shrinks_by_half = given.scheduler.halt_polling()
-        processors = {number: Processor(index) for index, number in enumerate(given.cores)}
-        policy.processors = list(processors.values())
-        for number, processor in processors.items():
+        populate(policy, self.system, given)
+        for number, processor in zip(given.cores, policy.processors, strict=True):
             core = state.Core(number, pool, processor, self.line_builder.for_core(number))
             core.switch_costs = self._draws(f"core {number}", costs["vcpu_switch"])
             core.tick_costs = self._draws(f"core {number}", costs["scheduler_tick"])
             pool.cores.append(core)
         self.machine.cores += pool.cores
-        groups: dict[str, int] = {}
-        starting = dict.fromkeys(processors.values(), 0)
-        for index, placed in enumerate(given.vcpus):
-            allowed = [processors[number] for number in placed.cores]
-            unit = Unit(index, f"{placed.vm}/{placed.index}", allowed, len(processors))
-            self.system.scheduler_of(placed.vm).configure(unit, self.system.vms[placed.vm])
-            unit.group = groups.setdefault(placed.vm, len(groups))
-            unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
-            starting[unit.last] += 1
-            policy.units.append(unit)
+        for placed, unit in zip(given.vcpus, policy.units, strict=True):
             guest = self.guests[placed.vm]
             vcpu = state.Vcpu(guest, pool, unit, guest.policy.processors[placed.index])
             vcpu.switch_costs = self._draws(f"vcpu {unit.name}", costs["task_switch"])
@@ -126,11 +144,7 @@ class Build:
 
     def _add_task(self, given: ResolvedTask) -> None:
         guest, costs = self.guests[given.vm], self.system.costs
-        processors = guest.policy.processors
-        unit = Unit(len(guest.tasks), given.name, processors, len(processors))
-        unit.priority = given.priority
-        unit.period = given.period or 0
-        unit.relative_deadline = given.deadline or 0
+        unit = add_unit(guest.policy, given)
         outcomes = TaskOutcomes(self.system.scenario.duration)
         task = state.TaskState(len(self.tasks), guest, unit, outcomes)
         task.deadline = given.deadline or NEVER
@@ -153,7 +167,6 @@ class Build:
             outcomes.intervals = Recorder()
         if given.given.overrun == "skip":
             task.capacity = 1
-        guest.policy.units.append(unit)
         guest.tasks.append(task)
         self.machine.tasks.append(task)
         self.tasks[given.name] = task
