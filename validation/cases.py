@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field
 
 from hyperlag.model.base.description import Description, Origin
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.files import bundled, read_toml
 from hyperlag.model.measurements.statistics import Stats
-from hyperlag.model.simulation.results import Histogram
 
 Unit = Literal["ns", "ratio", "fps", "watts", "yes/no"]
 CaseVerdict = Literal["pass", "fail", "info"]

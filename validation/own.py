@@ -10,6 +10,7 @@ import numpy as np
 
 from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.results import Analysis
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.measurements.samples import Samples
@@ -18,7 +19,7 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.simulation.clocks import timing_of
-from hyperlag.model.simulation.results import Histogram, Result
+from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import run_once
 from hyperlag.validation.cases import Case, Criteria, Distributions, Findings, Group, load_criteria
 from hyperlag.validation.samples import (
@@ -135,7 +136,9 @@ class _Comparison:
             group=group,
             name=f"{self.title}: share past the deadline of {format_duration(deadline)}",
             predicted=_median(predicted),
-            interval=_span([share_interval(share, sum(histogram.counts)) for share in predicted]),
+            interval=_span(
+                [share_interval(share, round(sum(histogram.counts))) for share in predicted]
+            ),
             measured=share_above(histogram, deadline),
             baseline=_median(baseline),
             **self.source,

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from hyperlag.calibration.empirical import empirical
 from hyperlag.calibration.tails.extremes import expected_maximum
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.platform.profile import Profile
-from hyperlag.model.simulation.results import Histogram, InterruptResult
+from hyperlag.model.simulation.results import InterruptResult
 
 _TAILS = np.array([0.025, 0.975])
 

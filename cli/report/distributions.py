@@ -16,8 +16,8 @@ from hyperlag.cli.report.style import (
     shared_legend,
     time_axis,
 )
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
-from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation.cases import Distributions
 
 _BINS = 90

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.machine import ledger, state
 from hyperlag.model.machine.recorder import Recorder
@@ -49,10 +50,10 @@ class CountedRuns:
         return [showing.miss_ratio for showing in showings if showing.started] or [0.0]
 
 
-def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, results.Histogram]:
+def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, Histogram]:
     filled = [(recorder, bins) for recorder in recorders if (bins := recorder.bins())[1]]
     if not filled:
-        return Stats(), results.Histogram()
+        return Stats(), Histogram()
     middles, places = np.unique([m for _, bins in filled for m in bins[0]], return_inverse=True)
     counts = np.bincount(places, [n for _, bins in filled for n in bins[1]]).astype(np.int64)
     count = int(counts.sum())
@@ -68,7 +69,7 @@ def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, results.Histogram]:
         std=float(np.sqrt(np.average(deviations**2, weights=counts))),
         **dict(zip(PERCENTILES, levels, strict=True)),
     )
-    return stats, results.Histogram(tuple(middles.tolist()), tuple(counts.tolist()))
+    return stats, Histogram(tuple(middles.tolist()), tuple(counts.tolist()))
 
 
 def _stats(recorders: Iterable[Recorder]) -> Stats:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.statistics import Stats
@@ -44,14 +45,6 @@ CORE_TIME = {
     "guest_idle": "an idle guest that keeps its core",
 }
 """The causes that a core's time divides into. A trace also shows "idle_exit" apart from "idle"."""
-
-
-@dataclass(frozen=True)
-class Histogram:
-    """Every sample, in bins at most 0.2% wide. `values` are the bins' middles, rising."""
-
-    values: tuple[int, ...] = ()
-    counts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,6 +95,7 @@ class TaskResult:
     cpu_share: float
     worst_job: WorstJob | None
     histogram: Histogram = field(repr=False, metadata={"json": False})
+    """Every sample, in bins at most 0.2% wide, each given by its middle."""
     jobs: Jobs | None = field(default=None, repr=False, metadata={"json": False})
 
 

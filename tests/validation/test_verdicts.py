@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hyperlag.cli.report.spreadsheet import csv_text
-from hyperlag.model.simulation.results import Histogram
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.validation import samples
 from hyperlag.validation.cases import Case, Criteria, Findings, Group
 from hyperlag.validation.verdicts import SuiteResult, Validation, score

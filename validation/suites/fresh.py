@@ -25,11 +25,11 @@ from hyperlag.calibration.harness.plan import load_plan
 from hyperlag.calibration.harness.runner import Outcome, Runner, schedule
 from hyperlag.calibration.harness.taskset import missed_jobs
 from hyperlag.model.base.description import check_version
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import TargetError
 from hyperlag.model.base.files import bundled, read_text, write_file
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Run, load_run
-from hyperlag.model.simulation.results import Histogram
 from hyperlag.validation.cases import Case, Distributions, Findings, Labels, PassCount
 from hyperlag.validation.samples import stated_figure
 from hyperlag.validation.suites import Context

@@ -13,10 +13,11 @@ from hyperlag.calibration.harness.camera import CameraProbe, frame_size
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.model.analysis import analyze
+from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.profile import COSTS, IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.simulation.results import Histogram, Result, TaskResult
+from hyperlag.model.simulation.results import Result, TaskResult
 from hyperlag.validation.samples import stated_figure
 from hyperlag.validation.suites import Context
 
