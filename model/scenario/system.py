@@ -69,6 +69,14 @@ class System:
                 "no profile was named, so no overhead is known; set platform.profile, to "
                 '"ideal" if none is meant'
             )
+        if self.costs.profile.kind != "vm" and any(
+            vm.kind == "vm" or self.scheduler_of(name).needs_hypervisor
+            for name, vm in self.vms.items()
+        ):
+            unknowns.append(
+                f'profile "{self.costs.profile.name}" shows no hypervisor, so its overhead is not '
+                "known; measure in a guest, and calibrate with --kind vm"
+            )
         return unknowns + [
             f"{name} was made up by convert; replace it with the VM's own tasks, or a busy one"
             for name, task in sorted(self.tasks.items())

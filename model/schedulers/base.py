@@ -62,6 +62,8 @@ class Scheduler(Description):
     """Whether it can also schedule the tasks of a guest."""
     orders_tasks_by: ClassVar[Literal["priority", "deadline"] | None] = None
     """Which analysis holds for a guest under it."""
+    needs_hypervisor: ClassVar[bool] = False
+    """It exists only in a hypervisor, so a profile of a bare machine lacks its costs."""
     dedicated: ClassVar[bool] = False
     """Each vCPU owns a core."""
     has_slots: ClassVar[bool] = False

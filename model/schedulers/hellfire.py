@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 class HellfireScheduler(Scheduler):
     name = "hellfire"
+    needs_hypervisor = True
     vm_keys = ("budget", "period", "deadline", "preemptible")
     has_slots = takes_budget = True
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 class NullScheduler(XenScheduler):
     name = "null"
     dedicated = True
+    needs_hypervisor = False
 
     def place(self, vcpus: list[ResolvedVcpu], where: str) -> list[ResolvedVcpu]:
         """Give each vCPU its own core, moving earlier ones aside where their affinity allows."""

@@ -27,6 +27,7 @@ FIRST_POOL = "Pool-0"
 class XenScheduler(Scheduler):
     vm_keys: ClassVar[tuple[str, ...]] = ()
     export_tools = ("xl",)
+    needs_hypervisor = True
 
     def xl_pool(self, exporter: Exporter, pool: ResolvedPool, name: str) -> Iterable[str]:
         """The commands that set the pool which Xen knows by `name`."""

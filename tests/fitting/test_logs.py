@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.fitting import HALTED, path_mean, run_of, skewed, wakeups
 
+from hyperlag import analyze, parse_scenario
 from hyperlag.calibration.fitting.bundled import recipes
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
@@ -128,6 +129,20 @@ def test_the_kind_follows_the_runs(hypervisor, kind):
     run = run_of(skewed(5000)).model_copy(update={"provenance": {"hypervisor": hypervisor}})
     result = calibrate([run])
     assert (result.profile.kind, result.warnings) == (kind, ())
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("", "met"),
+        ('vms.a.kind = "vm"', "inconclusive"),
+        ('hypervisor.scheduler = "credit2"', "inconclusive"),
+    ],
+)
+def test_a_bare_machine_s_profile_does_not_vouch_for_a_hypervisor(line, verdict):
+    profile = calibrate([run_of(skewed(5000))], Setup(kind="process")).profile
+    scenario = parse_scenario(f'{line}\nvms.a.tasks.t = {{ period = "10ms", cost = "100us" }}')
+    assert analyze(scenario, profile=profile).verdict == verdict
 
 
 @pytest.mark.parametrize("options", [(), ("--quantity", "timer_wakeup")])
