@@ -62,7 +62,7 @@ def _is_proved(maker: RunMaker) -> bool:
     from hyperlag.model.analysis import analyze
 
     system = maker.system
-    if maker.policies:
+    if maker.policies or system.unknowns:
         return False
     return analyze(system.scenario, system.costs.profile, estimates=False).verdict == "met"
 

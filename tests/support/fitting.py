@@ -5,7 +5,7 @@ import numpy as np
 from hyperlag.calibration.fitting.single_costs import costs_under
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.scenario.schema import parse_scenario
-from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.run import run_once
 
 SHARED = ("host_isr", "before_entry", "vm_entry", "guest_handler", "guest_wakeup")
 HALTED = ("idle_exit", "host_scheduling", *SHARED)
@@ -41,7 +41,7 @@ def periodic(profile, jobs, cost_us=20, period_us=1000, busy=False, seed=1):
         vms.guest.tasks.loop = {{ period = "{period_us}us", cost = "{cost_us}us" }}
         {"vms.guest.tasks.load = { busy = true }" if busy else ""}
     """
-    return simulate(parse_scenario(text), profile=profile, keep_jobs=True)
+    return run_once(parse_scenario(text), profile=profile, keep_jobs=True)
 
 
 def wakeups(profile, jobs, cost_us=20, **options):

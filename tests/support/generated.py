@@ -143,6 +143,7 @@ def scenarios(draw, scheduler, plain=False):
     cores = sum(vcpus) if scheduler == "null" else draw(st.integers(1, 3))
     document = {
         "duration": "40ms",
+        "phasing": "aligned",
         "seed": draw(st.integers(0, 9)),
         "platform": {"cores": cores},
         "hypervisor": {"scheduler": scheduler} | draw(host_settings(scheduler)),

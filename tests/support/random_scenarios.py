@@ -14,7 +14,7 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import parse_duration
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
-from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.run import run_once
 
 HOSTS = ("null", "fp", "edf", "rtds", "arinc653", "hellfire", "fifo", "deadline", "pools")
 US, MS = 1000, 1_000_000
@@ -257,7 +257,7 @@ def random_scenario(seed, host, rare_overruns=False):
 def compare(scenario):
     """Each bounded quantity, as (kind, name, bound, simulated maximum), and broken verdicts."""
     supply = "workload" if scenario.seed // 1000 % 2 else "scheduler"
-    analysis, result = analyze(scenario, supply=supply, estimates=False), simulate(scenario)
+    analysis, result = analyze(scenario, supply=supply, estimates=False), run_once(scenario)
     rows, broken = [], []
     for name, task in result.tasks.items():
         found = analysis.tasks[name]
@@ -286,7 +286,7 @@ def compare_misses(scenario):
     Misses come in runs, so a whole run counts as one trial. Chernoff's bound then gives a false
     alarm for one task in a million at most.
     """
-    analysis, result = analyze(scenario, probabilities=True), simulate(scenario)
+    analysis, result = analyze(scenario, probabilities=True), run_once(scenario)
     rows, broken = [], []
     for name, task in result.tasks.items():
         bound, ratio = analysis.tasks[name].miss_probability.value, task.miss_ratio

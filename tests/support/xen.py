@@ -1,7 +1,7 @@
 """Short scenarios for Xen's schedulers, and who ran when. Times are in milliseconds."""
 
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.run import run_once
 
 
 def hog(at=0, vcpus=1, **settings):
@@ -22,7 +22,7 @@ def run(scheduler, duration, vms, cores=1, **settings):
         "hypervisor": {"scheduler": scheduler, **settings},
         "vms": vms,
     }
-    return simulate(Scenario.from_document(document), trace=(0, duration * 10**6))
+    return run_once(Scenario.from_document(document), trace=(0, duration * 10**6))
 
 
 def turns(result, vm):
