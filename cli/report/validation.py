@@ -139,7 +139,7 @@ def error_rows(cases: Sequence[Case]) -> Figure:
                 axes.barh(row, span[1] - span[0], 0.8, span[0], **look)  # type: ignore[arg-type]
             if case.interval:
                 span = _percent([end / case.measured - 1 for end in case.interval])
-                axes.plot(span, (row, row), color=style.SKY, label="95% interval")
+                axes.plot(span, (row, row), color=style.SKY, label="interval")
             if case.baseline is not None:
                 error = _percent([case.baseline_error])
                 axes.plot(error, row, "|", color=style.INK, markersize=7, label="baseline")

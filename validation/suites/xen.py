@@ -117,7 +117,7 @@ def compare(context: Context, recording: Recording, origin: Origin) -> Iterator[
     labels: Labels = {"scheduler": scheduler, "recording": recording.name, "batch": recording.batch}
     for vm, guest in recording.guests.items():
         yield case(
-            group=groups["credit_share" if scheduler == "credit" else "share"],
+            group=groups.get(f"{scheduler}_share", groups["share"]),
             name=f"{recording.name}, {vm}: share of the core",
             predicted=result.vms[vm].cpu_share,
             baseline=shares[vm],
