@@ -332,7 +332,7 @@ def validate_scenario(
     counts = [one.series.stats.count for one in measurements]
     counted = [(one, count) for one, count in zip(subjects, counts, strict=True) if count]
     length = _length(system, counted, len(phasings))
-    shorter = min(length, max(scenario.duration, length // 5))
+    shorter = min(length, max(scenario.duration // len(phasings), length // 5))
     models, ideals = [], []
     for done, phasing in enumerate(reversed(phasings)):  # so that `result` ends as the aligned one
         progress(done / len(phasings))
