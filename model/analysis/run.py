@@ -97,9 +97,11 @@ def _conclude(
     chains: dict[str, ChainBound],
 ) -> Conclusion:
     subjects: dict[str, TaskBound | ChainBound] = {f"chains.{n}": c for n, c in chains.items()}
+    # Of equal verdicts the first is reported, so put a bound beyond its deadline first.
+    ranked = sorted((subjects | tasks).items(), key=lambda item: (item[1].schedulable, item[0]))
     conclusions = [
         Conclusion(found.verdict, f"{name}: {found.verdict_reason}")
-        for name, found in sorted((subjects | tasks).items())
+        for name, found in ranked
         if found.verdict
     ]
     conclusion = worst(conclusions)

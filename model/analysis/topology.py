@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from hyperlag.model.analysis.sources import InterruptSource, cores_of, find_sources
 from hyperlag.model.analysis.stalls import Lengths
+from hyperlag.model.scenario.devices import Device
+from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.threads import thread_name, with_interrupt_threads
@@ -73,6 +75,10 @@ class Topology:
                 self._targeting[vcpu].append(source)
             if source.task and source.releases:
                 self._releasing[source.task.name].append(source)
+
+    def known_offset(self, source: Task | Device) -> int | None:
+        known = "offset" in source.model_fields_set or self.system.scenario.phasing == "aligned"
+        return source.offset if known else None
 
     def pool_of(self, vcpu: ResolvedVcpu) -> ResolvedPool:
         return self.pools[vcpu.cores[0]]

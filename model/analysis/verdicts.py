@@ -8,6 +8,7 @@ from functools import cached_property
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion
+from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.devices import Device
 from hyperlag.model.scenario.guests import Task
@@ -50,7 +51,7 @@ def _exact_supply(solution: Solution, tasks: list[ResolvedTask]) -> Supply:
     """A time table, if these tasks can fall due at its worst instant; else a whole core."""
     system = solution.guests.system
     sources = [_source(system, task) for task in tasks]
-    free = all(source and "offset" not in source.model_fields_set for source in sources)
+    free = all(source and solution.guests.layout.known_offset(source) is None for source in sources)
     found = attempt(solution.guests.platform, system.vcpus[tasks[0].vm][0])
     if not free or isinstance(found, NoBound) or found.guarantee.rivals:
         return DEDICATED
@@ -209,10 +210,12 @@ class Verdicts:
                 f"ranges; measure or state them, above all {', '.join(c.name for c in widest)}"
             )
         else:
+            own = any(isinstance(cost.distribution, Samples) for cost in self.sampled)
+            remedy = 'state a "max" for it' if own else "state the overheads in platform.costs"
             reason = (
                 f"a cost can exceed the largest of its {fewest_samples(self.sampled):,} samples, "
-                f'and with room for that it {_loses(bound(self.cautious))}; state a "max" for the '
-                "cost, or leave more slack"
+                f"and with room for that the response {_loses(bound(self.cautious))}; leave more "
+                f"slack, or {remedy}"
             )
         return Conclusion("inconclusive", reason)
 

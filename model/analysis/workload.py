@@ -87,7 +87,8 @@ class Workload:
 
     def wakes_once(self, vm: str) -> bool:
         """Whether each of its vCPUs stays awake from its first wake-up on."""
-        from_start = any(t.release == "busy" and not t.given.offset for t in self.by_vm[vm])
+        busy = [task.given for task in self.by_vm[vm] if task.release == "busy"]
+        from_start = any(self.layout.known_offset(task) == 0 for task in busy)
         return self.system.never_blocks(vm) or (from_start and self.system.vms[vm].vcpus == 1)
 
     def longest_section(

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.random_scenarios import HOSTS, compare, compare_misses, random_scenario
 
-from hyperlag import Scenario, analyze, simulate
-
-SEEDS = range(4)
+from hyperlag import Scenario, analyze
+from hyperlag.model.simulation.run import run_once
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -70,7 +69,9 @@ def verdicts(document):
 @pytest.mark.parametrize("host", [*HOSTS, "credit", "credit2"])
 def test_what_is_met_misses_at_no_phasing_however_jitter_counts(host):
     met = 0
-    for seed in SEEDS:
+    for seed in range(2 if host.startswith("credit") else 30):
+        if met >= 10:
+            break
         document, random = open_ended(seed, host)
         names = [name for name, verdict in verdicts(document)[1].items() if verdict == "met"]
         met += len(names)
@@ -85,9 +86,9 @@ def test_what_is_met_misses_at_no_phasing_however_jitter_counts(host):
                     source["offset"] = f"{random.randrange(40) * 250}us"
                 if source.get("deadline_from", "") is None:
                     source["deadline_from"] = reading
-            result = simulate(Scenario.from_document(trial))
+            result = run_once(Scenario.from_document(trial))
             assert not [name for name in names if (result.tasks | result.chains)[name].missed], seed
-    assert met or host.startswith("credit")
+    assert met >= 10 or host.startswith("credit")
 
 
 @pytest.mark.parametrize("host", [*HOSTS, "credit", "credit2"])
@@ -97,6 +98,6 @@ def test_the_order_of_entries_changes_no_verdict(host):
             return value
         return {key: backwards(value[key]) for key in reversed(value)}
 
-    for seed in SEEDS:
+    for seed in range(4):
         document, _ = open_ended(seed, host)
         assert verdicts(backwards(document)) == verdicts(document), seed

@@ -10,7 +10,7 @@ IDEAL = {"profile": "ideal"}
 
 
 def ideal(tasks, **document):
-    return alone(tasks, platform=IDEAL, **document)
+    return alone(tasks, platform=IDEAL, phasing="unknown", **document)
 
 
 def test_only_a_named_profile_gives_met():
@@ -213,6 +213,27 @@ def test_no_vm_is_lucky_in_the_core_that_it_is_given(order):
 
 def test_a_task_that_convert_made_up_is_not_met():
     assert "convert" in analyze(ideal({"placeholder": task(10, 0.1)})).reason
+
+
+def test_a_busy_task_may_start_late_unless_its_offset_is_known():
+    platform = IDEAL | {"costs": {"host_scheduling": "10us"}}
+    scenario = alone(
+        {"t": task(1, 0.01), "u": task(0.1, 0.01), **HOG["tasks"]},
+        platform=platform,
+        phasing="unknown",
+    )
+    unknown = analyze(scenario).tasks["vm.t"].bound_ns
+    for known in ({"phasing": "aligned"}, {"vms.vm.tasks.hog.offset": "0ms"}):
+        assert analyze(scenario.with_settings(known)).tasks["vm.t"].bound_ns < unknown
+    assert (
+        analyze(scenario.with_settings({"vms.vm.tasks.hog.offset": "1ms"})).tasks["vm.t"].bound_ns
+        == unknown
+    )
+
+
+def test_an_aligned_task_is_not_failed_for_a_phasing_that_it_never_has():
+    scenario = ideal({"t": task(10, 1, deadline=4)}, host="arinc653", hypervisor=SLOTS)
+    assert analyze(scenario.with_settings({"phasing": "aligned"})).verdict == "inconclusive"
 
 
 def test_the_least_budget_is_enough_for_met():
