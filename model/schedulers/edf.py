@@ -35,7 +35,7 @@ class EdfScheduler(Scheduler):
     takes_budget = needs_budget = True
 
     def policy(self) -> Policy:
-        from hyperlag.model.machine.policies.edf import EarliestDeadline
+        from hyperlag.model.machine.policies.ranked import EarliestDeadline
 
         return EarliestDeadline()
 

@@ -48,7 +48,7 @@ class FixedPriorityScheduler(Scheduler):
         return {"priority": 0}
 
     def policy(self) -> Policy:
-        from hyperlag.model.machine.policies.fixed_priority import FixedPriority
+        from hyperlag.model.machine.policies.ranked import FixedPriority
 
         return FixedPriority()
 

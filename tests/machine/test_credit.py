@@ -4,7 +4,7 @@ import pytest
 from support.xen import hog, job, run, shares, turns
 
 from hyperlag.model.machine.policies.base import Processor, Unit
-from hyperlag.model.machine.policies.credit_accounting import (
+from hyperlag.model.machine.policies.credit import (
     OVER,
     UNDER,
     Books,

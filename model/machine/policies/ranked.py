@@ -1,4 +1,4 @@
-"""Global preemptive scheduling by rank, with optional budgets: the body of `fp` and `edf`."""
+"""Global preemptive scheduling by rank, with optional budgets: fixed priorities and EDF."""
 
 from __future__ import annotations
 
@@ -135,3 +135,17 @@ class RankedPolicy(Policy):
     def _await_refill(self, unit: Unit, when: i64) -> None:
         self.refills.set(self.refill_timers[unit.index], when)
         self.alarm = self.refills.first.when
+
+
+class FixedPriority(RankedPolicy):
+    """A unit in a section runs at the section's ceiling, from the moment that it enters."""
+
+    def rank_of(self, unit: Unit) -> i64:
+        return -unit.ceiling if unit.ceiling > unit.priority else -unit.priority
+
+
+class EarliestDeadline(RankedPolicy):
+    """Deadlines have no ceiling to rise to, so a unit in any section is not preempted."""
+
+    def rank_of(self, unit: Unit) -> i64:
+        return unit.deadline if unit.ceiling == -NEVER else -NEVER
