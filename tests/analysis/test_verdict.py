@@ -216,7 +216,7 @@ def test_a_task_that_convert_made_up_is_not_met():
 
 
 def test_a_busy_task_may_start_late_unless_its_offset_is_known():
-    platform = IDEAL | {"costs": {"host_scheduling": "10us"}}
+    platform = IDEAL | {"costs": {"host_scheduling": "10us", "vm_exit": "1us"}}
     scenario = alone(
         {"t": task(1, 0.01), "u": task(0.1, 0.01), **HOG["tasks"]},
         platform=platform,
