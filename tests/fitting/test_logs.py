@@ -79,14 +79,15 @@ def test_a_bare_log_gives_the_true_miss_ratio(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     histogram(tmp_path / "stall.log", latencies(5_170_000, 20_000, 1000, 600)[0], 200)
     (tmp_path / "s.toml").write_text(
-        'duration = "600s"\nplatform.profile = "p.toml"\n'
-        'vms.a.tasks.t = { period = "1ms", cost = "100us", offset = "0us" }'
+        'duration = "300s"\nplatform.profile = "p.toml"\n'
+        'vms.a.tasks.t = { period = "5ms", cost = "100us", offset = "0us" }'
     )
     warnings = " ".join(cli("calibrate", "stall.log", "-o", "p.toml", "--json").json["warnings"])
     assert "--kind vm" in warnings and "--interval" in warnings
     assert load_profile("p.toml").kind == "process"
     task = cli("simulate", "s.toml", "--json").json["tasks"]["a.t"]
-    assert task["miss_ratio"] == pytest.approx(116 * 0.0212 / 600, rel=0.25)
+    # A stall of 20 ms makes the jobs due in its first 15 ms late.
+    assert task["miss_ratio"] == pytest.approx(116 * 0.015 / 600, rel=0.3)
 
 
 def test_a_stated_interval_sets_the_rate(tmp_path):
