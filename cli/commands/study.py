@@ -9,6 +9,7 @@ import click
 
 from hyperlag.cli.options import (
     PATH,
+    check_option,
     choose_runner,
     force_option,
     json_option,
@@ -28,9 +29,11 @@ from hyperlag.cli.outputs import (
 from hyperlag.cli.terminal.output import emit_json, progress, say, table
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.verdicts import Conclusion, worst
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.sensitivity import Sensitivity
+    from hyperlag.model.studies.tasksets import Acceptance
 
 _SCHEDULERS = ["null", "fp", "edf", "rtds", "arinc653", "deadline", "credit", "credit2"]
 _ENDINGS = (".json", ".csv", ".svg", ".png", ".pdf")
@@ -122,6 +125,7 @@ def _loads(text: str) -> list[float]:
 @_outputs
 @worker_options
 @force_option
+@check_option
 @json_option
 def acceptance(
     schedulers: tuple[str, ...],
@@ -139,8 +143,9 @@ def acceptance(
     jobs: int | None,
     cluster: str | None,
     force: bool,
+    check: bool,
     as_json: bool,
-) -> None:
+) -> int:
     """The share of random task sets that meet their deadlines, against load."""
     from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.studies import tasksets
@@ -171,17 +176,26 @@ def acceptance(
 
     rows = plain(cells)
     document = {"criterion": by, "recipe": plain(recipe), "seed": seed, "acceptance": rows}
+    conclusion = worst(Conclusion(cell.verdict, cell.reason) for cell in cells)
+    document |= plain(conclusion)
     _write(outputs, document, rows, plot)
     if as_json:
         emit_json(document)
-        return
+    else:
+        _show_ratios(cells, by)
+    return int(check and conclusion.verdict != "met")
+
+
+def _show_ratios(cells: "Sequence[Acceptance]", by: str) -> None:
     columns = dict.fromkeys(f">{cell.scheduler}\n{cell.profile}" for cell in cells)
     ratios: dict[float, list[str]] = {}
     for cell in cells:
         ratios.setdefault(cell.load, []).append(f"{cell.ratio:.2f}")
     table("", [">Load", *columns], [(f"{load:g}", *own) for load, own in ratios.items()])
-    meaning = "have a bound within every deadline" if by == "bound" else "missed none in simulation"
-    say(f"The share of {sets} task sets on one core that {meaning}.")
+    say(f"The share of {cells[0].sets} task sets on one core whose verdict by {by} is met.")
+    failed, unsettled = sum(c.failed for c in cells), sum(c.inconclusive for c in cells)
+    if failed or unsettled:
+        say(f"Of the others, {failed:,} failed and {unsettled:,} are inconclusive.")
 
 
 @command.command()
@@ -205,6 +219,7 @@ def acceptance(
 @_outputs
 @worker_options
 @force_option
+@check_option
 @json_option
 def sensitivity(
     scenario_file: Path,
@@ -217,8 +232,9 @@ def sensitivity(
     jobs: int | None,
     cluster: str | None,
     force: bool,
+    check: bool,
     as_json: bool,
-) -> None:
+) -> int:
     """Which cost matters most to a task's tail, and so is worth measuring better."""
     from hyperlag.model.studies import sensitivity as study
 
@@ -246,6 +262,7 @@ def sensitivity(
         emit_json(document)
     else:
         _show_effects(result)
+    return int(check and result.verdict != "met")
 
 
 def _show_effects(result: "Sensitivity") -> None:
@@ -259,6 +276,7 @@ def _show_effects(result: "Sensitivity") -> None:
             *(effect.cost, effect.basis, effect.varied),
             *(shown(effect.at_low), shown(effect.at_high)),
             f"{shown(effect.swing, 3)} ± {shown(effect.swing_high - effect.swing, 2)}",
+            effect.verdict,
         )
         for effect in result.effects
     ]
@@ -266,8 +284,9 @@ def _show_effects(result: "Sensitivity") -> None:
         f"The {result.metric} of {result.task} is {shown(result.nominal)} "
         f"(simulated; the mean of {result.replications} runs)."
     )
-    table("", ["Cost", "Basis", "Varied", ">At low", ">At high", ">Swing"], rows)
+    table("", ["Cost", "Basis", "Varied", ">At low", ">At high", ">Swing", "Verdict"], rows)
     if clear := next((effect for effect in result.effects if effect.is_clear), None):
         say(f"Measure {clear.cost} first: of the clear effects, it has the largest.")
     else:
         say("No cost has a clear effect; a longer duration or more replications may show one.")
+    say(f"Verdict: {result.verdict}. {result.reason}.")

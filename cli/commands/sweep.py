@@ -27,7 +27,7 @@ from hyperlag.cli.outputs import (
     check_outputs,
     sweep_folder,
 )
-from hyperlag.cli.terminal.output import emit_json, note, progress, say, table, warn
+from hyperlag.cli.terminal.output import emit_json, note, paragraph, progress, say, table, warn
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.metrics import FigureKey
@@ -138,9 +138,9 @@ def command(
         emit_json(result.to_json())
     else:
         _show(result, keys, output)
-    failed = [f"{r.point} failed: {r.error}" for r in result.results if r.error]
-    warn(failed[:20] + ([f"{len(failed) - 20} more points failed"] if failed[20:] else []))
-    return int(check and not all(point.meets_deadlines for point in result.results))
+    failed = [f"{r.point} could not be run: {r.error}" for r in result.results if r.error]
+    warn(failed[:20] + ([f"{len(failed) - 20} more could not be run"] if failed[20:] else []))
+    return int(check and result.verdict != "met")
 
 
 def _check_metrics(wanted: Sequence[str]) -> None:
@@ -192,14 +192,23 @@ def _show(result: "Sweep", keys: "list[FigureKey]", output: Path | None) -> None
         rows = [
             [
                 *result.coordinates(point).values(),
-                *(point.figures.get(key, "failed" if point.error else "-") for key in own),
+                *(point.figures.get(key, "-") for key in own),
+                "error" if point.error else point.verdict,
             ]
             for point in result.results[:_ROWS]
         ]
-        table(title, [*axes, *headings], rows)
+        table(title, [*axes, *headings, "Verdict"], rows)
     if len(result.results) > _ROWS or len(subjects) > 20:
         say(f"At most {_ROWS} points and 20 tables are shown; -o and --json give all.")
-    say(result.method_note)
+    paragraph(result.method_note)
+    unsettled: dict[str, list[str]] = {}
+    for point in result.results:
+        if point.verdict == "inconclusive" and not point.error and len(result.results) > 1:
+            unsettled.setdefault(point.conclusion.reason, []).append(str(point.point))
+    for reason, (first, *others) in list(unsettled.items())[:5]:
+        more = f" and {len(others)} more" if others else ""
+        say(f"Inconclusive at {first}{more}: {reason}.")
+    say(f"Verdict: {result.verdict}. {result.conclusion.reason}.")
     if result.resumed:
         note(f"{result.resumed} runs were taken from the journal.")
     if output:

@@ -154,7 +154,7 @@ def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: Figu
         rows = list(series.values())
         for (row, column), value in np.ndenumerate(cells):
             point = rows[row].get(values[column])
-            missing = "failed" if point and point.error else "none" if key[2] == "bound" else "-"
+            missing = "error" if point and point.error else "none" if key[2] == "bound" else "-"
             text = missing if np.isnan(value) else write_value(value, key[2], 3)
             ink = "white" if not np.isnan(value) and scale(value) < 0.5 else INK
             axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)

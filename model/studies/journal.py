@@ -18,6 +18,7 @@ from hyperlag.model.base.description import check_version
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import is_file
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.schedulers.table import added_schedulers
 from hyperlag.model.studies.metrics import Figure
@@ -34,6 +35,7 @@ class Journal:
 
     def record(self, key: str, outcome: Outcome) -> None:
         entry = {"trial": key, "outcome": outcome.document, "figures": plain(outcome.figures)}
+        entry |= plain(outcome.conclusion)
         # The line end comes first, which closes a line that a crash cut short.
         self._file.write("\n" + json.dumps(entry))
         self._file.flush()
@@ -101,8 +103,11 @@ def _read(path: Path) -> dict[str, Outcome]:
 
 def _outcome(entry: Mapping[str, Any]) -> Outcome:
     document = entry["outcome"]
-    figures = tuple(Figure(**figure) for figure in entry.get("figures", ()))
-    return Outcome(figures, tuple(document["warnings"]), document)
+    warnings = tuple(document["warnings"])
+    if "verdict" not in entry:  # from version 0.1, whose keys match no trial of today
+        return Outcome((), warnings, document)
+    figures = tuple(Figure(**figure) for figure in entry["figures"])
+    return Outcome(figures, warnings, document, Conclusion(entry["verdict"], entry["reason"]))
 
 
 @contextmanager

@@ -7,8 +7,10 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from hyperlag.model.analysis.results import Analysis, ChainBound, TaskBound
+from hyperlag.model.base import limits
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.statistics import Stats
+from hyperlag.model.simulation.intervals import FEWEST_BURSTS, over_phasings
 from hyperlag.model.simulation.results import Result
 
 Unit = Literal["ns", "ratio", "count", "cores", "Hz", "W", "J", "verdict"]
@@ -146,8 +148,25 @@ def _pooled(figures: list[Figure]) -> Figure:
     if len(values) < 2 or first.metric == "max":
         return replace(first, value=max(values, default=None))
     mean, low, high = mean_interval(values)
-    if first.metric == "miss_ratio" and not mean and first.high is not None:
-        # Equal zeros have no spread, yet prove nothing: the limit is that of all jobs together.
-        high = 1 - (1 - first.high) ** (1 / len(figures))
-    high = min(high, 1) if first.metric == "miss_ratio" else high
-    return replace(first, value=mean, low=max(low, 0), high=high)
+    if UNITS[first.metric] == "count":  # the runs that sought the worst phasing are in it too
+        return replace(first, value=mean)
+    if first.metric != "miss_ratio":
+        return replace(first, value=mean, low=max(low, 0), high=high)
+    interval = _miss_ratio_interval(figures, values) or (None, None)
+    return replace(first, value=mean, low=interval[0], high=interval[1])
+
+
+def _miss_ratio_interval(runs: list[Figure], ratios: list[float]) -> tuple[float, float] | None:
+    """A few runs that happen to agree show no precision, so each run's own interval counts too."""
+    mean, low, high = mean_interval(ratios)
+    lows = [run.low for run in runs if run.low is not None]
+    highs = [run.high for run in runs if run.high is not None]
+    if len(highs) < len(runs):
+        enough = sum(map(bool, ratios)) >= FEWEST_BURSTS
+        return over_phasings(ratios, limits.EVENTS, max(ratios)) if enough else None
+    if not mean:  # the limit of all their trials together
+        return 0.0, 1 - (1 - max(highs)) ** (1 / len(runs))
+    # Independent errors add in quadrature, each side apart (Zou and Donner's MOVER).
+    low = min(low, mean - math.dist(ratios, lows) / len(runs))
+    high = max(high, mean + math.dist(ratios, highs) / len(runs))
+    return max(low, 0), min(high, 1)

@@ -11,6 +11,7 @@ import numpy as np
 from hyperlag.model.base.distributions import Distribution, constant
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.units import format_duration
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.platform import profile as stored
 from hyperlag.model.platform.costs import ResolvedCost, blend
 from hyperlag.model.platform.profile import COSTS, Profile
@@ -34,6 +35,8 @@ class Effect:
     swing_low: float
     swing_high: float
     """With `swing_low`, a 95% interval from the differences within each seed."""
+    verdict: Verdict
+    """The worse of the two ends."""
 
     @property
     def is_clear(self) -> bool:
@@ -48,6 +51,9 @@ class Sensitivity:
     replications: int
     effects: tuple[Effect, ...]
     """The largest swing first."""
+    verdict: Verdict
+    reason: str
+    """Of the scenario as it is."""
     label: str = "simulated"
 
 
@@ -151,12 +157,23 @@ def sensitivity(
         for number in range(replications)
     )
     values = np.empty((len(variants), replications))
+    found: dict[int, Conclusion] = {}
     for number, outcome in run_all(trials, values.size, runner, progress):
         values.flat[number] = _value(outcome, task, metric)
+        found[number] = outcome.conclusion
+    conclusions = [
+        worst(found[start + number] for number in range(replications))
+        for start in range(0, values.size, replications)
+    ]
     effects = []
-    for (cost, words, _), low, high in zip(ends, values[1::2], values[2::2], strict=True):
+    for first, (cost, words, _) in zip(range(1, len(variants), 2), ends, strict=True):
+        low, high = values[first : first + 2]
         swing = mean_interval((high - low).tolist())
         means = float(low.mean()), float(high.mean())
-        effects.append(Effect(cost.name, cost.basis, words, *means, *swing))
+        verdict = worst(conclusions[first : first + 2]).verdict
+        effects.append(Effect(cost.name, cost.basis, words, *means, *swing, verdict))
     effects.sort(key=lambda effect: -abs(effect.swing))
-    return Sensitivity(task, metric, float(values[0].mean()), replications, tuple(effects))
+    own = conclusions[0]
+    return Sensitivity(
+        task, metric, float(values[0].mean()), replications, tuple(effects), own.verdict, own.reason
+    )

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.platform.profile import load_profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies import metrics
@@ -39,14 +40,20 @@ class PointResult:
         return {figure.key: figure for figure in pooled}
 
     @property
-    def missed_any(self) -> bool:
-        return any(figure.value for figure in self.figures.values() if figure.metric == "missed")
+    def conclusion(self) -> Conclusion:
+        """The worst of its replications and methods."""
+        unrun = [Conclusion("inconclusive", f"it could not be run: {self.error}")] * bool(
+            self.error
+        )
+        return worst([*unrun, *(outcome.conclusion for outcome in self.outcomes)])
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.conclusion.verdict
 
     @property
     def meets_deadlines(self) -> bool:
-        """No simulated miss, and, where it was analysed, a bound within every deadline."""
-        verdicts = [f.value for f in self.figures.values() if f.metric == "schedulable"]
-        return self.error is None and not self.missed_any and all(verdicts)
+        return self.verdict == "met"
 
     @property
     def warnings(self) -> list[str]:
@@ -58,6 +65,7 @@ class PointResult:
             "set": self.point.typed,
             "variant": self.point.variant,
             "error": self.error,
+            **plain(self.conclusion),
             "meets_deadlines": self.meets_deadlines,
             **(self.simulations[0].document if self.simulations else {"tasks": {}}),
             "analysis": self.analysis and self.analysis.document,
@@ -74,12 +82,30 @@ class Sweep:
     """Trials that the journal already held."""
 
     @property
+    def conclusion(self) -> Conclusion:
+        """That of its worst point."""
+        found = worst(result.conclusion for result in self.results)
+        if len(self.results) == 1:
+            return found
+        point = next(result.point for result in self.results if result.conclusion == found)
+        met = sum(result.meets_deadlines for result in self.results)
+        tally = f"{met:,} of {len(self.results):,} points are met"
+        return Conclusion(found.verdict, f"{tally}; at {point}, {found.reason}")
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.conclusion.verdict
+
+    @property
     def method_note(self) -> str:
         if not any(result.simulations for result in self.results):
             return 'Analytical bounds; "none" means that there is no finite one.'
-        runs = f"Means of {self.replications} runs" if self.replications > 1 else "One run"
+        runs = f"Means of {self.replications} simulations" if self.replications > 1 else "Simulated"
         bounds = " Only a bound is analytical." if any(r.analysis for r in self.results) else ""
-        return f"{runs} at each point, simulated, with 95% intervals; a max is no bound.{bounds}"
+        return (
+            f"{runs} at each point, with 95% intervals where there is evidence for one. A verdict "
+            f"answers for the worst phasing found; a max is no bound.{bounds}"
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -117,6 +143,7 @@ class Sweep:
         return {
             "format": "hyperlag-sweep",
             "version": VERSION,
+            **plain(self.conclusion),
             "replications": self.replications,
             "points": [result.to_json() for result in self.results],
         }
@@ -124,16 +151,17 @@ class Sweep:
     def tidy(self) -> tuple[list[str], Iterator[list[object]]]:
         """Column names, and a row for each point and figure."""
         columns = ["point", *self.coordinates(self.results[0]), "kind", "name", "metric"]
-        columns += ["value", "low", "high", "unit", "label", "error"]
+        columns += ["value", "low", "high", "unit", "label", "error", "verdict", "reason"]
 
         def rows() -> Iterator[list[object]]:
             for number, result in enumerate(self.results, 1):
                 start = [number, *self.coordinates(result).values()]
+                end = [result.verdict, result.conclusion.reason]
                 if result.error:
-                    yield [*start, *[None] * 8, result.error]
+                    yield [*start, *[None] * 8, result.error, *end]
                 for f in result.figures.values():
                     unit = metrics.UNITS[f.metric]
-                    yield [*start, *f.key, f.value, f.low, f.high, unit, f.label, None]
+                    yield [*start, *f.key, f.value, f.low, f.high, unit, f.label, None, *end]
 
         return columns, rows()
 

@@ -1,6 +1,7 @@
 """Random task sets, and the share of them that each host scheduler can run."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -11,6 +12,7 @@ import numpy as np
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.guests import Vm
@@ -18,7 +20,7 @@ from hyperlag.model.scenario.host import Hypervisor
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.schedulers.table import tables_for
-from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_all, run_here
+from hyperlag.model.studies.trials import Method, Runner, Trial, run_all, run_here
 
 _MICROSECOND = 1000
 _SIMULATED_PERIODS = 20
@@ -38,7 +40,6 @@ class TaskSetParameters:
 class RandomTask:
     utilisation: float
     period: int
-    offset: int
 
 
 def random_tasks(recipe: TaskSetParameters, load: float, seed: Sequence[int]) -> list[RandomTask]:
@@ -50,7 +51,7 @@ def random_tasks(recipe: TaskSetParameters, load: float, seed: Sequence[int]) ->
     periods = np.exp(random.uniform(shortest, longest, count))
     whole = np.maximum(np.round(periods / _MICROSECOND), 1).astype(int) * _MICROSECOND
     return [
-        RandomTask(load * float(share), int(period), int(random.integers(period)))
+        RandomTask(load * float(share), int(period))
         for share, period in zip(shares, whole, strict=True)
     ]
 
@@ -90,7 +91,6 @@ def scenario_for(
             f"t{number}": {
                 "period": f"{task.period}ns",
                 "cost": f"{max(math.floor(task.utilisation * task.period), 1)}ns",
-                "offset": f"{task.offset}ns",
             }
             for number, task in enumerate(own)
         }
@@ -117,13 +117,21 @@ class Acceptance:
     low: float
     high: float
     """With `low`, Wilson's 95% interval."""
+    failed: int
+    inconclusive: int
+    """With `failed`, the sets that are not accepted."""
+    verdict: Verdict
+    reason: str
+    """Of the worst set."""
 
 
-def _accepted(outcome: Outcome) -> bool:
-    return not any(
-        figure.value if figure.metric == "missed" else not figure.value
-        for figure in outcome.figures
-        if figure.metric in ("missed", "schedulable")
+def _cell(scheduler: str, profile: Profile, load: float, found: list[Conclusion]) -> Acceptance:
+    counts, sets = Counter(each.verdict for each in found), len(found)
+    ratio, conclusion = counts["met"] / sets, worst(found)
+    return Acceptance(
+        *(scheduler, profile.name, load, sets, counts["met"], ratio),
+        *wilson_interval(ratio, sets),
+        *(counts["failed"], counts["inconclusive"], conclusion.verdict, conclusion.reason),
     )
 
 
@@ -151,18 +159,11 @@ def acceptance(
             tasks = random_tasks(recipe, load, (seed, number))
             yield Trial(scenario_for(tasks, scheduler, recipe), profile, method)
 
-    counts = [0] * len(cells)
-    for number, outcome in run_all(trials(), len(cells) * sets, runner, progress):
-        counts[number // sets] += _accepted(outcome)
+    found = {
+        number: outcome.conclusion
+        for number, outcome in run_all(trials(), len(cells) * sets, runner, progress)
+    }
     return [
-        Acceptance(
-            scheduler,
-            profile.name,
-            load,
-            sets,
-            count,
-            count / sets,
-            *wilson_interval(count / sets, sets),
-        )
-        for (scheduler, profile, load), count in zip(cells, counts, strict=True)
+        _cell(*cell, [found[index * sets + number] for number in range(sets)])
+        for index, cell in enumerate(cells)
     ]

@@ -7,6 +7,7 @@ from typing import Literal
 from hyperlag import __version__
 from hyperlag.model.analysis import Analysis, analyze
 from hyperlag.model.base.errors import HyperlagError, InputError
+from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import Result
@@ -14,7 +15,8 @@ from hyperlag.model.simulation.run import simulate
 from hyperlag.model.studies.metrics import Figure, bound_figures, simulated_figures
 
 Method = Literal["simulation", "analysis"]
-_SECTIONS = ("tasks", "vms", "interrupts", "cameras", "chains", "power", "warnings")
+_SECTIONS = ("tasks", "vms", "interrupts", "cameras", "chains", "power", "phasing", "warnings")
+_NO_VERDICT = Conclusion("inconclusive", "the run gave no verdict")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     document: Mapping[str, object] = field(default_factory=dict)
     """The main parts of what `simulate --json` or `analyze --json` gives."""
+    conclusion: Conclusion = _NO_VERDICT
     error: str | None = None
 
 
@@ -63,7 +66,7 @@ def run_trial(trial: Trial) -> Outcome:
     except Exception as error:  # even a fault of ours must not cost the other points
         return Outcome(error=f"failed with {error!r}; please report this, with the scenario")
     document = {name: part for name, part in result.to_json().items() if name in _SECTIONS}
-    return Outcome(figures, result.warnings, document)
+    return Outcome(figures, result.warnings, document, Conclusion(result.verdict, result.reason))
 
 
 def run_here(trials: Iterable[tuple[int, Trial]]) -> Iterator[tuple[int, Outcome]]:

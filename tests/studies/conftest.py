@@ -3,6 +3,10 @@ import pytest
 SCENARIO = """\
 # My rig.
 duration = "200ms"
+phasing = "aligned"
+
+[platform]
+profile = "ideal"
 
 [hypervisor]
 scheduler = "edf"

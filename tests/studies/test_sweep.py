@@ -15,7 +15,7 @@ from support.pages import Page
 from hyperlag.model.scenario.schema import load_scenario
 from hyperlag.model.studies import grid, runners
 from hyperlag.model.studies.journal import open_journal
-from hyperlag.model.studies.metrics import mean_interval
+from hyperlag.model.studies.metrics import Figure, mean_interval, summarise
 from hyperlag.model.studies.sweep import sweep
 from hyperlag.model.studies.trials import run_trial
 
@@ -55,8 +55,53 @@ def test_random_numbers_are_common_to_the_points_and_differ_between_replications
     ]
     assert len(set(means)) == 3
     assert first.figures[key].value == pytest.approx(sum(means) / 3)
-    # No miss in 300 jobs shows only that the ratio is below about 3 in 300.
-    assert first.figures["task", "control.loop", "miss_ratio"].high == pytest.approx(0.01, rel=0.05)
+    # Without a miss, the limit is that of all three runs together.
+    own = next(f for f in first.simulations[0].figures if f.metric == "miss_ratio")
+    pooled = first.figures["task", "control.loop", "miss_ratio"]
+    assert (1 - pooled.high) ** 3 == pytest.approx(1 - own.high)
+
+
+def test_runs_that_agree_by_chance_keep_a_wide_interval():
+    def pooled(*runs):
+        (figure,) = summarise(Figure("task", "a.t", "miss_ratio", *run) for run in runs)
+        return figure.low, figure.high
+
+    assert pooled((0.1, 0.02, 0.4), (0.1, 0.04, 0.5)) == pytest.approx((0.05, 0.35))
+    assert pooled((0.0,), (0.0,), (0.1,)) == (None, None)
+
+
+def test_a_point_answers_for_the_worst_phasing(cli, rig):
+    points = cli("sweep", rig, "--vary", "phasing=aligned,unknown", "-j1", "--json").json["points"]
+    assert [point["verdict"] for point in points] == ["met", "failed"]
+
+
+def test_each_point_has_a_verdict_in_every_form(cli, rig, tmp_path):
+    words = ("sweep", rig, "--vary", f"{BUDGET}=4ms,1ms", "-j1", "-o", tmp_path / "out", "--check")
+    done = cli(*words, "--json")
+    verdicts = [point["verdict"] for point in done.json["points"]]
+    assert (done.status, done.json["verdict"], verdicts) == (1, "failed", ["met", "failed"])
+    assert "Verdict: failed. 1 of 2 points are met" in cli(*words).out  # from the journal
+    with (tmp_path / "out" / "sweep.csv").open() as file:
+        rows = {(row[BUDGET], row["verdict"]) for row in csv.DictReader(file)}
+    assert rows == {("4ms", "met"), ("1ms", "failed")}
+    assert "Verdict: failed" in (tmp_path / "out" / "sweep.html").read_text()
+
+
+@pytest.mark.parametrize("method", ["simulation", "analysis"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        """platform.profile = "ideal"
+        vms.a.tasks.hog = { busy = true, priority = 9 }
+        vms.a.tasks.backup = { period = "30s", cost = "1s", priority = 1 }""",
+        'vms.a.tasks.t = { period = "10ms", cost = "1ms" }',
+    ],
+    ids=["starved", "no profile"],
+)
+def test_the_absence_of_misses_is_not_enough(cli, tmp_path, text, method):
+    (tmp_path / "s.toml").write_text(text)
+    done = cli("sweep", tmp_path / "s.toml", "-r2", "-j1", "--method", method, "--check", "--json")
+    assert (done.status, done.json["points"][0]["meets_deadlines"]) == (1, False)
 
 
 def test_students_interval():
@@ -169,4 +214,4 @@ def test_a_file_in_place_of_the_folder_is_named(cli, rig):
 def test_a_heat_map_tells_a_failed_point_from_one_without_misses(cli, rig, tmp_path):
     options = ("--vary", f"{BUDGET}=4ms,9ms", "seed=1,2", "--metric", "missed", "-j1")
     cli("sweep", rig, *options, "-o", tmp_path / "page.html")
-    assert "failed" in Page(tmp_path / "page.html").pictures["Heat maps"]
+    assert "error" in Page(tmp_path / "page.html").pictures["Heat maps"]
