@@ -14,8 +14,7 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import read_text
 from hyperlag.model.base.units import parse_duration
 from hyperlag.model.converters import libvirt, rt_app, xl_config, xl_output
-from hyperlag.model.converters.assembly import assemble
-from hyperlag.model.converters.draft import ConversionNotes, Draft
+from hyperlag.model.converters.draft import ConversionNotes, Draft, assemble
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
 from hyperlag.model.scenario.system import resolve
