@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
@@ -42,13 +43,20 @@ from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.measurements.runs import Run
-from hyperlag.model.platform.profile import COSTS, Cost, GuestKind, Profile, Vwfi
+from hyperlag.model.platform.profile import (
+    COSTS,
+    PARTITIONING,
+    Cost,
+    GuestKind,
+    HypervisorName,
+    Profile,
+    Vwfi,
+)
 
 _ENOUGH_FOR_MODES = 100
 _WITHOUT_HYPERVISOR = {"none detected", "none", "native", "baremetal", "bare metal", "bare-metal"}
 _CONTAINERS = {"docker", "podman", "lxc"}
 _EXITS = ("exit_round_trip", "user_exit_round_trip", "exit_handling", "vcpu_switch")
-_PARTITIONING = ("jailhouse", "bao")
 _HEAD = "# Written by `hyperlag calibrate`. Each entry's basis is measured, inferred or assumed.\n"
 _LIST = re.compile(r'^(\w+) = \[\n((?:    (?:[0-9.e+-]+|"[0-9.]+[a-z]+"),\n)+)\]$', re.MULTILINE)
 _WIDTH = 100
@@ -114,6 +122,7 @@ def calibrate(
         "kind": kind,
         "delivery": setup.delivery or "reinject",
         "vwfi": vwfi,
+        "hypervisor": setup.hypervisor or (kind == "vm" and _hypervisor(runs)),
         "conditions": defaults,
         "fitted_on": [part.source for m in (*measurements, *references) for part in m.parts],
         "totals": fitted.totals,
@@ -210,9 +219,15 @@ def _kind_shown(
     return "process"
 
 
+def _hypervisor(runs: Sequence[Run]) -> str | None:
+    stated = " ".join(run.provenance.get("hypervisor", "") for run in runs).casefold()
+    named = set(re.findall("[a-z]+", stated)).intersection(get_args(HypervisorName))
+    return named.pop() if len(named) == 1 else None
+
+
 def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:
     texts = [f"{run.provenance.get('hypervisor', '')} {run.tool}".casefold() for run in runs]
-    return "native" if any(name in text for text in texts for name in _PARTITIONING) else "trap"
+    return "native" if any(name in text for text in texts for name in PARTITIONING) else "trap"
 
 
 def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Conditions:

@@ -4,7 +4,7 @@ from pydantic import field_validator
 
 from hyperlag.model.base.description import Conditions, Description, Period
 from hyperlag.model.base.errors import suggest
-from hyperlag.model.platform.profile import COSTS, Cost, Delivery, GuestKind, Vwfi
+from hyperlag.model.platform.profile import COSTS, Cost, Delivery, GuestKind, HypervisorName, Vwfi
 
 
 class Setup(Description):
@@ -17,6 +17,8 @@ class Setup(Description):
     delivery: Delivery | None = None
     vwfi: Vwfi | None = None
     """Default: native for runs taken under Jailhouse or Bao, else trap."""
+    hypervisor: HypervisorName | None = None
+    """Default: the one that the runs name."""
     conditions: Conditions = {}
     """The profile's defaults; otherwise those of the first run, or the lowest number."""
     pool: tuple[str, ...] = ()

@@ -47,6 +47,9 @@ COSTS = {
 
 Basis = Literal["measured", "inferred", "assumed"]
 Delivery = Literal["reinject", "posted", "direct"]
+HypervisorName = Literal["xen", "kvm", "jailhouse", "bao", "hellfire"]
+PARTITIONING = ("jailhouse", "bao")
+"""They have no scheduler: each vCPU owns a core."""
 GuestKind = Literal["vm", "container", "process"]
 Vwfi = Literal["trap", "native"]
 
@@ -178,6 +181,8 @@ class Profile(Description):
     """The default for a scenario's `delivery`."""
     vwfi: Vwfi = "trap"
     """The default for a scenario's `vwfi`."""
+    hypervisor: HypervisorName | None = None
+    """Whose costs these are. Under another hypervisor's scheduler, no verdict is met."""
     conditions: Conditions = {}
     """The default value of each condition."""
     fitted_on: tuple[Source, ...] = ()

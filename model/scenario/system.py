@@ -19,7 +19,7 @@ from hyperlag.model.scenario.placement import (
     with_host_defaults,
 )
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.warnings import ignored_settings
+from hyperlag.model.scenario.warnings import hypervisor_mismatches, ignored_settings, unclassed_vms
 from hyperlag.model.scenario.workload import (
     ResolvedTask,
     camera_period,
@@ -77,6 +77,8 @@ class System:
                 f'profile "{self.costs.profile.name}" shows no hypervisor, so its overhead is not '
                 "known; measure in a guest, and calibrate with --kind vm"
             )
+        unknowns += hypervisor_mismatches(self.pools, self.vms, self.costs.profile)
+        unknowns += unclassed_vms(self)
         return unknowns + [
             f"{name} was made up by convert; replace it with the VM's own tasks, or a busy one"
             for name, task in sorted(self.tasks.items())
@@ -131,6 +133,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
         for problem in pool.scheduler.problems(pool, vms):
             raise InputError(f"{scenario.where}: {problem}")
         warnings += ignored_settings(scenario, pool)
+    warnings += hypervisor_mismatches(pools, vms, profile)
     _check_devices(scenario)
     tasks = resolve_tasks(scenario, costs)
     lines = _lines(scenario, costs, vms, vcpus, tasks)

@@ -1,8 +1,11 @@
-"""Scheduler settings that are legal, and known to surprise."""
+"""Scheduler settings that are not what they seem, or that no real system can have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.platform.profile import PARTITIONING, Profile
+from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.schedulers.base import Scheduler, some
@@ -16,24 +19,77 @@ def _vm_keys(scheduler: Scheduler | type[Scheduler]) -> set[str]:
     return {*scheduler.vm_keys, *scheduler.vm_settings.model_fields}
 
 
-def ignored_settings(scenario: Scenario, pool: ResolvedPool) -> Iterator[str]:
-    """Warnings about settings that belong to another scheduler."""
+def _ignored(scenario: Scenario, pool: ResolvedPool) -> Iterator[tuple[str, Scheduler, set[str]]]:
+    """Each table that has keys of other schedulers, with its own scheduler and those keys."""
     given = scenario.pools.get(pool.name, scenario.hypervisor)
     pool_keys = {key for scheduler in SCHEDULERS.values() for key in scheduler.model_fields}
     if ignored := given.model_fields_set & pool_keys - type(pool.scheduler).model_fields.keys():
-        yield _ignores(pool.key, pool.scheduler, ignored)
+        yield pool.key, pool.scheduler, ignored
     vm_keys = set().union(*map(_vm_keys, SCHEDULERS.values()))
     for name in pool.vms:
         vm = scenario.vms[name]
         scheduler = pool.scheduler.for_class(vm.scheduling_class)
         if ignored := vm.model_fields_set & vm_keys - _vm_keys(scheduler):
-            yield _ignores(f"vms.{name}", scheduler, ignored)
+            yield f"vms.{name}", scheduler, ignored
 
 
-def _ignores(key: str, scheduler: Scheduler, ignored: set[str]) -> str:
-    names = ", ".join(sorted(ignored)).replace("scheduling_class", "class")
-    remedy = scheduler.remedy_for(ignored)
-    return f"{key}: {scheduler.label} ignores {names}" + (f"; {remedy}" if remedy else "")
+def ignored_settings(scenario: Scenario, pool: ResolvedPool) -> Iterator[str]:
+    """Warnings about settings that belong to another scheduler; an error if none was named."""
+    given = scenario.pools.get(pool.name, scenario.hypervisor)
+    for key, scheduler, ignored in _ignored(scenario, pool):
+        names = ", ".join(sorted(ignored)).replace("scheduling_class", "class")
+        if "scheduler" not in given.model_fields_set:
+            readers = [
+                name
+                for name, each in SCHEDULERS.items()
+                if ignored <= _vm_keys(each) | each.model_fields.keys()
+            ]
+            raise InputError(
+                f"{scenario.where}: {key}: no scheduler is named to read {names}; set "
+                f"{pool.key}.scheduler" + f" to {' or '.join(readers)}" * bool(readers)
+            )
+        remedy = scheduler.remedy_for(ignored)
+        yield f"{key}: {scheduler.label} ignores {names}" + (f"; {remedy}" if remedy else "")
+
+
+def unclassed_vms(system: "System") -> Iterator[str]:
+    """No error, so that a sweep over schedulers can include one that has classes."""
+    for name, vm in sorted(system.scenario.vms.items()):
+        scheduler = system.scheduler_of(name)
+        if keys := scheduler.unclassed_settings(vm):
+            yield (
+                f"vms.{name} names no class, and {scheduler.label} ignores its {', '.join(keys)}; "
+                f'{scheduler.remedy_for(set(keys))}, or class = "{scheduler.name}" if that is meant'
+            )
+
+
+def hypervisor_mismatches(
+    pools: Sequence[ResolvedPool], vms: Mapping[str, Vm], profile: Profile
+) -> Iterator[str]:
+    """Schedulers that cannot run with the profile's hypervisor, each other, or their guests."""
+    owned = [pool for pool in pools if pool.scheduler.hypervisor]
+    for pool in pools:
+        scheduler = pool.scheduler
+        if profile.hypervisor in PARTITIONING:
+            fits = scheduler.dedicated
+        else:
+            fits = not profile.hypervisor or scheduler.hypervisor in (None, profile.hypervisor)
+        if not fits:
+            yield (
+                f'profile "{profile.name}" has the costs of {profile.hypervisor}, which lacks '
+                f"{scheduler.label}; change platform.profile or {pool.key}.scheduler"
+            )
+        elif scheduler.hypervisor and scheduler.hypervisor != owned[0].scheduler.hypervisor:
+            yield (
+                f"no hypervisor has both {owned[0].scheduler.label} and {scheduler.label}; "
+                f"change {pool.key}.scheduler"
+            )
+        elif scheduler.needs_hypervisor:
+            for name in sorted(name for name in pool.vms if vms[name].kind != "vm"):
+                yield (
+                    f'{scheduler.label} runs only VMs, and with profile "{profile.name}" '
+                    f"vms.{name} is a {vms[name].kind}; change its kind or the profile"
+                )
 
 
 def scheduler_warnings(system: "System") -> Iterator[str]:

@@ -64,6 +64,8 @@ class Scheduler(Description):
     """Which analysis holds for a guest under it."""
     needs_hypervisor: ClassVar[bool] = False
     """It exists only in a hypervisor, so a profile of a bare machine lacks its costs."""
+    hypervisor: ClassVar[str | None] = None
+    """The one that it belongs to, as profiles name it; None if any could have it."""
     dedicated: ClassVar[bool] = False
     """Each vCPU owns a core."""
     has_slots: ClassVar[bool] = False
@@ -128,6 +130,10 @@ class Scheduler(Description):
             yield f"vms.{name}.deadline: must lie between the budget and the period; move it there"
         else:
             yield from outside(f"vms.{name}.budget", vm.budget, self.least_budget, vm.period)
+
+    def unclassed_settings(self, vm: Vm) -> list[str]:
+        """Keys of a VM which show that it was meant for a class that it does not name."""
+        return []
 
     def remedy_for(self, ignored: set[str]) -> str | None:
         """How to get what these keys of a VM, which it does not read, were meant to give."""

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 
 class HellfireScheduler(Scheduler):
-    name = "hellfire"
+    name = hypervisor = "hellfire"
     needs_hypervisor = True
     vm_keys = ("budget", "period", "deadline", "preemptible")
     has_slots = takes_budget = True

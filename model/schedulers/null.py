@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 class NullScheduler(XenScheduler):
     name = "null"
+    hypervisor = None
     dedicated = True
     needs_hypervisor = False
 

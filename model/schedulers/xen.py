@@ -26,6 +26,7 @@ FIRST_POOL = "Pool-0"
 
 class XenScheduler(Scheduler):
     vm_keys: ClassVar[tuple[str, ...]] = ()
+    hypervisor: ClassVar[str | None] = "xen"
     export_tools = ("xl",)
     needs_hypervisor = True
 

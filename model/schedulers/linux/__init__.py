@@ -59,6 +59,7 @@ class LinuxScheduler(Scheduler):
         *Scheduler.vm_keys,
     )
     presets = {"deadline": ({"scheduler": "linux", "hrtick": True}, {"class": "deadline"})}
+    hypervisor = "kvm"
     sections_hold_core = True
     shortest_run = 1100 * MILLISECOND  # throttling comes at the end of the first second
     export_tools = ("chrt", "libvirt")
@@ -241,6 +242,12 @@ class _FairClass(_SchedulingClass):
             yield from outside(f"vms.{name}.quota_period", vm.quota_period, MILLISECOND, SECOND)
             if vm.cpus * vm.quota_period < MILLISECOND:
                 yield f"vms.{name}.cpus: Linux's least quota is 1 ms per period; raise it"
+
+    def unclassed_settings(self, vm: Vm) -> list[str]:
+        stated = vm.model_fields_set
+        return (
+            [] if "scheduling_class" in stated else sorted(stated & {"priority", "budget", "cap"})
+        )
 
     def remedy_for(self, ignored: set[str]) -> str | None:
         remedies = {
