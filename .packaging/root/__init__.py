@@ -16,6 +16,7 @@ _EXPORTS = {
     "model.simulation.results": ["Result"],
     "model.simulation.run": ["simulate"],
     "model.simulation.environment": ["Simulation"],
+    "model.simulation.reference.setup": ["ReferenceModel"],
     "model.machine.policies.base": ["Policy", "Processor", "Unit"],
     "model.machine.policies.ranked": ["RankedPolicy"],
     "model.schedulers.base": ["Scheduler"],
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from hyperlag.model.schedulers.base import Scheduler as Scheduler
     from hyperlag.model.schedulers.table import register_scheduler as register_scheduler
     from hyperlag.model.simulation.environment import Simulation as Simulation
+    from hyperlag.model.simulation.reference.setup import ReferenceModel as ReferenceModel
     from hyperlag.model.simulation.results import Result as Result
     from hyperlag.model.simulation.run import simulate as simulate
     from hyperlag.model.studies.grid import grid as grid
