@@ -1,4 +1,4 @@
-"""Profiles that the evidence would have allowed as well, for carrying its doubt to a prediction."""
+"""Profiles that the evidence would have allowed as well, which give a prediction its interval."""
 
 import math
 from collections.abc import Mapping

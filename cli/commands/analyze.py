@@ -229,5 +229,5 @@ def _show_notes(analysis: "Analysis") -> None:
     if analysis.assumed_costs:
         costs = ", ".join(analysis.assumed_costs)
         say(f"Assumed costs: {costs}. The margins take those with a range at its top.")
-    for premise in analysis.premises:
-        say(f"Premise: {premise}")
+    for assumption in analysis.assumptions:
+        say(f"Assumption: {assumption}")

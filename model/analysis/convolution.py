@@ -31,7 +31,7 @@ class Masses:
     def of(cls, values: Floats, probabilities: Floats) -> Self:
         whole = np.ceil(values).astype(np.int64)
         start = int(whole.min())
-        span, step = int(whole.max()) - start, int(np.gcd.reduce(whole - start)) or 1
+        span, step = int(whole.max()) - start, max(1, int(np.gcd.reduce(whole - start)))
         if span // step >= BINS:
             step = 2 ** math.ceil(math.log2(span / (BINS - 1)))
         return cls(
@@ -62,7 +62,7 @@ class Masses:
 
     def __add__(self, other: "Masses") -> "Masses":
         span = self._span + other._span
-        step = math.gcd(*(part.step for part in (self, other) if part._span)) or 1
+        step = max(1, math.gcd(*(part.step for part in (self, other) if part._span)))
         if span // step > 2 * BINS:
             step = 2 ** math.ceil(math.log2(span / (2 * BINS)))
         weights = np.convolve(self._on(step), other._on(step))

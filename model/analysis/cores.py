@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import masses
-from hyperlag.model.analysis.sources import InterruptSource
-from hyperlag.model.analysis.stalls import Lengths, StallDemand
+from hyperlag.model.analysis.topology import InterruptSource
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
-from hyperlag.model.theory.demand import ONCE, Arrivals, Demand, Load, NoBound, attempt, need
+from hyperlag.model.theory.demand import (
+    ONCE,
+    Arrivals,
+    Demand,
+    Lengths,
+    Load,
+    NoBound,
+    StallDemand,
+    attempt,
+    need,
+)
 from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 Cores = frozenset[int]
@@ -20,7 +28,7 @@ class HostWork:
     """One round's view of what the host does."""
 
     def __init__(self, workload: Workload) -> None:
-        self.layout, self.workload = workload.layout, workload
+        self.topology, self.workload = workload.topology, workload
         self.system, self.feedback = workload.system, workload.feedback
         self._loads: dict[Cores, list[Load] | NoBound] = {}
         self._busy: dict[Cores, int | NoBound] = {}
@@ -30,36 +38,36 @@ class HostWork:
 
     def path(self, source: InterruptSource) -> dict[str, int]:
         """The dearest way through the host, on the core where it lands."""
-        paths = self.workload.premise.paths
+        paths = self.workload.assumptions.paths
         if source.name not in paths:
             paths[source.name] = self._find_path(source)
         return paths[source.name]
 
     def _find_path(self, source: InterruptSource) -> dict[str, int]:
-        layout = self.layout
-        service = interrupts.service(source, self.workload)
-        if layout.is_threaded(source):
+        topology = self.topology
+        service = self.workload.service(source)
+        if topology.is_threaded(source):
             service.pop("capture", None)
         elif source.vm is None:
-            service["host_handler"] = interrupts.handling(source, self.workload)
-        exits = layout.runs_vms(source.lands)
+            service["host_handler"] = self.workload.handling(source)
+        exits = topology.runs_vms(source.lands)
         leave, enter = (self._stages(names if exits else ()) for names in (_EXIT, _ENTRY))
         wake = self._stages(["host_scheduling"] if source.targets else [])
         idle = self._stages(["idle_exit"])
         paths = [idle | service | wake | enter]
         # A core that runs a guest has no blocked vCPU to wake, unless there is another vCPU.
-        paths.append(leave | service | ({} if layout.is_private(source) else wake) | enter)
-        if layout.may_bypass(source):
+        paths.append(leave | service | ({} if topology.is_private(source) else wake) | enter)
+        if topology.may_bypass(source):
             paths.append(self._stages(["direct_delivery"]))
         return max(paths, key=lambda stages: sum(stages.values()))
 
     def kick(self, source: InterruptSource, cores: Cores) -> int:
         """What it costs the core of its vCPU, where that is not the one that it landed on."""
-        if not self.layout.may_kick(source):
+        if not self.topology.may_kick(source):
             return 0
-        price, exits = self.workload.price, self.layout.runs_vms(cores)
+        price, exits = self.workload.price, self.topology.runs_vms(cores)
         cost = price(*_EXIT, *_ENTRY) * exits
-        return max(cost, price("direct_delivery") if self.layout.may_bypass(source) else 0)
+        return max(cost, price("direct_delivery") if self.topology.may_bypass(source) else 0)
 
     def loads(self, cores: Cores) -> list[Load]:
         """The host's work as it falls due on any of these cores, without switches and stalls."""
@@ -69,17 +77,17 @@ class HostWork:
 
     def _find_loads(self, cores: Cores) -> Iterator[Load]:
         workload = self.workload
-        for source in self.layout.landing_on(cores):
+        for source in self.topology.landing_on(cores):
             if cost := sum(self.path(source).values()):
-                late = interrupts.wire(source, workload)
-                if self.layout.is_threaded(source):  # the stages after its thread
+                late = workload.wire(source)
+                if self.topology.is_threaded(source):  # the stages after its thread
                     late = self.feedback("delay", source.name)
-                yield from interrupts.load("interrupt_path", source, workload, cost, late)
+                yield from workload.interrupt_load("interrupt_path", source, cost, late)
         yield Load("interrupt_path", ONCE, self._halt_race(cores))
-        for source in self.layout.bound_for(cores):
+        for source in self.topology.bound_for(cores):
             if cost := self.kick(source, cores):
                 delay = self.feedback("delay", source.name)
-                yield from interrupts.load("interrupt_path", source, workload, cost, delay)
+                yield from workload.interrupt_load("interrupt_path", source, cost, delay)
         if tick := workload.price("scheduler_tick"):
             for pool in self.system.pools:
                 if shared := cores.intersection(pool.cores):
@@ -90,9 +98,9 @@ class HostWork:
 
         The vCPU had nothing else to do then, so this happens once in a busy window.
         """
-        workload, sources = self.workload, self.layout.landing_on(cores)
-        private = [s for s in sources if self.layout.is_private(s)]
-        if not private or not self.layout.runs_vms(cores):
+        workload, sources = self.workload, self.topology.landing_on(cores)
+        private = [s for s in sources if self.topology.is_private(s)]
+        if not private or not self.topology.runs_vms(cores):
             return 0
         exit_ = workload.price(*_EXIT) - workload.price("idle_exit")
         extra = min(exit_, workload.price("host_scheduling"))
@@ -100,7 +108,7 @@ class HostWork:
             return 0
         task = private[0].task
         alone = task is not None and len(workload.by_vm[task.vm]) == 1
-        if task and alone and self.layout.bound_for(cores) == sources == private[:1]:
+        if task and alone and self.topology.bound_for(cores) == sources == private[:1]:
             response = attempt(self.feedback, "response", task.name)
             if isinstance(response, int) and response < workload.arrivals(task).distance(1):
                 return 0
@@ -108,15 +116,15 @@ class HostWork:
 
     def _timers(self, pool: ResolvedPool, cores: Cores) -> Iterator[Arrivals]:
         """When the pool's scheduler may take a timer interrupt on these cores."""
-        for vcpu in filter(self.layout.is_server, self.layout.vcpus_on(cores)):
+        for vcpu in filter(self.topology.is_server, self.topology.vcpus_on(cores)):
             yield from pool.scheduler.budget_timers(self.system.vms[vcpu.vm])
         yield from pool.scheduler.timers(len(cores))
 
     def dispatch(self, cores: Cores) -> int:
         """What it costs to put a vCPU on one of these cores."""
-        price, layout = self.workload.price, self.layout
-        shared = len(layout.vcpus_on(cores)) > 1
-        return price("vcpu_switch") * shared + price(*_ENTRY) * layout.runs_vms(cores)
+        price, topology = self.workload.price, self.topology
+        shared = len(topology.vcpus_on(cores)) > 1
+        return price("vcpu_switch") * shared + price(*_ENTRY) * topology.runs_vms(cores)
 
     def wakeups(self, vcpu: ResolvedVcpu) -> list[Arrivals]:
         if self.workload.wakes_once(vcpu.vm):
@@ -124,20 +132,20 @@ class HostWork:
         if vcpu.vm in self.workload.threads:
             return [self.workload.arrivals(self.system.tasks[vcpu.vm])]
         return [
-            interrupts.due_times(source, self.workload).delayed(self.feedback("delay", source.name))
-            for source in self.layout.sources_of(vcpu)
+            self.workload.due_times(source).delayed(self.feedback("delay", source.name))
+            for source in self.topology.sources_of(vcpu)
         ]
 
     def stalls(self, cores: Cores, carried: int = 0) -> list[StallDemand]:
-        premise, demands = self.workload.premise, []
-        if premise.stall_risk is None:
+        assumptions, demands = self.workload.assumptions, []
+        if assumptions.stall_risk is None:
             return []
-        for index, stall in enumerate(self.layout.stalls):
+        for index, stall in enumerate(self.topology.stalls):
             if count := len(cores if stall.cores is None else cores.intersection(stall.cores)):
-                key, known = (index, premise.worst(stall.length)), self.layout.stall_lengths
+                key, known = (index, assumptions.worst(stall.length)), self.topology.stall_lengths
                 if key not in known:
                     known[key] = Lengths(*masses(stall.length, key[1]))
-                risk = premise.stall_risk / len(self.layout.stalls)
+                risk = assumptions.stall_risk / len(self.topology.stalls)
                 demands.append(StallDemand(known[key], stall.every / count, risk, carried))
         return demands
 
@@ -149,7 +157,7 @@ class HostWork:
 
     def _find_busy(self, cores: Cores) -> int:
         demands: list[Demand] = [*self.loads(cores), *self.stalls(cores)]
-        begun = 0 if self.layout.is_static(cores) else self.dispatch(cores)
+        begun = 0 if self.topology.is_static(cores) else self.dispatch(cores)
         return Leftover(DEDICATED, tuple(demands)).busy_until(begun)
 
 

@@ -4,12 +4,10 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import merged
-from hyperlag.model.analysis.hosts import guarantee
 from hyperlag.model.analysis.sharing import Sharing
-from hyperlag.model.analysis.sources import InterruptSource, cores_of
+from hyperlag.model.analysis.topology import InterruptSource, cores_of
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.threads import thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -23,8 +21,8 @@ from hyperlag.model.theory.demand import (
 )
 from hyperlag.model.theory.response import (
     Bound,
-    Contest,
     Peer,
+    ResponseProblem,
     backlog_bound,
     least_of,
     response_bound,
@@ -54,7 +52,7 @@ class Guests:
     """One round's bounds."""
 
     def __init__(self, sharing: Sharing, effort: int) -> None:
-        self.sharing, self.host, self.layout = sharing, sharing.host, sharing.layout
+        self.sharing, self.host, self.topology = sharing, sharing.host, sharing.topology
         self.workload, self.system = sharing.workload, sharing.system
         self.feedback = sharing.feedback
         self.effort = effort
@@ -67,7 +65,7 @@ class Guests:
 
     def platform(self, vcpu: ResolvedVcpu) -> VirtualProcessor:
         def find() -> VirtualProcessor:
-            given = guarantee(self.sharing, vcpu)
+            given = self.sharing.guarantee(vcpu)
             alone = len(vcpu.cores) == self.system.vms[vcpu.vm].vcpus == 1
             whole_path = not (alone and given.supply is DEDICATED)
             late = self.host.busy(frozenset(vcpu.cores)) if whole_path else 0
@@ -84,24 +82,24 @@ class Guests:
 
         return self.once("before tasks", vcpu, find)
 
-    def crowding(self, vm: str) -> int:
+    def source_count(self, vm: str) -> int:
         """How many tasks and interrupts can meet on its cores."""
 
         def count() -> int:
             cores = cores_of(self.system.vcpus[vm])
-            vms = {vcpu.vm for vcpu in self.layout.vcpus_on(cores)}
-            lines = sum(source.task is None for source in self.layout.landing_on(cores))
+            vms = {vcpu.vm for vcpu in self.topology.vcpus_on(cores)}
+            lines = sum(source.task is None for source in self.topology.landing_on(cores))
             return lines + sum(len(self.workload.by_vm[name]) for name in vms)
 
-        return self.once("crowding", vm, count)
+        return self.once("source_count", vm, count)
 
     def queued(self, source: InterruptSource) -> int:
         """From falling due to the end of its first stay in the host."""
-        return interrupts.wire(source, self.workload) + self.host.busy(source.lands)
+        return self.workload.wire(source) + self.host.busy(source.lands)
 
     def delay(self, source: InterruptSource) -> int:
         """From falling due to reaching its vCPU."""
-        if not (source.line and self.layout.is_threaded(source)):
+        if not (source.line and self.topology.is_threaded(source)):
             return self.queued(source)
         thread = self.feedback("response", thread_name(source.line.name))
         return self.queued(source) + thread + self.host.busy(source.lands)
@@ -118,15 +116,15 @@ class Guests:
     def _handled_on(self, source: InterruptSource, vcpu: ResolvedVcpu) -> Bound:
         platform = self.platform(vcpu)
         late = self.sharing.lateness(source, platform.whole_path)
-        cost = interrupts.handling(source, self.workload)
+        cost = self.workload.handling(source)
         above = list(self.before_tasks(vcpu))
         blocking = self.masking(vcpu.vm)
         if cost:
-            own = Load("guest_kernel", interrupts.due_times(source, self.workload), cost)
+            own = Load("guest_kernel", self.workload.due_times(source), cost)
             own = own.delayed(late)
             above = _without(above, own)
             bound = response_bound(
-                Contest(own, platform.supply, (*above,), (), blocking), self.effort
+                ResponseProblem(own, platform.supply, (*above,), (), blocking), self.effort
             )
         else:  # it needs its vCPU for an instant
             above.append(Load("blocking", ONCE, blocking))
@@ -177,7 +175,9 @@ class Guests:
             "load", task.name, lambda: self.workload.rival_load(task, self.lateness(task))
         )
 
-    def contest(self, task: ResolvedTask, vcpu: ResolvedVcpu, in_order: bool = False) -> Contest:
+    def problem(
+        self, task: ResolvedTask, vcpu: ResolvedVcpu, in_order: bool = False
+    ) -> ResponseProblem:
         """`in_order` relies on equal priorities being served as they arrive."""
         own = replace(self._load(task), cost=self.workload.cost(task))
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
@@ -188,16 +188,16 @@ class Guests:
             above += [self._load(o) for o in rivals if not in_order or o.priority > task.priority]
             peers = [Peer(self._load(other), self.released(task)) for other in equals]
         supply = self.platform(vcpu).supply
-        return Contest(own, supply, (*above,), (*peers,), self.blocking(task))
+        return ResponseProblem(own, supply, (*above,), (*peers,), self.blocking(task))
 
     def released(self, task: ResolvedTask) -> int:
         """From falling due to the guest's scheduler hearing of it."""
-        sources = self.layout.releasing(task.name)
+        sources = self.topology.releasing(task.name)
         return max((self.feedback("handled", source.name) for source in sources), default=0)
 
-    def on_one(self, task: ResolvedTask, vcpu: ResolvedVcpu) -> Bound:
+    def uniprocessor_bound(self, task: ResolvedTask, vcpu: ResolvedVcpu) -> Bound:
         late = self.lateness(task)
-        found = [attempt(lambda: response_bound(self.contest(task, vcpu), self.effort))]
+        found = [attempt(lambda: response_bound(self.problem(task, vcpu), self.effort))]
         rivals = self.split(task)[0]
         fixed = not self.by_deadline(task.vm)
         if fixed and any(other.priority == task.priority for other in rivals):
@@ -207,7 +207,7 @@ class Guests:
         return least_of(found).plus({"delivery": late})
 
     def _in_order(self, task: ResolvedTask, vcpu: ResolvedVcpu, late: int) -> Bound:
-        bound = response_bound(self.contest(task, vcpu, in_order=True), self.effort)
+        bound = response_bound(self.problem(task, vcpu, in_order=True), self.effort)
         if late + bound.total > self.workload.arrivals(task).distance(1):
             raise NoBound("a job that waits for the one before it loses its place among equals")
         return bound

@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hyperlag.model.analysis.results import CameraMeans
-from hyperlag.model.analysis.sources import InterruptSource
-from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.analysis.topology import InterruptSource, Topology
 from hyperlag.model.scenario.devices import Interrupt
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
 from hyperlag.model.scenario.system import ResolvedInterrupt
@@ -24,8 +23,8 @@ def _line_rate(line: ResolvedInterrupt) -> float:
 class Means:
     """Rates are per nanosecond, so a rate times a cost is a share of a core."""
 
-    def __init__(self, layout: Topology) -> None:
-        self.layout, self.system = layout, layout.system
+    def __init__(self, topology: Topology) -> None:
+        self.topology, self.system = topology, topology.system
         self.work = {n: sum(c.expectation for c in t.work) for n, t in self.system.tasks.items()}
         self.rates = self._task_rates()
         self.loads = dict.fromkeys(self.system.vms, 0.0)
@@ -39,14 +38,14 @@ class Means:
     def _task_rates(self) -> dict[str, float]:
         tasks, rates = self.system.tasks, {}
         for name, task in tasks.items():
-            if loop := self.layout.loops.get(name):
+            if loop := self.topology.loops.get(name):
                 turn = sum(self.work[member.name] for member in loop)
                 rates[name] = sum(member.given.initial for member in loop) / max(turn, 1)
             elif period := task.given.period:
                 gap = task.given.extra_gap
                 rates[name] = 1 / (period + (gap.expectation if gap else 0))
             elif task.release != "task":
-                line = self.layout.threads.get(name) or self.system.lines.get(task.releaser or "")
+                line = self.topology.threads.get(name) or self.system.lines.get(task.releaser or "")
                 rates[name] = _line_rate(line) if line else 0.0
         for name in (known := list(rates)):
             fresh = [successor for successor in tasks[name].successors if successor not in rates]
@@ -67,15 +66,15 @@ class Means:
 
     def _wanted(self, vcpu: ResolvedVcpu) -> float:
         vm, share = self.system.vms[vcpu.vm], self._awake(vcpu)
-        unlimited = self.layout.scheduler(vcpu).runs_past_budget(vm)
-        if self.layout.is_server(vcpu) and vm.budget and vm.period and not unlimited:
+        unlimited = self.topology.scheduler(vcpu).runs_past_budget(vm)
+        if self.topology.is_server(vcpu) and vm.budget and vm.period and not unlimited:
             return min(share, vm.budget / vm.period)
         return share
 
     def _in_guest(self, source: InterruptSource) -> float:
         """The chance that the interrupt meets a guest. Its own task is mostly done by then."""
         if source.lands not in self._busy_cores:
-            guests = self.layout.vcpus_on(source.lands)
+            guests = self.topology.vcpus_on(source.lands)
             self._busy_cores[source.lands] = sum(
                 self._wanted(v) * len(source.lands.intersection(v.cores)) / len(v.cores)
                 for v in guests
@@ -89,8 +88,9 @@ class Means:
     def _rate(self, source: InterruptSource) -> float:
         if source.line:
             return _line_rate(source.line)
-        if source.task is None:
-            return 1 / (self.system.vms[str(source.vm)].tick or 1)
+        if source.tick:
+            return 1 / source.tick
+        assert source.task is not None
         # A timer fires on the vCPU where its job then runs, so IPIs are left out.
         return self.rates[source.task.name] * (source.kind in ("timer", "message"))
 
@@ -110,7 +110,7 @@ class Means:
         vcpu = source.targets[0]
         awake, exits = self._awake(vcpu, source.task), self.system.vms[vcpu.vm].kind == "vm"
         path = service + in_guest * leave + (1 - awake) * mean("host_scheduling") + exits * enter
-        if exits and self.layout.may_bypass(source):
+        if exits and self.topology.may_bypass(source):
             blocked = service + mean("host_scheduling") + enter
             path = awake * mean("direct_delivery") + (1 - awake) * blocked
         handling = source.handler.expectation + source.releases * mean("guest_wakeup")
@@ -118,7 +118,7 @@ class Means:
             yield "guest_ticks", path + handling
         else:
             yield from (("interrupts", path), ("guest_handlers", handling))
-        if self.layout.neighbours(vcpu) and not self.layout.scheduler(vcpu).has_slots:
+        if self.topology.neighbours(vcpu) and not self.topology.scheduler(vcpu).has_slots:
             yield "vcpu_switches", (1 - awake) * 2 * in_guest * mean("vcpu_switch")
 
     def _scheduler(self, pool: ResolvedPool) -> tuple[float, float]:
@@ -128,14 +128,14 @@ class Means:
         contended = len(pool.cores) * (len(hogs) > len(pool.cores))
         if own := pool.scheduler.mean_timer_rates(pool, busy, contended):
             return own
-        spent = [v for v in pool.vcpus if self.layout.is_server(v) and self._awake(v) == 1]
+        spent = [v for v in pool.vcpus if self.topology.is_server(v) and self._awake(v) == 1]
         rates = {vcpu: 1 / filled(self.system.vms[vcpu.vm].period) for vcpu in spent}
         shared = len(pool.vcpus) > len(pool.cores)
         return sum(rates.values()), sum(rates.values()) * shared
 
     def overhead(self) -> dict[str, float]:
         lost: dict[str, float] = defaultdict(float)
-        for source in self.layout.sources.values():
+        for source in self.topology.sources.values():
             if rate := self._rate(source):
                 for cause, cost in self._interrupt(source):
                     lost[cause] += rate * cost
@@ -145,14 +145,14 @@ class Means:
             lost["vcpu_switches"] += switches * self._mean("vcpu_switch")
         for name, task in self.system.tasks.items():
             rate, exits = self.rates[name], task.given.exits
-            if len(self.layout.tasks_of[task.vm]) > self.system.vms[task.vm].vcpus:
+            if len(self.topology.tasks_of[task.vm]) > self.system.vms[task.vm].vcpus:
                 back = self._awake(self.system.vcpus[task.vm][0], task)
                 lost["task_switches"] += rate * (1 + back) * self._mean("task_switch")
             if self.system.vms[task.vm].kind == "vm":
                 cost = exits.kernel * self._mean("kernel_exit")
                 lost["exits"] += rate * (cost + exits.user * self._mean("user_exit"))
-        for stall in self.layout.stalls:
-            cores = 0 if stall.idle_only else len(stall.cores or self.layout.pools)
+        for stall in self.topology.stalls:
+            cores = 0 if stall.idle_only else len(stall.cores or self.topology.pools)
             lost["stalls"] += cores * stall.length.expectation / stall.every
         return {cause: share for cause, share in lost.items() if share}
 
@@ -161,13 +161,14 @@ class Means:
         line = self.system.lines[name]
         task = self.system.tasks[str(line.task)]
         vcpus = self.system.vcpus[task.vm]
-        urgent = [t for t in self.layout.tasks_of[task.vm] if t.priority > task.priority]
+        urgent = [t for t in self.topology.tasks_of[task.vm] if t.priority > task.priority]
         share -= sum(self._load(other.name) for other in urgent) / len(vcpus)
-        for source in self.layout.sources_of(vcpus[0]):
+        for source in self.topology.sources_of(vcpus[0]):
             if not (source.line and source.line.capture):
                 share -= self._rate(source) * sum(cost for _, cost in self._interrupt(source))
         if share <= 0:
             return CameraMeans(None, 0.0)
-        stages = [line.period or 0, self.work[task.name] / share]
+        assert line.period is not None
+        stages = [line.period, self.work[task.name] / share]
         frame_time = max(*stages, line.capture.expectation if line.capture else 0)
         return CameraMeans(frame_time, 1e9 / frame_time)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hyperlag.model.analysis.guests import Guests
-from hyperlag.model.analysis.sources import cores_of
+from hyperlag.model.analysis.topology import cores_of
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.theory.demand import (
     ONCE,
@@ -23,16 +23,16 @@ from hyperlag.model.theory.demand import (
 )
 from hyperlag.model.theory.response import (
     Bound,
-    Contest,
+    ResponseProblem,
     backlog_bound,
-    crowd,
+    global_interference,
     least_of,
     response_bound,
 )
 from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 
-class _Lanes:
+class _VcpuSupplies:
     """What each of the VM's vCPUs leaves for tasks."""
 
     overheads: tuple[Demand, ...] = ()
@@ -44,11 +44,11 @@ class _Lanes:
             for vcpu in vcpus
         ]
         self.ipi = guests.host.busy(cores_of(vcpus))
-        self.rate = min(lane.rate for lane in self.each)
-        self.lag = self.ipi + max(lane.lag for lane in self.each)
+        self.rate = min(supply.rate for supply in self.each)
+        self.lag = self.ipi + max(supply.lag for supply in self.each)
 
     def in_one_go(self, work: int) -> int:
-        return self.ipi + max(lane.time_for(work) for lane in self.each)
+        return self.ipi + max(supply.time_for(work) for supply in self.each)
 
     def in_pieces(self, work: int) -> int:
         """The first piece's lag is included; each further piece adds one."""
@@ -66,7 +66,7 @@ class _OwnCores:
         self.overheads: tuple[Demand, ...] = (
             *(load.delayed(late) for load in host.loads(cores)),
             *host.stalls(cores, late),
-            *guests.sharing.handling(guests.layout.bound_for(cores), "handled"),
+            *guests.sharing.handling(guests.topology.bound_for(cores), "handled"),
         )
 
     def in_one_go(self, work: int) -> int:
@@ -76,9 +76,11 @@ class _OwnCores:
 
 
 class _Job:
-    def __init__(self, guests: Guests, task: ResolvedTask, view: type[_Lanes | _OwnCores]) -> None:
+    def __init__(
+        self, guests: Guests, task: ResolvedTask, view: type[_VcpuSupplies | _OwnCores]
+    ) -> None:
         self.guests, self.workload, self.task = guests, guests.workload, task
-        self.lanes = guests.once(view.__name__, task.vm, lambda: view(guests, task.vm))
+        self.supplies = guests.once(view.__name__, task.vm, lambda: view(guests, task.vm))
         self.vcpus = guests.system.vms[task.vm].vcpus
         self.late, self.cost = guests.released(task), self.workload.cost(task)
         absent = self.workload.never_beside(task)
@@ -89,7 +91,7 @@ class _Job:
     def bound(self) -> Bound:
         task, workload = self.task, self.workload
         if len(self.rivals) + len(self.blockers) < self.vcpus:  # never displaced
-            return self._queue(self.lanes.in_one_go(self.cost), [])
+            return self._queue(self.supplies.in_one_go(self.cost), [])
         loads = [attempt(self._occupancy, other, True) for other in self.rivals]
         if self.guests.by_deadline(task.vm):
             first = attempt(self._against, list(map(self._due_sooner, self.rivals, loads)))
@@ -105,7 +107,7 @@ class _Job:
         """For how long its jobs, or only their sections, can be assigned a vCPU."""
         sections = sum(section.length for section in other.given.sections)
         work = self.workload.cost(other) if whole else sections
-        cost, response = self.lanes.in_pieces(work), self.guests.feedback("response", other.name)
+        cost, response = self.supplies.in_pieces(work), self.guests.feedback("response", other.name)
         # A job that reaches into the window with all its work cannot have begun any later.
         reach = max(0, response - cost * whole)
         return Load("other_tasks", self.workload.arrivals(other).delayed(reach), cost)
@@ -120,7 +122,7 @@ class _Job:
 
     def _resumptions(self) -> list[Load]:
         """Whichever job a rival displaces starts anew on some vCPU."""
-        cost = self.lanes.in_pieces(self.workload.switch(self.task.vm))
+        cost = self.supplies.in_pieces(self.workload.switch(self.task.vm))
         return [
             Load("switches", ONCE, cost)
             if other.release == "busy"
@@ -131,15 +133,15 @@ class _Job:
 
     def _against(self, rivals: Sequence[Demand | NoBound]) -> Bound:
         groups = [rival if isinstance(rival, NoBound) else [rival] for rival in rivals]
-        waiting = crowd("other_tasks", groups, self.vcpus)
-        return self._queue(self.lanes.in_pieces(self.cost), [*self._resumptions(), waiting])
+        waiting = global_interference("other_tasks", groups, self.vcpus)
+        return self._queue(self.supplies.in_pieces(self.cost), [*self._resumptions(), waiting])
 
     def _queue(self, assigned: int, above: Sequence[Demand]) -> Bound:
-        above = [*above, *self.lanes.overheads]
+        above = [*above, *self.supplies.overheads]
 
         def in_busy_window() -> Bound:
             own = Load("own_work", self.workload.arrivals(self.task).delayed(self.late), assigned)
-            return response_bound(Contest(own, DEDICATED, (*above,)), self.guests.effort)
+            return response_bound(ResponseProblem(own, DEDICATED, (*above,)), self.guests.effort)
 
         found = [attempt(in_busy_window)]
         if pending := self.workload.most_pending(self.task):
@@ -158,20 +160,21 @@ def _is_light(guests: Guests, vm: str) -> bool:
         task.given.sections or not task.deadline for task in tasks
     ):
         return False
-    lanes, densities = _Lanes(guests, vm), []
+    supplies, densities = _VcpuSupplies(guests, vm), []
     for task in tasks:
         arrivals = workload.arrivals(task)
-        room = min(task.deadline or 0, arrivals.distance(1)) - guests.released(task)
+        assert task.deadline is not None
+        room = min(task.deadline, arrivals.distance(1)) - guests.released(task)
         if room <= 0 or arrivals.burst > 1:
             return False
-        assigned = lanes.in_pieces(workload.cost(task)) + lanes.in_pieces(workload.switch(vm))
+        assigned = supplies.in_pieces(workload.cost(task)) + supplies.in_pieces(workload.switch(vm))
         densities.append(Fraction(assigned, room))
     return total(densities) <= guest.vcpus - (guest.vcpus - 1) * max(densities)
 
 
-def on_several(guests: Guests, task: ResolvedTask) -> Bound:
-    own_cores = guests.layout.is_static(cores_of(guests.system.vcpus[task.vm]))
-    found = [attempt(lambda: _Job(guests, task, _OwnCores if own_cores else _Lanes).bound())]
+def multiprocessor_bound(guests: Guests, task: ResolvedTask) -> Bound:
+    own_cores = guests.topology.is_static(cores_of(guests.system.vcpus[task.vm]))
+    found = [attempt(lambda: _Job(guests, task, _OwnCores if own_cores else _VcpuSupplies).bound())]
     light = guests.once("density", task.vm, lambda: attempt(_is_light, guests, task.vm) is True)
     if light and task.deadline:
         cost = guests.workload.cost(task)

@@ -1,4 +1,4 @@
-"""What an analysis found. Bounds hold under `premises`; estimates and means are not bounds."""
+"""What an analysis found. Bounds hold under `assumptions`; estimates and means are not bounds."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -145,7 +145,7 @@ class Analysis:
     cameras: dict[str, CameraMeans]
     overhead: dict[str, float]
     """The mean CPU time lost, in cores, by cause."""
-    premises: tuple[str, ...]
+    assumptions: tuple[str, ...]
     assumed_costs: tuple[str, ...]
     warnings: tuple[str, ...]
     label: str = "analytical bound"

@@ -1,29 +1,202 @@
-"""Analysing a scenario from start to end."""
+"""Analysing a scenario from start to end: bounds with their terms, reasons and assumptions."""
 
+from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from typing import get_args
 
 from hyperlag.model.analysis import sizing as sizes
-from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions, SupplyModel
-from hyperlag.model.analysis.findings import AnalysisBuilder
+from hyperlag.model.analysis.assumptions import (
+    ESTIMATE_QUANTILE,
+    STALL_RISK,
+    Assumptions,
+    SupplyModel,
+)
 from hyperlag.model.analysis.means import Means
 from hyperlag.model.analysis.probability import CUT_OFF, miss_probability
-from hyperlag.model.analysis.results import Analysis, ChainBound, TaskBound, VmSupply
-from hyperlag.model.analysis.solver import solve
+from hyperlag.model.analysis.results import (
+    Analysis,
+    ChainBound,
+    InterruptBound,
+    TaskBound,
+    VmSupply,
+)
+from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.analysis.topology import Topology
-from hyperlag.model.analysis.verdicts import overloads
+from hyperlag.model.analysis.verdicts import Verdicts, fewest_samples, overloads
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.verdicts import Conclusion, worst
-from hyperlag.model.platform.profile import Profile
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.profile import COSTS, Profile
 from hyperlag.model.scenario.guests import Vm
+from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.response import Bound
+from hyperlag.model.theory.supply import Leftover
 
 _MOST_PLACEMENTS = 64
 _INDEPENDENCE = (
     "Miss probabilities take the costs of jobs as independent, overheads at their maxima, and an "
     f"unbounded cost as ending where it is exceeded with probability {CUT_OFF:g}."
 )
+
+
+def _total(bound: Bound | NoBound) -> int | None:
+    return bound.total if isinstance(bound, Bound) else None
+
+
+def _reason(bound: object) -> str | None:
+    return str(bound) if isinstance(bound, NoBound) else None
+
+
+def _terms(bound: Bound | NoBound) -> dict[str, int]:
+    return dict(bound.terms) if isinstance(bound, Bound) else {}
+
+
+def _latency(solution: Solution, line: str) -> Bound:
+    guests = solution.guests
+    source = guests.topology.sources[f"device {line}"]
+    if source.targets:
+        terms = Counter(guests.handled(source).terms)
+        del terms["own_work"]
+        terms["guest_kernel"] += terms.pop("earlier_jobs", 0)
+    else:
+        terms = Counter(delivery=guests.delay(source))
+    path = guests.host.path(source) | {"wire": guests.workload.wire(source)}
+    path.pop("host_handler", None)
+    in_host = terms.pop("delivery", 0) + terms.pop("interrupt_path", 0)
+    bound = Bound({**path, "queueing": in_host - sum(path.values()), **terms})
+    closed_form = bound.terms.get("queueing", 0) < 0
+    return Bound({"linear": bound.total}) if closed_form else bound
+
+
+class AnalysisBuilder:
+    def __init__(self, topology: Topology, assumptions: Assumptions, estimates: bool) -> None:
+        self.estimates = estimates
+        self.topology, self.system, self.assumptions = topology, topology.system, assumptions
+        self.without_stalls = solve(topology, replace(assumptions, stall_risk=None))
+        self.with_stalls = solve(topology, assumptions) if topology.stalls else self.without_stalls
+        self.verdicts = Verdicts(self.with_stalls)
+        risk = assumptions.stall_risk
+        self.risk = risk if risk is not None and topology.stalls else 0.0
+
+    @cached_property
+    def estimated(self) -> Solution:
+        return solve(self.topology, replace(self.assumptions, estimate=True))
+
+    def task(self, name: str) -> TaskBound:
+        task, response = self.system.tasks[name], self.with_stalls.responses[name]
+        bound, conclusion = self.with_stalls.response(name), self.verdicts.task(name)
+        if task.counted_jitter and isinstance(response, Bound):
+            response = response.plus({"jitter": task.counted_jitter})
+        unknown = self.estimates and bound is None and task.release != "busy"
+        return TaskBound(
+            bound_ns=bound,
+            schedulable=self.with_stalls.meets(name),
+            bound_without_stalls_ns=self.without_stalls.response(name),
+            deadline_ns=task.deadline,
+            slack_ns=None if bound is None or task.deadline is None else task.deadline - bound,
+            reason=self.with_stalls.shortcoming(name),
+            estimate_ns=self.estimated.response(name) if unknown else None,
+            terms_ns=_terms(response),
+            bound_with_margins_ns=self.verdicts.cautious.response(name),
+            verdict=conclusion.verdict if conclusion else None,
+            verdict_reason=conclusion.reason if conclusion else None,
+            busy=task.release == "busy",
+        )
+
+    def interrupt(self, name: str) -> InterruptBound:
+        latency = attempt(_latency, self.with_stalls, name)
+        unknown = self.estimates and isinstance(latency, NoBound)
+        return InterruptBound(
+            bound_ns=_total(latency),
+            bound_without_stalls_ns=_total(attempt(_latency, self.without_stalls, name)),
+            reason=_reason(latency),
+            estimate_ns=_total(attempt(_latency, self.estimated, name)) if unknown else None,
+            terms_ns=_terms(latency),
+            bound_with_margins_ns=_total(attempt(_latency, self.verdicts.cautious, name)),
+        )
+
+    def chain(self, name: str) -> ChainBound:
+        chain, bound = self.system.scenario.chains[name], self.with_stalls.chain_bound(name)
+        bounds = {task: self.with_stalls.response(task) for task in chain.tasks}
+        conclusion = self.verdicts.chain(name)
+        return ChainBound(
+            bound_ns=bound,
+            schedulable=self.with_stalls.chain_meets(name),
+            bound_without_stalls_ns=self.without_stalls.chain_bound(name),
+            deadline_ns=chain.deadline,
+            reason=self.with_stalls.chain_shortcoming(name),
+            terms_ns={task: ns for task, ns in bounds.items() if ns and bound},
+            bound_with_margins_ns=self.verdicts.cautious.chain_bound(name),
+            verdict=conclusion.verdict if conclusion else None,
+            verdict_reason=conclusion.reason if conclusion else None,
+        )
+
+    @staticmethod
+    def _supply(solution: Solution, vcpu: ResolvedVcpu) -> VmSupply:
+        given = solution.guests.sharing.guarantee(vcpu)
+        left = Leftover(given.supply, given.rivals)
+        blackout = left.time_for(1) - 1
+        return VmSupply(
+            given.model, float(left.rate), blackout, not given.shortfall, given.shortfall
+        )
+
+    def vm(self, name: str) -> VmSupply:
+        found = [attempt(self._supply, self.with_stalls, vcpu) for vcpu in self.system.vcpus[name]]
+        supplies = attempt(lambda: [need(each) for each in found])
+        if isinstance(supplies, NoBound):
+            return VmSupply(None, None, None, False, str(supplies))
+        return min(supplies, key=lambda supply: (supply.admitted, supply.guaranteed_share))
+
+    def likely_share(self, vm: str) -> float:
+        """What its first vCPU can expect of a core."""
+        supply = attempt(self._supply, self.without_stalls, self.system.vcpus[vm][0])
+        if isinstance(supply, NoBound) or not supply.admitted:
+            supply = attempt(self._supply, self.estimated, self.system.vcpus[vm][0])
+        share = None if isinstance(supply, NoBound) else supply.guaranteed_share
+        return 0.0 if share is None else share
+
+    @cached_property
+    def costs(self) -> list[ResolvedCost]:
+        """The profile's costs that some bound rests on."""
+        used = {cost.name: cost for cost in self.with_stalls.guests.workload.assumptions.consulted}
+        names = [name for name in used if name in COSTS or name.startswith("stall ")]
+        return [used[name] for name in sorted(names) if used[name].range or not used[name].is_zero]
+
+    def stated_assumptions(self, estimates: bool) -> list[str]:
+        stated = ["No cost exceeds its maximum, and nothing arrives more often than stated."]
+        if self.verdicts.sampled:
+            count = fewest_samples(self.verdicts.sampled)
+            stated.append(
+                f"A measured maximum is only the largest of its samples, here as few as "
+                f"{count:,}; one further draw in {count + 1:,} would exceed it."
+            )
+        if conditions := self.system.costs.conditions:
+            chosen = ", ".join(f"{name} = {value}" for name, value in conditions.items())
+            stated.append(f"The load that the scenario leaves out is that of {chosen}.")
+        if (
+            self.system.scenario.platform.conditions
+            and "work" not in self.system.costs.profile.slowdown
+        ):
+            stated.append("The costs of tasks are stated as they are under that load.")
+        if lacking := self.system.costs.lacking(self.verdicts.assumptions.consulted):
+            stated.append(f"What the profile lacks costs nothing: {', '.join(lacking)}.")
+        if self.risk:
+            stated.append(
+                "Stalls arrive at random and have no worst case. Bounds allow for as much stall "
+                f"time as a window of their length exceeds with probability {self.risk:g}."
+            )
+        if self.assumptions.supply == "periodic":
+            stated.append("Every budget is given in full, at some time in each of its periods.")
+        if estimates:
+            stated.append(
+                "An estimate is no bound. It takes a share by weight or the stated budget as "
+                f"given, and what is random at its {ESTIMATE_QUANTILE:.1%} point."
+            )
+        return stated
 
 
 def analyze(
@@ -51,26 +224,26 @@ def analyze(
     if not 1e-30 <= stall_risk <= 0.1:
         raise InputError(f"the stall risk {stall_risk:g} is out of range; use 1e-30 to 0.1")
     system = resolve(scenario, profile)
-    layout, premise = Topology(system), Assumptions(supply, stall_risk)
-    findings, means = AnalysisBuilder(layout, premise, estimates), Means(layout)
-    tasks = {name: findings.task(name) for name in system.tasks}
-    vms = {name: findings.vm(name) for name in system.vms}
-    interrupts = {name: findings.interrupt(name) for name in system.lines}
+    topology, assumptions = Topology(system), Assumptions(supply, stall_risk)
+    builder, means = AnalysisBuilder(topology, assumptions, estimates), Means(topology)
+    tasks = {name: builder.task(name) for name in system.tasks}
+    vms = {name: builder.vm(name) for name in system.vms}
+    interrupts = {name: builder.interrupt(name) for name in system.lines}
     estimated = any(task.estimate_ns for task in tasks.values())
     estimated |= any(line.estimate_ns for line in interrupts.values())
-    premises = findings.premises(estimated)
+    stated = builder.stated_assumptions(estimated)
     if probabilities:
-        tasks = {name: _with_probability(findings, name, task) for name, task in tasks.items()}
+        tasks = {name: _with_probability(builder, name, task) for name, task in tasks.items()}
         methods = {task.miss_probability.method for task in tasks.values() if task.miss_probability}
-        premises += [_INDEPENDENCE] if methods - {None, "response bound"} else []
+        stated += [_INDEPENDENCE] if methods - {None, "response bound"} else []
     if sensitivity:
-        tasks = _with_sensitivity(findings, tasks)
+        tasks = _with_sensitivity(builder, tasks)
     if sizing:
-        vms = {name: _with_sizes(system, name, vm, premise) for name, vm in vms.items()}
+        vms = {name: _with_sizes(system, name, vm, assumptions) for name, vm in vms.items()}
         for name, task in tasks.items():
-            tasks[name] = replace(task, cost_slack_ns=sizes.slack_for(system, name, premise))
-    chains = {name: findings.chain(name) for name in scenario.chains}
-    conclusion = _conclude(system, findings, tasks, chains)
+            tasks[name] = replace(task, cost_slack_ns=sizes.slack_for(system, name, assumptions))
+    chains = {name: builder.chain(name) for name in scenario.chains}
+    conclusion = _conclude(system, builder, tasks, chains)
     return Analysis(
         verdict=conclusion.verdict,
         reason=conclusion.reason,
@@ -80,19 +253,19 @@ def analyze(
         chains=chains,
         vms=vms,
         cameras={
-            name: means.camera(name, findings.likely_share(camera.vm))
+            name: means.camera(name, builder.likely_share(camera.vm))
             for name, camera in scenario.cameras.items()
         },
         overhead=means.overhead(),
-        premises=tuple(premises),
-        assumed_costs=tuple(cost.name for cost in findings.costs if cost.basis == "assumed"),
+        assumptions=tuple(stated),
+        assumed_costs=tuple(cost.name for cost in builder.costs if cost.basis == "assumed"),
         warnings=system.warnings,
     )
 
 
 def _conclude(
     system: System,
-    findings: AnalysisBuilder,
+    builder: AnalysisBuilder,
     tasks: dict[str, TaskBound],
     chains: dict[str, ChainBound],
 ) -> Conclusion:
@@ -107,12 +280,12 @@ def _conclude(
     conclusion = worst(conclusions)
     if conclusion.verdict != "met":
         return worst([conclusion, *overloads(system)])
-    if risk := _placement_risk(system, findings.premise.with_margins()):
+    if risk := _placement_risk(system, builder.assumptions.with_margins()):
         return Conclusion("inconclusive", f'{risk}; set "cores" on the VMs')
-    return Conclusion("met", findings.verdicts.grounds())
+    return Conclusion("met", builder.verdicts.grounds())
 
 
-def _placement_risk(system: System, premise: Assumptions) -> str | None:
+def _placement_risk(system: System, assumptions: Assumptions) -> str | None:
     """Where cores differ and the file's order hands them out, try each VM in each place."""
     vms = list(system.scenario.vms.items())
 
@@ -130,24 +303,24 @@ def _placement_risk(system: System, premise: Assumptions) -> str | None:
     if len(vms) > _MOST_PLACEMENTS:
         return "the cores differ, and too many VMs could be given any of them"
     for first in range(1, len(vms)):
-        if unmet := solve(Topology(placed(vms[first:] + vms[:first])), premise).unmet():
+        if unmet := solve(Topology(placed(vms[first:] + vms[:first])), assumptions).unmet():
             return f"{min(unmet)}: it holds on only some of the cores that its VM may be given"
     return None
 
 
-def _with_probability(findings: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:
-    task, risk = findings.system.tasks[name], findings.risk
-    probability = miss_probability(task, findings.calm, findings.stalled, risk)
+def _with_probability(builder: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:
+    task, risk = builder.system.tasks[name], builder.risk
+    probability = miss_probability(task, builder.without_stalls, builder.with_stalls, risk)
     return replace(found, miss_probability=probability)
 
 
 def _with_sensitivity(
-    findings: AnalysisBuilder, tasks: dict[str, TaskBound]
+    builder: AnalysisBuilder, tasks: dict[str, TaskBound]
 ) -> dict[str, TaskBound]:
     # Higher costs can only overturn a yes, and lower ones a no.
-    dearest = cheapest = findings.verdicts.dearest
-    if findings.verdicts.assumed and not all(task.schedulable for task in tasks.values()):
-        cheapest = solve(findings.layout, replace(findings.premise, assumed_at="low"))
+    dearest = cheapest = builder.verdicts.dearest
+    if builder.verdicts.assumed and not all(task.schedulable for task in tasks.values()):
+        cheapest = solve(builder.topology, replace(builder.assumptions, assumed_at="low"))
     return {
         name: replace(
             task,
@@ -159,10 +332,14 @@ def _with_sensitivity(
     }
 
 
-def _with_sizes(system: System, name: str, found: VmSupply, premise: Assumptions) -> VmSupply:
+def _with_sizes(system: System, name: str, found: VmSupply, assumptions: Assumptions) -> VmSupply:
     timed = any(task.deadline for task in system.tasks.values() if task.vm == name)
     if not (timed and sizes.takes_budget(system, name)):
         return found
     period = system.vms[name].period
-    least = sizes.budget_for(system, name, period, premise, sizes.RESOLUTION) if period else None
-    return replace(found, least_budget_ns=least, cheapest=sizes.period_for(system, name, premise))
+    least = (
+        sizes.budget_for(system, name, period, assumptions, sizes.RESOLUTION) if period else None
+    )
+    return replace(
+        found, least_budget_ns=least, cheapest=sizes.period_for(system, name, assumptions)
+    )

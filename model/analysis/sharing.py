@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from hyperlag.model.analysis import interrupts
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import HostWork, merged
-from hyperlag.model.analysis.sources import InterruptSource
+from hyperlag.model.analysis.topology import InterruptSource
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.schedulers.base import reservation
 from hyperlag.model.theory.demand import (
@@ -15,23 +14,44 @@ from hyperlag.model.theory.demand import (
     Load,
     NoBound,
     attempt,
+    need,
 )
-from hyperlag.model.theory.response import crowd
+from hyperlag.model.theory.response import global_interference
+from hyperlag.model.theory.supply import Guarantee, Periodic
+
+MOST_VCPUS = 256
+"""That can meet on a core. The work is quadratic in them."""
 
 
 class Sharing:
     """One round's view of who can be put before whom."""
 
     def __init__(self, host: HostWork) -> None:
-        self.host, self.layout, self.workload = host, host.layout, host.workload
+        self.host, self.topology, self.workload = host, host.topology, host.workload
         self.system, self.feedback = host.system, host.feedback
+
+    def guarantee(self, vcpu: ResolvedVcpu) -> Guarantee:
+        """What its host scheduler promises it, or an estimate where that is nothing."""
+        scheduler, assumptions = self.topology.scheduler(vcpu), self.workload.assumptions
+        if len(self.topology.vcpus_on(vcpu.cores)) > MOST_VCPUS:
+            raise NoBound(f"more than {MOST_VCPUS} vCPUs share its cores")
+        self.check_guest(vcpu)
+        found = attempt(scheduler.guarantee, self, vcpu)
+        budgeted = scheduler.has_budget(self.system.vms[vcpu.vm])
+        short = isinstance(found, NoBound) or found.shortfall
+        if budgeted and (assumptions.supply == "periodic" or (assumptions.estimate and short)):
+            budget, period = self.reservation(vcpu)
+            supply = Periodic(budget, period, period)
+            shortfall = str(found) if isinstance(found, NoBound) else found.shortfall
+            return Guarantee(supply.describe(), supply, (), shortfall)
+        return need(found)
 
     def reservation(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
         return reservation(self.system.vms[vcpu.vm])
 
     def rank(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
         """A vCPU is never put before one of higher rank."""
-        return self.layout.scheduler(vcpu).rank(self.system.vms[vcpu.vm])
+        return self.topology.scheduler(vcpu).rank(self.system.vms[vcpu.vm])
 
     def check_guest(self, vcpu: ResolvedVcpu) -> None:
         """Nothing is known of when a guest runs its work under a scheduler with no analysis."""
@@ -41,12 +61,12 @@ class Sharing:
 
     def preemptors(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
         rank = self.rank(vcpu)
-        return [other for other in self.layout.neighbours(vcpu) if self.rank(other) >= rank]
+        return [other for other in self.topology.neighbours(vcpu) if self.rank(other) >= rank]
 
     def handlers(
         self, vcpu: ResolvedVcpu, stage: Stage | None, cause: str = "guest_kernel"
     ) -> list[Load]:
-        return self.handling(self.layout.sources_of(vcpu), stage, cause)
+        return self.handling(self.topology.sources_of(vcpu), stage, cause)
 
     def handling(
         self, sources: Sequence[InterruptSource], stage: Stage | None, cause: str = "guest_kernel"
@@ -54,14 +74,14 @@ class Sharing:
         """Their handlers: as they fall due, reach the vCPU ("delay"), or run ("handled")."""
         loads = []
         for source in sources:
-            cost = interrupts.handling(source, self.workload)
-            if stage == "handled" and self.layout.may_bypass(source):
+            cost = self.workload.handling(source)
+            if stage == "handled" and self.topology.may_bypass(source):
                 cost += self.workload.price("direct_delivery")
             if cost:
                 late = self.lateness(source, stage is not None)
                 if stage == "handled":
                     late = self.feedback("handled", source.name)
-                loads += interrupts.load(cause, source, self.workload, cost, late)
+                loads += self.workload.interrupt_load(cause, source, cost, late)
         return merged(loads)
 
     def lateness(self, source: InterruptSource, whole_path: bool) -> int:
@@ -70,12 +90,12 @@ class Sharing:
         A vCPU that always has its one core for the asking sees that core's host work as its own,
         so only the wire is left over. Otherwise the whole path through the host is.
         """
-        if whole_path or not self.layout.is_local(source):
+        if whole_path or not self.topology.is_local(source):
             return self.feedback("delay", source.name)
-        return interrupts.wire(source, self.workload)
+        return self.workload.wire(source)
 
     def release_lateness(self, task: str, whole_path: bool) -> int:
-        return max((self.lateness(s, whole_path) for s in self.layout.releasing(task)), default=0)
+        return max((self.lateness(s, whole_path) for s in self.topology.releasing(task)), default=0)
 
     def held(self, vcpu: ResolvedVcpu, prompt: bool = False) -> list[Load]:
         """The time for which a vCPU without a budget holds a core, the host's work aside.
@@ -96,26 +116,30 @@ class Sharing:
         return merged(loads)
 
     def taken_by(self, other: ResolvedVcpu, vcpu: ResolvedVcpu) -> list[Load]:
-        if self.layout.is_server(other):
+        if self.topology.is_server(other):
             budget, period = self.reservation(other)
-            return self.layout.scheduler(other).server_demand(budget, period, self.overrun(other))
+            return self.topology.scheduler(other).server_demand(budget, period, self.overrun(other))
         pinned = len(vcpu.cores) == len(other.cores) == self.system.vms[other.vm].vcpus == 1
         return self.held(other, pinned and self.rank(other) > self.rank(vcpu))
 
-    def crowd(
-        self, vcpu: ResolvedVcpu, rivals: Sequence[ResolvedVcpu], lanes: int
+    def global_interference(
+        self, vcpu: ResolvedVcpu, rivals: Sequence[ResolvedVcpu], processors: int
     ) -> tuple[Demand, ...]:
-        if len(rivals) < lanes:
+        if len(rivals) < processors:
             return ()
-        return (crowd("other_vms", [attempt(self.taken_by, r, vcpu) for r in rivals], lanes),)
+        return (
+            global_interference(
+                "other_vms", [attempt(self.taken_by, r, vcpu) for r in rivals], processors
+            ),
+        )
 
     def overrun(self, vcpu: ResolvedVcpu) -> int:
         """How far a server can run past the end of its budget."""
-        return self.layout.scheduler(vcpu).overrun() + self.hold(vcpu)
+        return self.topology.scheduler(vcpu).overrun() + self.hold(vcpu)
 
     def hold(self, vcpu: ResolvedVcpu) -> int:
         """The longest section for which a container or a process keeps its core."""
-        holds = self.layout.scheduler(vcpu).sections_hold_core
+        holds = self.topology.scheduler(vcpu).sections_hold_core
         if not holds or self.system.vms[vcpu.vm].kind == "vm":
             return 0
         tasks = self.workload.by_vm[vcpu.vm]
@@ -129,20 +153,20 @@ class Sharing:
 
     def _switches(self, vcpu: ResolvedVcpu, late: int) -> list[Load]:
         """Whoever takes the core costs one dispatch on coming and one on going."""
-        layout, cores = self.layout, frozenset(vcpu.cores)
+        topology, cores = self.topology, frozenset(vcpu.cores)
         cost = 2 * self.host.dispatch(cores)
         if len(cores) > 1:  # on a new core it can find a switch half done, or a section
-            cost = 2 * cost + max(map(self.hold, layout.neighbours(vcpu)), default=0)
-        if layout.scheduler(vcpu).has_slots:
+            cost = 2 * cost + max(map(self.hold, topology.neighbours(vcpu)), default=0)
+        if topology.scheduler(vcpu).has_slots:
             return []  # taken off their slots
-        if not cost or not (layout.neighbours(vcpu) or layout.is_server(vcpu)):
+        if not cost or not (topology.neighbours(vcpu) or topology.is_server(vcpu)):
             return []
         comings = [ONCE]
         for other in (vcpu, *self.preemptors(vcpu)):
-            if layout.is_server(other):
+            if topology.is_server(other):
                 comings.append(Arrivals(self.reservation(other)[1], self.overrun(other) + 1))
             if other is not vcpu:
                 comings += self.host.wakeups(other)
-            if turn := layout.scheduler(other).turn_among_equals():
+            if turn := topology.scheduler(other).turn_among_equals():
                 comings.append(Arrivals(turn, 1))
         return merged(Load("switches", arrivals.delayed(late), cost) for arrivals in comings)

@@ -52,7 +52,7 @@ def _checked(scenario: Scenario, vm: str, profile: Profile | None) -> System:
 def _serves(solution: Solution, vm: str) -> bool:
     """Whether the VM's tasks, and the chains through it, meet their deadlines."""
     guests = solution.guests
-    tasks = {task.name: task for task in guests.layout.tasks_of[vm]}
+    tasks = {task.name: task for task in guests.topology.tasks_of[vm]}
     chains = guests.system.scenario.chains
     return all(
         solution.meets(name, either_way=True) for name, task in tasks.items() if task.deadline
@@ -64,7 +64,12 @@ def _serves(solution: Solution, vm: str) -> bool:
 
 
 def budget_for(
-    system: System, vm: str, period: int, premise: Assumptions, step: int, most: int | None = None
+    system: System,
+    vm: str,
+    period: int,
+    assumptions: Assumptions,
+    step: int,
+    most: int | None = None,
 ) -> int | None:
     scheduler = system.scheduler_of(vm)
     if quantum := scheduler.budget_quantum():
@@ -75,7 +80,7 @@ def budget_for(
     def suffices(budget: int) -> bool:
         changes = {"budget": budget, "period": period, "deadline": period}
         vms = system.vms | {vm: system.vms[vm].model_copy(update=changes)}
-        return _serves(solve(Topology(replace(system, vms=vms)), premise.with_margins()), vm)
+        return _serves(solve(Topology(replace(system, vms=vms)), assumptions.with_margins()), vm)
 
     most = period if most is None else most // step * step
     return _first(scheduler.least_budget, most, step, suffices)
@@ -93,23 +98,23 @@ def _round_periods(system: System, vm: str) -> list[int]:
 
 
 def period_for(
-    system: System, vm: str, premise: Assumptions, periods: Iterable[int] | None = None
+    system: System, vm: str, assumptions: Assumptions, periods: Iterable[int] | None = None
 ) -> Reservation | None:
     best: Reservation | None = None
     # The longest first: of equal bandwidths it switches least, and it prunes the others.
     for period in sorted(_round_periods(system, vm) if periods is None else periods, reverse=True):
         most = None if best is None else (best.budget_ns * period - 1) // best.period_ns
         step = RESOLUTION * max(1, period // (_STEPS_PER_PERIOD * RESOLUTION))
-        if budget := budget_for(system, vm, period, premise, step, most):
+        if budget := budget_for(system, vm, period, assumptions, step, most):
             best = Reservation(budget, period)
     return best
 
 
 def slack_for(
-    system: System, name: str, premise: Assumptions, step: int = RESOLUTION
+    system: System, name: str, assumptions: Assumptions, step: int = RESOLUTION
 ) -> int | None:
-    premise = premise.with_margins()
-    task, present = system.tasks[name], solve(Topology(system), premise)
+    assumptions = assumptions.with_margins()
+    task, present = system.tasks[name], solve(Topology(system), assumptions)
 
     def met(solution: Solution) -> set[str]:
         chains = (c for c in system.scenario.chains if solution.chain_meets(c, either_way=True))
@@ -122,7 +127,7 @@ def slack_for(
     def breaks(extra: int) -> bool:
         longer = replace(task, work=(*task.work, ResolvedCost("slack", constant(extra))))
         changed = replace(system, tasks=system.tasks | {name: longer})
-        return not before <= met(solve(Topology(changed), premise))
+        return not before <= met(solve(Topology(changed), assumptions))
 
     first = _first(step, ((task.deadline - bound) // step + 1) * step, step, breaks)
     return 0 if first is None else first - step

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
 from hyperlag.model.analysis.cores import HostWork
 from hyperlag.model.analysis.guests import Guests
-from hyperlag.model.analysis.multiprocessor import on_several
+from hyperlag.model.analysis.multiprocessor import multiprocessor_bound
 from hyperlag.model.analysis.sharing import Sharing
 from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.analysis.workload import Workload
@@ -47,7 +47,8 @@ class Solution:
         """Whether a release can find the task without room for it."""
         task, workload = self.guests.system.tasks[name], self.guests.workload
         if (capacity := workload.capacity(task)) is None or name in workload.loops:
-            return capacity is not None and capacity < (workload.most_pending(task) or 0)
+            pending = workload.most_pending(task)
+            return capacity is not None and pending is not None and capacity < pending
         arrivals, bound = attempt(workload.arrivals, task), self.bound(name)
         return bound is None or isinstance(arrivals, NoBound) or bound > arrivals.distance(capacity)
 
@@ -111,13 +112,13 @@ def _longest_chain(system: System) -> int:
 
 def _response(guests: Guests, name: str) -> Bound:
     task = guests.system.tasks[name]
-    if guests.crowding(task.vm) > MOST_SOURCES:
+    if guests.source_count(task.vm) > MOST_SOURCES:
         raise NoBound(f"more than {MOST_SOURCES} tasks and interrupts meet on its cores")
     if task.release == "busy":
         raise NoBound("a busy task has no jobs")
     first, *more = guests.system.vcpus[task.vm]
     guests.platform(first)  # no guarantee at all is the first reason to give
-    bound = on_several(guests, task) if more else guests.on_one(task, first)
+    bound = multiprocessor_bound(guests, task) if more else guests.uniprocessor_bound(task, first)
     exits, switch = guests.workload.exits(task), guests.workload.switch(task.vm)
     bound = bound.plus({"own_work": -exits - switch, "exits": exits, "switches": switch})
     if bound.total > LONGEST_TIME:
@@ -130,20 +131,20 @@ def _figure(solution: Solution, stage: Stage, name: str) -> int:
     if stage == "response":
         return need(solution.responses[name]).total
     if stage == "queued":
-        return guests.queued(guests.layout.sources[f"device {name}"])
-    source = guests.layout.sources[name]
+        return guests.queued(guests.topology.sources[f"device {name}"])
+    source = guests.topology.sources[name]
     return guests.delay(source) if stage == "delay" else guests.handled(source).total
 
 
-def solve(layout: Topology, premise: Assumptions) -> Solution:
-    system, feedback = layout.system, Feedback()
-    premise = replace(premise)  # with empty caches
+def solve(topology: Topology, assumptions: Assumptions) -> Solution:
+    system, feedback = topology.system, Feedback()
+    assumptions = replace(assumptions)  # with empty caches
     plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0
-    effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // (len(system.tasks) or 1)))
+    effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // max(1, len(system.tasks))))
     limits: dict[tuple[Stage, str], int] = {}
 
     def fresh() -> Guests:
-        return Guests(Sharing(HostWork(Workload(layout, premise, feedback))), effort)
+        return Guests(Sharing(HostWork(Workload(topology, assumptions, feedback))), effort)
 
     while True:
         if not rounds:
@@ -163,13 +164,13 @@ def solve(layout: Topology, premise: Assumptions) -> Solution:
 
 def _guess_delays(guests: Guests, feedback: Feedback) -> None:
     """Delays are cheap and much rests on them, so finding them first often saves a round."""
-    for name, source in guests.layout.sources.items():
+    for name, source in guests.topology.sources.items():
         feedback.values["delay", name] = attempt(guests.delay, source)
 
 
 def _round(guests: Guests) -> Solution:
     solution = Solution(guests, {n: attempt(_response, guests, n) for n in guests.system.tasks})
-    for source in guests.layout.sources.values():
+    for source in guests.topology.sources.values():
         if source.line:  # so that what its latency rests on is checked too
             attempt(_figure, solution, "handled" if source.targets else "delay", source.name)
     return solution

@@ -1,20 +1,76 @@
 """Who shares which core, and where each interrupt goes: what stays the same in every round."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
 
-from hyperlag.model.analysis.sources import InterruptSource, cores_of, find_sources
-from hyperlag.model.analysis.stalls import Lengths
+from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.devices import Device
 from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
-from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.system import ResolvedInterrupt, System
 from hyperlag.model.scenario.threads import thread_name, with_interrupt_threads
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
+from hyperlag.model.theory.demand import Lengths
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class InterruptSource:
+    name: str
+    kind: Literal["device", "timer", "start", "tick", "message", "ipi"]
+    vm: str | None
+    targets: tuple[ResolvedVcpu, ...]
+    """The vCPUs that it may go to; none for the host's own."""
+    lands: frozenset[int]
+    """The cores that it may land on."""
+    handler: ResolvedCost
+    task: ResolvedTask | None = None
+    """The task that it releases; for an IPI, the one whose jobs cause it."""
+    line: ResolvedInterrupt | None = None
+    tick: int | None = None
+    """The period of a tick."""
+
+    @property
+    def releases(self) -> bool:
+        return self.task is not None and self.kind != "ipi"
+
+
+def cores_of(vcpus: tuple[ResolvedVcpu, ...]) -> frozenset[int]:
+    return frozenset(core for vcpu in vcpus for core in vcpu.cores)
+
+
+def find_sources(system: System) -> Iterator[InterruptSource]:
+    targets: tuple[ResolvedVcpu, ...]
+    for name, line in system.lines.items():
+        targets = (system.vcpus[line.vm][line.given.vcpu],) if line.vm else ()
+        lands = cores_of(targets) if line.core is None else frozenset([line.core])
+        task = system.tasks[line.task] if line.task else None
+        yield InterruptSource(
+            f"device {name}", "device", line.vm, targets, lands, line.handler, task, line
+        )
+    cores = {vm: cores_of(vcpus) for vm, vcpus in system.vcpus.items()}
+    handler = system.costs["guest_handler"]
+    for name, task in system.tasks.items():
+        vm, targets = task.vm, system.vcpus[task.vm]
+        if task.release == "timer":
+            yield InterruptSource(f"timer {name}", "timer", vm, targets, cores[vm], handler, task)
+        if task.release == "busy" or task.given.initial:
+            yield InterruptSource(f"start {name}", "start", vm, targets, cores[vm], handler, task)
+        if task.release == "task" and (sender := system.tasks[str(task.releaser)].vm) != vm:
+            yield InterruptSource(
+                f"message {name}", "message", vm, targets, cores[sender], handler, task
+            )
+        if len(targets) > 1:
+            yield InterruptSource(f"ipi {name}", "ipi", vm, targets, cores[vm], handler, task)
+    for vm, guest in system.vms.items():
+        for vcpu in system.vcpus[vm] if guest.tick else ():
+            name, lands = f"tick {vm}/{vcpu.index}", frozenset(vcpu.cores)
+            handler = system.tick_handler(vm)
+            yield InterruptSource(name, "tick", vm, (vcpu,), lands, handler, tick=guest.tick)
 
 
 def _gather(by_core: Mapping[int, Sequence[T]], cores: Iterable[int]) -> list[T]:

@@ -51,7 +51,9 @@ def _exact_supply(solution: Solution, tasks: list[ResolvedTask]) -> Supply:
     """A time table, if these tasks can fall due at its worst instant; else a whole core."""
     system = solution.guests.system
     sources = [_source(system, task) for task in tasks]
-    free = all(source and solution.guests.layout.known_offset(source) is None for source in sources)
+    free = all(
+        source and solution.guests.topology.known_offset(source) is None for source in sources
+    )
     found = attempt(solution.guests.platform, system.vcpus[tasks[0].vm][0])
     if not free or isinstance(found, NoBound) or found.guarantee.rivals:
         return DEDICATED
@@ -72,7 +74,9 @@ def _task_failure(
         return None
     ahead = []
     if system.guest_scheduler(task.vm).orders_tasks_by == "priority" and not task.given.sections:
-        urgent = [t for t in solution.guests.layout.tasks_of[task.vm] if t.priority > task.priority]
+        urgent = [
+            t for t in solution.guests.topology.tasks_of[task.vm] if t.priority > task.priority
+        ]
         if busy := next((t for t in urgent if t.release == "busy"), None):
             return f'"{busy.name}" is more urgent and never blocks'
         ahead = [
@@ -124,7 +128,7 @@ class Verdicts:
 
     def __init__(self, stated: Solution) -> None:
         self.stated, self.system = stated, stated.guests.system
-        self.assumptions = stated.guests.workload.premise
+        self.assumptions = stated.guests.workload.assumptions
         consulted = self.assumptions.consulted
         self.assumed = [cost for cost in consulted if cost.basis == "assumed" and cost.range]
         self.sampled = [cost for cost in consulted if cost.is_open_ended]
@@ -138,14 +142,14 @@ class Verdicts:
         """With every assumed cost at the top of its range."""
         if not self.assumed:
             return self.stated
-        return solve(self.stated.guests.layout, replace(self.assumptions, assumed_at="high"))
+        return solve(self.stated.guests.topology, replace(self.assumptions, assumed_at="high"))
 
     @cached_property
     def cautious(self) -> Solution:
         """The same, and with room beyond the largest samples."""
         if not self.sampled:
             return self.dearest
-        return solve(self.stated.guests.layout, self.assumptions.with_margins())
+        return solve(self.stated.guests.topology, self.assumptions.with_margins())
 
     def task(self, name: str) -> Conclusion | None:
         task = self.system.tasks[name]
@@ -232,7 +236,7 @@ class Verdicts:
         return [
             f"the bounds take the budget of {vm} as given, but {found.guarantee.shortfall}"
             for vm, vcpus in self.system.vcpus.items()
-            if any(task.release != "busy" for task in guests.layout.tasks_of[vm])
+            if any(task.release != "busy" for task in guests.topology.tasks_of[vm])
             for found in (attempt(guests.platform, vcpu) for vcpu in vcpus)
             if not isinstance(found, NoBound) and found.guarantee.shortfall
         ]
@@ -251,7 +255,7 @@ class Verdicts:
         text = "every deadline is bounded at every phasing"
         if margins:
             text += f", even with {' and '.join(margins)}"
-        if self.stated.guests.layout.stalls:
+        if self.stated.guests.topology.stalls:
             text += f", but for stalls with a probability of {self.assumptions.stall_risk:g}"
         return f"{text}, on the profile {self.system.costs.profile.name}"
 

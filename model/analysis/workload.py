@@ -1,27 +1,35 @@
-"""When each task's jobs fall due at worst, what they cost, and how long they hold others up."""
+"""When jobs and interrupts fall due at worst, what they cost, and how long they hold others up."""
 
 from collections.abc import Callable, Iterable
 
 from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions, Feedback, least
-from hyperlag.model.analysis.stalls import poisson_limit
-from hyperlag.model.analysis.topology import Topology
+from hyperlag.model.analysis.topology import InterruptSource, Topology
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Section
 from hyperlag.model.scenario.system import ResolvedInterrupt
 from hyperlag.model.scenario.workload import ResolvedTask
-from hyperlag.model.theory.demand import ONCE, Arrivals, Load, NoBound, attempt, need
+from hyperlag.model.theory.demand import (
+    ONCE,
+    Arrivals,
+    Load,
+    NoBound,
+    attempt,
+    divide_up,
+    need,
+    poisson_limit,
+)
 
 
-def line_arrivals(line: ResolvedInterrupt, premise: Assumptions) -> Arrivals:
+def line_arrivals(line: ResolvedInterrupt, assumptions: Assumptions) -> Arrivals:
     given, period = line.given, line.period
     if isinstance(given, Camera):
         assert period is not None
         return Arrivals(period, given.jitter)
     if given.arrival == "periodic" and period:
         return Arrivals.of_bursts(period, given.jitter, given.burst, given.burst_gap)
-    if given.arrival == "poisson" and given.min_gap and not premise.estimate:
+    if given.arrival == "poisson" and given.min_gap and not assumptions.estimate:
         return Arrivals.of_bursts(given.min_gap, 0, given.burst, given.burst_gap)
-    if premise.estimate and period:
+    if assumptions.estimate and period:
         clump = poisson_limit(1, 1 - ESTIMATE_QUANTILE) - 1
         return Arrivals.of_bursts(period, clump * period, given.burst, given.burst_gap)
     raise _no_worst_case(line.name, given)
@@ -34,24 +42,24 @@ def _no_worst_case(name: str, given: Interrupt) -> NoBound:
 
 
 class Workload:
-    """One round's view of the tasks."""
+    """One round's view of the tasks and the interrupts."""
 
-    def __init__(self, layout: Topology, premise: Assumptions, feedback: Feedback) -> None:
-        self.layout, self.system = layout, layout.system
-        self.premise, self.feedback = premise, feedback
-        self.by_vm, self.loops, self.threads = layout.tasks_of, layout.loops, layout.threads
+    def __init__(self, topology: Topology, assumptions: Assumptions, feedback: Feedback) -> None:
+        self.topology, self.system = topology, topology.system
+        self.assumptions, self.feedback = assumptions, feedback
+        self.by_vm, self.loops, self.threads = topology.tasks_of, topology.loops, topology.threads
         self._arrivals: dict[str, Arrivals | NoBound] = {}
         self._costs: dict[str, int] = {}
 
     def price(self, *names: str) -> int:
         """The sum of these costs of the profile, each at its worst."""
-        prices = self.premise.prices
+        prices = self.assumptions.prices
         if names not in prices:
-            prices[names] = sum(self.premise.worst(self.system.costs[name]) for name in names)
+            prices[names] = sum(self.assumptions.worst(self.system.costs[name]) for name in names)
         return prices[names]
 
     def work(self, task: ResolvedTask) -> int:
-        return sum(self.premise.worst(part, f'"{task.name}"') for part in task.work)
+        return sum(self.assumptions.worst(part, f'"{task.name}"') for part in task.work)
 
     def exits(self, task: ResolvedTask) -> int:
         if self.system.vms[task.vm].kind != "vm":
@@ -88,7 +96,7 @@ class Workload:
     def wakes_once(self, vm: str) -> bool:
         """Whether each of its vCPUs stays awake from its first wake-up on."""
         busy = [task.given for task in self.by_vm[vm] if task.release == "busy"]
-        from_start = any(self.layout.known_offset(task) == 0 for task in busy)
+        from_start = any(self.topology.known_offset(task) == 0 for task in busy)
         return self.system.never_blocks(vm) or (from_start and self.system.vms[vm].vcpus == 1)
 
     def longest_section(
@@ -124,7 +132,7 @@ class Workload:
             return Arrivals(given.period + gap, given.jitter)
         if line := self.threads.get(task.name):
             queued = self.feedback("queued", line.name)
-            return line_arrivals(line, self.premise).delayed(queued)
+            return line_arrivals(line, self.assumptions).delayed(queued)
         if task.releaser is None:
             return ONCE
         if task.release == "task":
@@ -132,7 +140,7 @@ class Workload:
             spread = self.feedback("response", sender.name) - sum(map(least, sender.work))
             arrivals = need(self._arrivals[sender.name]).delayed(max(0, spread))
         else:
-            arrivals = line_arrivals(self.system.lines[task.releaser], self.premise)
+            arrivals = line_arrivals(self.system.lines[task.releaser], self.assumptions)
         if given.initial and arrivals.period == ONCE.period:
             return Arrivals(ONCE.period, burst=arrivals.burst + 1)
         return arrivals.delayed(arrivals.period if given.initial else 0)
@@ -144,7 +152,7 @@ class Workload:
                 turn += least(self.system.costs["message_copy"])
         if not turn:
             raise NoBound(f'the loop through "{loop[0].name}" can turn in no time at all')
-        return Arrivals(turn, burst=self.most_pending(loop[0]) or 1)
+        return Arrivals(turn, burst=sum(task.given.initial for task in loop))
 
     def most_pending(self, task: ResolvedTask) -> int | None:
         """How many of its jobs can be unfinished at once, if anything limits that."""
@@ -164,3 +172,47 @@ class Workload:
         """The tasks that have no job while this one has: those of a loop with a single job."""
         alone = task.name in self.loops and self.most_pending(task) == 1
         return {member.name for member in self.loops[task.name]} if alone else {task.name}
+
+    def due_times(self, source: InterruptSource) -> Arrivals:
+        task = source.task
+        if source.line:
+            return line_arrivals(source.line, self.assumptions)
+        if task is None:
+            assert source.tick is not None
+            return Arrivals(source.tick)
+        if source.kind == "start":
+            return ONCE
+        if source.kind != "ipi":
+            return self.arrivals(task)
+        if task.release == "busy":
+            return ONCE
+        # The guest may move a job when one arrives, when one ends, and when a section ends.
+        jobs = self.arrivals(task).delayed(self.feedback("response", task.name))
+        moves = 2 + len(task.given.sections)
+        return Arrivals(jobs.period, jobs.jitter + (jobs.burst - 1) * jobs.gap, jobs.burst * moves)
+
+    def wire(self, source: InterruptSource) -> int:
+        return self.price("wire") if source.kind == "device" else 0
+
+    def handling(self, source: InterruptSource) -> int:
+        """Its handler, and the guest's wake-up if it releases a job."""
+        wakeup = self.price("guest_wakeup") if source.releases else 0
+        return self.assumptions.worst(source.handler, source.name) + wakeup
+
+    def service(self, source: InterruptSource) -> dict[str, int]:
+        """The host's work for it that every path shares."""
+        if source.kind == "message" and source.task:
+            size = self.system.tasks[str(source.task.releaser)].given.message_bytes
+            rounded = self.system.costs["message_copy_per_kib"].scale != 1
+            per_kib = self.price("message_copy_per_kib") + rounded if size else 0
+            return {"host_isr": self.price("message_copy") + divide_up(per_kib * size, 1024)}
+        stages = {"host_isr": self.price("host_isr")}
+        if source.line and source.line.capture:
+            stages["capture"] = self.assumptions.worst(source.line.capture, source.name)
+        return stages
+
+    def interrupt_load(
+        self, cause: str, source: InterruptSource, cost: int, delay: int = 0
+    ) -> list[Load]:
+        """A free interrupt is no load, even where its arrivals have no worst case."""
+        return [Load(cause, self.due_times(source).delayed(delay), cost)] if cost else []

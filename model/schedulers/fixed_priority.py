@@ -60,12 +60,12 @@ class FixedPriorityScheduler(Scheduler):
 
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         others = sharing.preemptors(vcpu)
-        rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
-        if not sharing.layout.is_server(vcpu):
+        rivals = sharing.global_interference(vcpu, others, len(vcpu.cores))
+        if not sharing.topology.is_server(vcpu):
             model = "what more urgent vCPUs leave of a core" if rivals else "a whole core"
             return Guarantee(model, DEDICATED, rivals)
         budget, period = sharing.reservation(vcpu)
-        if rivals and not all(map(sharing.layout.is_server, others)):
+        if rivals and not all(map(sharing.topology.is_server, others)):
             # Without a budget to cap it, a rival also holds the core through the host's work.
             rivals += (*host_work(sharing, vcpu),)
         left = Leftover(DEDICATED, rivals)

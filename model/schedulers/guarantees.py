@@ -59,7 +59,7 @@ def accept(
     sharing: Sharing, reserved: Offer, informed: Callable[[], Sequence[Supply]]
 ) -> Guarantee:
     first = reserved.options[0] if reserved.options else None
-    on_request = sharing.workload.premise.supply == "workload"
+    on_request = sharing.workload.assumptions.supply == "workload"
     if isinstance(first, Periodic) and not (reserved.shortfall or on_request):
         return Guarantee(first.describe(), first)
     more = attempt(informed)
@@ -96,7 +96,7 @@ class DeadlineServer:
     def __init__(self, sharing: Sharing, vcpu: ResolvedVcpu) -> None:
         self.sharing, self.vcpu = sharing, vcpu
         self.budget, self.period = sharing.reservation(vcpu)
-        self.others, self.lanes = sharing.preemptors(vcpu), len(vcpu.cores)
+        self.others, self.processors = sharing.preemptors(vcpu), len(vcpu.cores)
         self.rivals = [
             (min(budget + sharing.overrun(other), period), period)
             for other in self.others
@@ -112,7 +112,7 @@ class DeadlineServer:
             for (budget, period), limit in zip(self.rivals, limits, strict=True):
                 whole, rest = divmod(max(0, self.period - index * self.period % period), period)
                 amounts.append(min(limit, whole * budget + min(budget, rest)))
-            losses.append(spread(amounts, self.lanes))
+            losses.append(spread(amounts, self.processors))
         return losses
 
     def offer(self, budget: int, blocking: int = 0, informed: bool = False) -> Offer:
@@ -134,7 +134,9 @@ class DeadlineServer:
                 SlotSupply(tuple(slot[:2] for slot in slots), len(losses) * period, early)
             )
         if not blocking:
-            left = Leftover(DEDICATED, sharing.crowd(self.vcpu, self.others, self.lanes))
+            left = Leftover(
+                DEDICATED, sharing.global_interference(self.vcpu, self.others, self.processors)
+            )
             options.append(left if budget == period else Contended(budget, period, left))
         return Offer(options, short_by(given, budget))
 
@@ -145,7 +147,7 @@ def slot_overhead(sharing: Sharing, vcpu: ResolvedVcpu, reload: int = 0) -> int:
     `reload` is what that costs even where the vCPU stays the same.
     """
     dispatch = sharing.host.dispatch(frozenset(vcpu.cores))
-    return 2 * dispatch if sharing.layout.neighbours(vcpu) else dispatch + reload
+    return 2 * dispatch if sharing.topology.neighbours(vcpu) else dispatch + reload
 
 
 def late_switch(overhead: int) -> tuple[Load, ...]:
@@ -157,11 +159,13 @@ def share_by_weight(
     sharing: Sharing, vcpu: ResolvedVcpu, turn: int, cap: Fraction, cap_period: int = 0
 ) -> Guarantee:
     """One turn in each round, as if every neighbour were busy: an estimate, and no bound."""
-    layout, vms = sharing.layout, sharing.system.vms
-    scheduler = layout.scheduler(vcpu)
-    if not sharing.workload.premise.estimate:
+    topology, vms = sharing.topology, sharing.system.vms
+    scheduler = topology.scheduler(vcpu)
+    if not sharing.workload.assumptions.estimate:
         raise NoBound(f"{scheduler.label} shares time by weight and guarantees none of it")
-    peers = [other for other in layout.vcpus_on(vcpu.cores) if layout.scheduler(other) is scheduler]
+    peers = [
+        other for other in topology.vcpus_on(vcpu.cores) if topology.scheduler(other) is scheduler
+    ]
     weights = {peer: filled(vms[peer.vm].weight) for peer in peers}
     share = min(Fraction(len(vcpu.cores) * weights[vcpu], sum(weights.values())), Fraction(1))
     period = turn * max(2, len(peers) // len(vcpu.cores))
@@ -169,5 +173,7 @@ def share_by_weight(
         share, period = limit, max(period, cap_period)
     budget = max(1, round(share * period))
     urgent = [other for other in sharing.preemptors(vcpu) if other not in weights]
-    found = Guarantee("a share by weight", DEDICATED, sharing.crowd(vcpu, urgent, len(vcpu.cores)))
+    found = Guarantee(
+        "a share by weight", DEDICATED, sharing.global_interference(vcpu, urgent, len(vcpu.cores))
+    )
     return found if share == 1 else replace(found, supply=Periodic(budget, period, budget))

@@ -20,7 +20,7 @@ from hyperlag.model.schedulers.guarantees import (
     slot_overhead,
 )
 from hyperlag.model.theory.demand import Arrivals, Load, NoBound
-from hyperlag.model.theory.response import Contest, Peer, response_bound
+from hyperlag.model.theory.response import Peer, ResponseProblem, response_bound
 from hyperlag.model.theory.supply import (
     DEDICATED,
     Guarantee,
@@ -92,11 +92,11 @@ class HellfireScheduler(Scheduler):
         return self.quantum
 
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
-        layout, vms = sharing.layout, sharing.system.vms
-        vm, quantum, others = vms[vcpu.vm], self.quantum, layout.neighbours(vcpu)
+        topology, vms = sharing.topology, sharing.system.vms
+        vm, quantum, others = vms[vcpu.vm], self.quantum, topology.neighbours(vcpu)
         if self.fast_delivery and vm.preemptible:
             for other in others:
-                kinds = {source.kind for source in layout.sources_of(other)}
+                kinds = {source.kind for source in topology.sources_of(other)}
                 if not vms[other.vm].budget and kinds & {"device", "message"}:
                     raise NoBound(
                         f'with fast delivery an interrupt for "{other.vm}" can take any of its '
@@ -149,7 +149,9 @@ def _real_time(
         Peer(_quanta(sharing, other), deadline(vms[vcpu.vm]) - deadline(vms[other.vm]))
         for other in others
     ]
-    within = response_bound(Contest(_quanta(sharing, vcpu), DEDICATED, (), tuple(peers))).total
+    within = response_bound(
+        ResponseProblem(_quanta(sharing, vcpu), DEDICATED, (), tuple(peers))
+    ).total
     supply = Periodic(*sharing.reservation(vcpu), within)
     if within > supply.period:
         raise NoBound("the other real-time vCPUs can take its quanta")

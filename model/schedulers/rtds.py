@@ -83,10 +83,10 @@ class RtdsScheduler(TimedXenScheduler):
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         server, vms = DeadlineServer(sharing, vcpu), sharing.system.vms
         if any(other.cores != vcpu.cores for other in server.others):
-            server.lanes = 1  # Xen's tickles can then strand a vCPU beside an idle core
-        if vms[vcpu.vm].extratime and len(server.others) < server.lanes:
+            server.processors = 1  # Xen's tickles can then strand a vCPU beside an idle core
+        if vms[vcpu.vm].extratime and len(server.others) < server.processors:
             return Guarantee("a whole core, by extratime", DEDICATED)
-        extra = [other for other in sharing.layout.pool_of(vcpu).vcpus if vms[other.vm].extratime]
+        extra = [other for other in sharing.topology.pool_of(vcpu).vcpus if vms[other.vm].extratime]
 
         def offer(budget: int, in_extratime: list[ResolvedVcpu], informed: bool) -> Offer:
             blocking = 0
@@ -136,7 +136,7 @@ def _refill_cycle(sharing: Sharing, vcpu: ResolvedVcpu, in_extratime: list[Resol
     Xen keeps refills in a list sorted by rank and serves it from the head. A vCPU in extratime
     ranks low, so one with a later deadline can get ahead of it, and of all that are behind it.
     """
-    pool, period = sharing.layout.pool_of(vcpu), sharing.reservation(vcpu)[1]
+    pool, period = sharing.topology.pool_of(vcpu), sharing.reservation(vcpu)[1]
     later = [other for other in pool.vcpus if period % sharing.reservation(other)[1]]
     if not later or not in_extratime or (len(later) == 1 and later == in_extratime):
         return period

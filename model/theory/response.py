@@ -52,7 +52,7 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class Contest:
+class ResponseProblem:
     """Everything that one stream of jobs is up against on one processor."""
 
     own: Load
@@ -62,38 +62,38 @@ class Contest:
     blocking: int = 0
 
 
-class _Tired(Exception):
+class _EffortSpent(Exception):
     pass
 
 
 class _BusyWindowSearch:
-    def __init__(self, contest: Contest, effort: int) -> None:
-        self.contest, self.effort = contest, effort
-        sizes = [len(d.rivals) if isinstance(d, GlobalInterference) else 1 for d in contest.above]
-        self.price = 4 + sum(sizes) + len(contest.peers)
+    def __init__(self, problem: ResponseProblem, effort: int) -> None:
+        self.problem, self.effort = problem, effort
+        sizes = [len(d.rivals) if isinstance(d, GlobalInterference) else 1 for d in problem.above]
+        self.price = 4 + sum(sizes) + len(problem.peers)
         # The supply's straight line, rounded against us.
-        self.lag, self.stretch = ceil(contest.supply.lag), 1.000001 / contest.supply.rate
+        self.lag, self.stretch = ceil(problem.supply.lag), 1.000001 / problem.supply.rate
 
     def supplies(self, work: int, time: int) -> bool:
         """The line often settles it, and costs far less than asking the supply."""
-        return work * self.stretch <= time - self.lag or self.contest.supply.time_for(work) <= time
+        return work * self.stretch <= time - self.lag or self.problem.supply.time_for(work) <= time
 
     def settle(self, time: int, work: int, others: Callable[[int], int]) -> int:
         """The least time, from `time` on, by which `work` and the others' demand are supplied."""
-        time_for = self.contest.supply.time_for
+        time_for = self.problem.supply.time_for
         while True:
             self.effort -= self.price
             if self.effort < 0:
-                raise _Tired
+                raise _EffortSpent
             if (later := time_for(work + others(time))) <= time:
                 return time
             time = later
 
     def worst(self) -> tuple[int, int]:
         """The worst job's arrival and completion, from the start of its busy window."""
-        contest, own, peers = self.contest, self.contest.own, self.contest.peers
-        everyone = summed([own, *contest.above, *(peer.load for peer in peers)])
-        window, above = self.settle(1, contest.blocking, everyone), summed(contest.above)
+        problem, own, peers = self.problem, self.problem.own, self.problem.peers
+        everyone = summed([own, *problem.above, *(peer.load for peer in peers)])
+        window, above = self.settle(1, problem.blocking, everyone), summed(problem.above)
         streams = [*peers, Peer(own, 0)]
         steps, caps = [0] * len(streams), [0] * len(streams)
         ahead = [peer.load.within for peer in peers]
@@ -110,10 +110,10 @@ class _BusyWindowSearch:
                     caps[index] = load.within(arrival + 1 + lead)
                     steps[index] = load.arrivals.next_step(arrival + lead) - lead
             # Most jobs are done, with all that can go first, before they could be the worst.
-            demand = contest.blocking + sum(caps) + above(arrival + longest or 1)
+            demand = problem.blocking + sum(caps) + above(max(1, arrival + longest))
             self.effort -= self.price // 2
             if self.effort < 0 or not self.supplies(demand, arrival + longest):
-                finish = self.settle(finish, contest.blocking + caps[-1], others)
+                finish = self.settle(finish, problem.blocking + caps[-1], others)
                 if finish - arrival > longest:
                     worst = arrival, finish
             arrival = min(steps)
@@ -131,35 +131,35 @@ def _explain(terms: Counter[str], finish: int, arrival: int = 0) -> Bound:
     return Bound({**terms, "no_supply": finish - terms.total(), "head_start": -arrival})
 
 
-def response_bound(contest: Contest, effort: int = EFFORT) -> Bound:
+def response_bound(problem: ResponseProblem, effort: int = EFFORT) -> Bound:
     """The longest response over every job of the longest busy window."""
-    own, supply = contest.own, contest.supply
-    loads = [own, *contest.above, *(peer.load for peer in contest.peers)]
+    own, supply = problem.own, problem.supply
+    loads = [own, *problem.above, *(peer.load for peer in problem.peers)]
     if (load := total(demand.rate for demand in loads)) > supply.rate:
         raise overload(load, supply)
     try:
-        arrival, finish = _BusyWindowSearch(contest, effort).worst()
-    except _Tired:
-        return _closed_form(contest)
+        arrival, finish = _BusyWindowSearch(problem, effort).worst()
+    except _EffortSpent:
+        return _closed_form(problem)
     terms = Counter(
         own_work=own.cost,
         earlier_jobs=own.within(arrival + 1) - own.cost,
-        blocking=contest.blocking,
+        blocking=problem.blocking,
     )
-    terms.update(by_cause(contest.above, finish))
-    for peer in contest.peers:
+    terms.update(by_cause(problem.above, finish))
+    for peer in problem.peers:
         terms[peer.load.cause] += peer.load.within(min(finish, arrival + 1 + peer.lead))
     return _explain(terms, finish, arrival)
 
 
-def _closed_form(contest: Contest) -> Bound:
+def _closed_form(problem: ResponseProblem) -> Bound:
     """The bound with every staircase replaced by the line above it. It holds at a load of 1."""
-    left = Leftover(contest.supply, contest.above)
+    left = Leftover(problem.supply, problem.above)
     ahead = total(
-        max(Fraction(0), peer.load.burst + peer.load.rate * peer.lead) for peer in contest.peers
+        max(Fraction(0), peer.load.burst + peer.load.rate * peer.lead) for peer in problem.peers
     )
-    finish = divide_up(left.lag + (contest.blocking + contest.own.burst + ahead) / left.rate)
-    return Bound({"own_work": contest.own.cost, "linear": finish - contest.own.cost}, True)
+    finish = divide_up(left.lag + (problem.blocking + problem.own.burst + ahead) / left.rate)
+    return Bound({"own_work": problem.own.cost, "linear": finish - problem.own.cost}, True)
 
 
 def backlog_bound(cost: int, jobs: int, supply: Supply, above: Sequence[Demand]) -> Bound:
@@ -178,12 +178,12 @@ def least_of(found: Sequence[Bound | NoBound]) -> Bound:
     return min(bounds, key=lambda bound: bound.total) if bounds else need(found[0])
 
 
-def crowd(
-    cause: str, rivals: Sequence[Sequence[Demand] | NoBound], lanes: int
+def global_interference(
+    cause: str, rivals: Sequence[Sequence[Demand] | NoBound], processors: int
 ) -> GlobalInterference:
-    """Rivals for `lanes` processors. One whose demand has no limit keeps a processor to itself."""
+    """A rival whose demand has no limit keeps one of the processors to itself."""
     endless = [rival for rival in rivals if isinstance(rival, NoBound)]
-    if len(endless) >= lanes:
+    if len(endless) >= processors:
         raise NoBound(*endless[0].args)
     limited = tuple(tuple(rival) for rival in rivals if not isinstance(rival, NoBound))
-    return GlobalInterference(cause, limited, lanes - len(endless))
+    return GlobalInterference(cause, limited, processors - len(endless))

@@ -247,7 +247,7 @@ def test_rare_stalls_count_by_the_stated_risk():
         3 * MS,
         MS,
     )
-    assert any("1e-09" in premise for premise in found.premises)
+    assert any("1e-09" in text for text in found.assumptions)
     assert bounds(scenario, stall_risk=1e-15) == [5]
 
 

@@ -36,9 +36,9 @@ def test_check_fails_only_when_asked(cli, file):
     assert cli("analyze", file, *late, "--check").status == 1
 
 
-def test_tables_show_terms_sizes_and_premises(cli, file):
+def test_tables_show_terms_sizes_and_assumptions(cli, file):
     out = cli("analyze", file, "--terms", "--sizing", "--supply", "periodic").out
-    for text in ("Verdict: met", "[b]sensor", "record", "out of budget", "Cheapest", "Premise"):
+    for text in ("Verdict: met", "[b]sensor", "record", "out of budget", "Cheapest", "Assumption"):
         assert text in out
 
 

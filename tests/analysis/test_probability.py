@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from support.sketch import HOG, MS, alone, table, task
 
-from hyperlag.model.analysis import analyze, failure
+from hyperlag.model.analysis import analyze
 from hyperlag.model.analysis.convolution import Masses, add_up
+from hyperlag.model.analysis.probability import JobStream, MissProblem, carry_in, inflation
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.theory.demand import Arrivals
 from hyperlag.model.theory.supply import DEDICATED
@@ -17,7 +18,7 @@ def probability(scenario, name="vm.t", **options):
 
 def stream(period, values, probabilities=(1,)):
     cost = Masses.of(np.array(values, dtype=float), np.array(probabilities, dtype=float))
-    return failure.JobStream(Arrivals(period), cost, lifetime=period)
+    return JobStream(Arrivals(period), cost, lifetime=period)
 
 
 @pytest.mark.parametrize(
@@ -33,12 +34,12 @@ def stream(period, values, probabilities=(1,)):
 )
 def test_the_task_sets_of_chen_and_others(rivals, own, expected):
     deadline = own.arrivals.period
-    race = failure.Race(own, rivals, DEDICATED, 0, deadline)
+    problem = MissProblem(own, rivals, DEDICATED, 0, deadline)
     synchronous = min(
         add_up([own.cost, *(r.cost.times(r.arrivals.count(t)) for r in rivals)]).exceedance(t)
         for t in range(1, deadline + 1)
     )
-    found = synchronous, failure.carry_in(race), failure.inflation(race)
+    found = synchronous, carry_in(problem), inflation(problem)
     assert found == pytest.approx(expected, abs=1e-5)
 
 

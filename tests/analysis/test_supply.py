@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperlag.model.analysis.stalls import poisson_limit
-from hyperlag.model.theory.demand import Arrivals, Load, spread
+from hyperlag.model.theory.demand import Arrivals, Load, poisson_limit, spread
 from hyperlag.model.theory.supply import (
     DEDICATED,
     Contended,
@@ -74,7 +73,7 @@ def test_arrivals_cover_every_burst_pattern(period, jitter, burst, gap):
         assert load.within(window) <= load.burst + load.rate * (window - 1)
 
 
-def test_one_heavy_rival_cannot_fill_two_lanes():
+def test_one_heavy_rival_cannot_fill_two_processors():
     assert spread([100, 3, 4], 2) == 7
     assert spread([4, 4, 4], 2) == 6
     assert spread([100], 2) == 0

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def real_time(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     others = sharing.preemptors(vcpu)
-    rivals = sharing.crowd(vcpu, others, len(vcpu.cores))
+    rivals = sharing.global_interference(vcpu, others, len(vcpu.cores))
     model = "what more urgent threads leave of a core" if rivals else "a whole core"
     # Its own sections do not hold it up, but they let its rivals' work pile up.
     hold = max(_hold(sharing, vcpu), sharing.hold(vcpu) if others else 0)
@@ -38,12 +38,12 @@ def real_time(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Gu
 
 
 def _hold(sharing: Sharing, vcpu: ResolvedVcpu) -> int:
-    return max(map(sharing.hold, sharing.layout.neighbours(vcpu)), default=0)
+    return max(map(sharing.hold, sharing.topology.neighbours(vcpu)), default=0)
 
 
 def _holders_handlers(sharing: Sharing, vcpu: ResolvedVcpu) -> list[Load]:
     """A section that keeps the core lasts longer by the handlers that interrupt it."""
-    holders = [other for other in sharing.layout.neighbours(vcpu) if sharing.hold(other)]
+    holders = [other for other in sharing.topology.neighbours(vcpu) if sharing.hold(other)]
     return [load for other in holders for load in sharing.handlers(other, "delay", "blocking")]
 
 
@@ -51,9 +51,11 @@ def _throttling(
     linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu, hold: int
 ) -> Load | None:
     """RT throttling (6.1) or the fair server (6.12), if real-time threads can set it off."""
-    layout, vms = sharing.layout, sharing.system.vms
+    topology, vms = sharing.topology, sharing.system.vms
     gap = linux.rt_period - linux.rt_runtime
-    fair = [other for other in layout.neighbours(vcpu) if vms[other.vm].scheduling_class == "fair"]
+    fair = [
+        other for other in topology.neighbours(vcpu) if vms[other.vm].scheduling_class == "fair"
+    ]
     if not gap or (linux.has_fair_server and not fair):
         return None
     used = attempt(_real_time_use, linux, sharing, vcpu)
@@ -65,10 +67,10 @@ def _throttling(
 
 
 def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> int:
-    layout, cores = sharing.layout, frozenset(vcpu.cores)
+    topology, cores = sharing.topology, frozenset(vcpu.cores)
     poll, vms = linux.halt_poll, sharing.system.vms
     demands: list[Demand] = [*sharing.host.loads(cores), *sharing.host.stalls(cores)]
-    for other in layout.vcpus_on(cores):
+    for other in topology.vcpus_on(cores):
         if vms[other.vm].scheduling_class == "deadline":
             demands += sharing.taken_by(other, vcpu)
         elif vms[other.vm].scheduling_class != "fair":
@@ -86,28 +88,28 @@ def constant_bandwidth(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     """A constant-bandwidth server under EDF. Each may overrun by a tick, which it then repays."""
     vms = sharing.system.vms
     budget, period = sharing.reservation(vcpu)
-    due, lanes = deadline(vms[vcpu.vm]), len(vcpu.cores)
+    due, processors = deadline(vms[vcpu.vm]), len(vcpu.cores)
     others = sharing.preemptors(vcpu)
     late = _hold(sharing, vcpu)
     if late:
         holding = [*_holders_handlers(sharing, vcpu), *sharing.host_demands(vcpu, 0)]
         late = Leftover(DEDICATED, tuple(holding)).time_for(late)
     debt = sharing.overrun(vcpu)
-    if len(others) < lanes:
+    if len(others) < processors:
         within = budget + late
     else:
         servers = [vcpu, *others]
         densities = [
-            Fraction(sharing.reservation(s)[0] + sharing.overrun(s) * (lanes > 1))
+            Fraction(sharing.reservation(s)[0] + sharing.overrun(s) * (processors > 1))
             / deadline(vms[s.vm])
             for s in servers
         ]
-        if sum(densities) > lanes - (lanes - 1) * max(densities):
+        if sum(densities) > processors - (processors - 1) * max(densities):
             raise NoBound(
                 "the deadline threads on its cores fail the density test of EDF; lower their "
                 "budgets, give each a core, or set hrtick = true"
             )
-        within = due + late + sum(map(sharing.overrun, others)) * (lanes == 1)
+        within = due + late + sum(map(sharing.overrun, others)) * (processors == 1)
     # A server that falls a whole period behind starts afresh, and loses what it was owed.
     supply = Periodic(budget, period if within <= due + period else within, within, debt)
     model = supply.describe() + (", less an overrun to repay" if debt else "")
