@@ -46,8 +46,10 @@ class CountedRuns:
         return sum(amounts[: len(self.drawn)]) / sum(run.phasing.duration for run in self.drawn)
 
     def miss_ratios(self, subject: Subject) -> list[float]:
-        showings = (run.showings[subject] for run in self.drawn)
-        return [showing.miss_ratio for showing in showings if showing.started] or [0.0]
+        showings = [run.showings[subject] for run in self.drawn]
+        if len(showings) == 1:
+            return [showings[0].missed / max(showings[0].started, 1)]
+        return [showing.miss_ratio for showing in showings]
 
 
 def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, Histogram]:

@@ -85,7 +85,7 @@ class Lengths:
         # Whole cycles, so that no part of one weighs more than another.
         cycle = max([timing.longest, *(cycle.period for cycle in timing.cycles)])
         length = min(-(-length // cycle) * cycle, duration)
-        count = min(int(2 * budget / self.events(length)), MOST_PHASINGS)
+        count = min(int(budget / self.events(length)), MOST_PHASINGS)
         return max(count, FEWEST_PHASINGS, -(-duration // length)), length
 
     @property

@@ -88,6 +88,8 @@ class Showing:
     started: int
     completed: int
     missed: int
+    pending: int
+    """Jobs that were unfinished at the end, and not yet late. A chain does not count them."""
     longest: int
     """The longest response; -1 if there was none."""
     due: int | None
@@ -103,7 +105,8 @@ class Showing:
 
     @property
     def miss_ratio(self) -> float:
-        return self.missed / self.started if self.started else 0.0
+        """Without the pending jobs, which in a short run would dilute it."""
+        return self.missed / (self.started - self.pending) if self.missed else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +126,7 @@ class FinishedRun:
                     outcomes.released,
                     outcomes.responses.count,
                     outcomes.late + outcomes.aborted + outcomes.skipped + outcomes.overdue,
+                    task.backlog - outcomes.overdue,
                     outcomes.worst.response,
                     outcomes.worst.due,
                 )
@@ -130,7 +134,7 @@ class FinishedRun:
             chain, head = build.chains[name], build.tasks[members.tasks[0]].outcomes
             chain.latencies.flush()
             showings[Subject("chains", name, members.deadline)] = Showing(
-                head.released, chain.latencies.count, chain.missed, chain.latencies.greatest, None
+                head.released, chain.latencies.count, chain.missed, 0, chain.latencies.greatest, None
             )
         return showings
 
