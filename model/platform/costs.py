@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -112,7 +113,7 @@ class ResolvedCost:
     def expectation(self) -> float:
         return self.scale * self.distribution.expectation
 
-    @property
+    @cached_property
     def maximum(self) -> int | None:
         top = self.distribution.maximum if self.scale else 0
         if top is None or self.scale in (0, 1):
@@ -120,6 +121,13 @@ class ResolvedCost:
         if self.distribution.is_constant and self.together is None:
             return round(self.scale * top)
         return int(np.ceil(self.scale * (top + 0.5))) if top else 0
+
+    @cached_property
+    def fixed(self) -> int | None:
+        """The value of every draw, if they are all the same."""
+        if self.is_zero or self.distribution.is_constant:
+            return round(self.scale * self.distribution.minimum)
+        return None
 
     @property
     def is_zero(self) -> bool:

@@ -132,9 +132,10 @@ class FinishedRun:
                 )
         for name, members in sorted(build.system.scenario.chains.items()):
             chain, head = build.chains[name], build.tasks[members.tasks[0]].outcomes
-            chain.latencies.flush()
+            latencies = chain.latencies
+            latencies.flush()
             showings[Subject("chains", name, members.deadline)] = Showing(
-                head.released, chain.latencies.count, chain.missed, 0, chain.latencies.greatest, None
+                head.released, latencies.count, chain.missed, 0, latencies.greatest, None
             )
         return showings
 

@@ -71,6 +71,7 @@ class PhasingSearch:
             for clock in timing.clocks
             if clock.period and clock.key not in moved
         ]
+        self._edges = sorted(set(self._edges))
         self._random.shuffle(self._edges)
         leads = {1}
         for task in system.tasks.values():
@@ -133,12 +134,15 @@ class PhasingSearch:
         return Phasing(duration, seed, offsets, _vm_order(system, self._random))
 
     def _instant(self) -> int:
-        """Each edge in turn, late enough for any lead to fit before it."""
-        earliest = self._leads[-1]
+        """Each edge in turn, late enough for any lead to fit before it; or a time between edges."""
+        random, earliest, longest = self._random, self._leads[-1], self.lengths.timing.longest
         if not self._edges:
             return earliest
+        anywhere = earliest + random.randrange(longest)
+        if random.random() < 0.3:
+            return anywhere + random.randrange(longest)
         period, phase = self._edges[self.tried % len(self._edges)]
-        return phase + max(0, -(-(earliest - phase) // period)) * period
+        return anywhere + (phase - anywhere) % period
 
     def _near(self, instant: int) -> int:
         random = self._random
@@ -147,9 +151,10 @@ class PhasingSearch:
 
     def _constructed(self) -> dict[str, int]:
         instant, random = self._instant(), self._random
-        if self.tried % 3 == 1:  # all at once
+        if self.tried % 2:  # all at once, with busy tasks either under way or just starting
             together = self._near(instant)
-            return {clock.key: together if clock.period else 0 for clock in self.movable}
+            busy = random.choice([0, max(0, together - 1)])
+            return {clock.key: together if clock.period else busy for clock in self.movable}
         early = random.random() / 2  # rivals that are under way, or have spent their budgets
         return {c.key: 0 if random.random() < early else self._near(instant) for c in self.movable}
 
@@ -167,7 +172,7 @@ class PhasingSearch:
         clock, move = random.choice(self.movable), random.random()
         if move < 0.4:  # one more release meets the worst job
             meeting = self._near(due)
-            offsets[clock.key] = meeting % clock.period if clock.period else meeting
+            offsets[clock.key] = meeting % clock.period if clock.period and move < 0.25 else meeting
         else:
             step = round(random.choice([-1, 1]) * longest * 10 ** random.uniform(-4, -0.3))
             for each in self.movable if move < 0.65 else [clock]:

@@ -56,23 +56,15 @@ class Stream:
         return self._generator.random(count)
 
 
-def _is_fixed(cost: ResolvedCost) -> bool:
-    return cost.is_zero or cost.distribution.is_constant
-
-
 def rows(seed: int, source: str, columns: Sequence[Column], least: int = 0) -> Draws:
     """One row of draws per event. Costs with one `together` label share a quantile in a row."""
-    fixed = [
-        sum(round(cost.scale * cost.distribution.minimum) for cost in column if _is_fixed(cost))
-        for column in columns
-    ]
-    fixed = [min(value, _BEYOND_ANY_RUN) for value in fixed]
-    varying = [
-        (index, cost.together or cost.name, cost)
-        for index, column in enumerate(columns)
-        for cost in column
-        if not _is_fixed(cost)
-    ]
+    fixed, varying = [0] * len(columns), []
+    for index, column in enumerate(columns):
+        for cost in column:
+            if cost.fixed is None:
+                varying.append((index, cost.together or cost.name, cost))
+            else:
+                fixed[index] = min(fixed[index] + cost.fixed, _BEYOND_ANY_RUN)
     if not varying:
         return Draws([max(value, least) for value in fixed] if any(fixed) else [least])
     streams = {label: Stream(seed, f"{source}/{label}") for _, label, _ in varying}

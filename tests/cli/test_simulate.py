@@ -13,6 +13,7 @@ from hyperlag.cli.terminal.output import table
 GOOD = """
 duration = "50ms"
 [platform]
+profile = "ideal"
 cores = 2
 [vms.vm.tasks.t]
 period = "10ms"
@@ -90,7 +91,7 @@ def test_a_name_that_the_terminal_cannot_encode_is_escaped(scenario, monkeypatch
 def test_a_task_with_no_job_is_not_called_a_success(cli, scenario):
     text = cli("simulate", scenario(), "--set", "vms.vm.tasks.t.offset=1s").out
     assert "vm.t completed no job" in text
-    assert "No deadline was missed" not in text
+    assert "Verdict: inconclusive" in text
 
 
 def test_the_extras_add_their_keys_and_files(cli, tmp_path):

@@ -7,11 +7,11 @@ from support.systems import MS, stretches
 
 from hyperlag.model.base.files import bundled
 from hyperlag.model.scenario.schema import load_scenario
-from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.run import run_once
 
 
 def run(name, settings=None):
-    return simulate(load_scenario(name, settings), trace=(0, 3000 * MS))
+    return run_once(load_scenario(name, settings), trace=(0, 3000 * MS))
 
 
 def test_native_wfi_removes_the_scheduling_stage():
@@ -32,7 +32,7 @@ def test_a_spinning_fifo_vcpu_stalls_50_ms_each_second():
     assert result.tasks["rtos.loop"].worst_job.main_cause == "throttled"
     assert any("throttling" in warning for warning in result.warnings)
     lifted = run("report-rt-throttling", {"duration": "2s", "hypervisor.rt_runtime": "1s"})
-    assert lifted.meets_deadlines
+    assert lifted.tasks["rtos.loop"].missed == 0
 
 
 def test_half_a_cpu_runs_50_ms_and_stalls_50_ms():
@@ -77,7 +77,7 @@ def test_interference_slows_work_and_stages_and_colouring_helps():
 @pytest.mark.parametrize("path", sorted(bundled("scenarios").glob("*.toml")), ids=lambda p: p.stem)
 def test_every_bundled_scenario_runs_and_sets_nothing_in_vain(path):
     scenario = load_scenario(path, {"duration": "700ms"})
-    result = simulate(scenario)
+    result = run_once(scenario)
     assert scenario.description
     assert any(vm.held_share for vm in result.vms.values())
     assert not [w for w in result.warnings if "no effect" in w or "not calibrated" in w]

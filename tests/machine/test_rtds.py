@@ -5,7 +5,7 @@ from support.xen import hog, job, run, shares, turns
 
 from hyperlag.model.base.files import bundled
 from hyperlag.model.scenario.schema import load_scenario
-from hyperlag.model.simulation.run import simulate
+from hyperlag.model.simulation.run import run_once
 
 
 def server(budget, period, extratime=False):
@@ -73,7 +73,7 @@ def test_a_budget_below_the_timer_slop_overruns(slop, share):
 def reported(offset, settings):
     timing = {"duration": "50ms", "vms.control.tasks.loop.offset": f"{offset}ms"}
     path = bundled("scenarios", "report-rtds-phasing.toml")
-    return simulate(load_scenario(path, timing | settings)).tasks["control.loop"]
+    return run_once(load_scenario(path, timing | settings)).tasks["control.loop"]
 
 
 def longest_response(settings):

@@ -84,6 +84,7 @@ class Restless(Policy):
 def test_a_policy_in_plain_python_schedules_a_guest():
     scenario = parse_scenario("""
         duration = "10ms"
+        phasing = "aligned"
         vms.vm.tasks.a = { period = "10ms", cost = "2ms" }
         vms.vm.tasks.b = { period = "10ms", cost = "2ms", offset = "1ms" }
     """)

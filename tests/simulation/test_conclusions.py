@@ -1,0 +1,120 @@
+"""No miss is not yet a yes: what keeps a simulation from "met", and what does not."""
+
+import pytest
+
+from hyperlag import parse_scenario, simulate
+from hyperlag.model.simulation.intervals import over_batches, over_phasings
+
+IDEAL = 'platform.profile = "ideal"\n'
+BRIEF = 'duration = "200ms"\n'
+XEN = BRIEF + 'platform.profile = "ultrazed-xen"\n'
+CREDIT = IDEAL + BRIEF + 'hypervisor.scheduler = "credit2"\n'  # which has no bound
+
+
+def lone(**keys):
+    keys = {"period": "1ms", "cost": "100us"} | keys
+    values = {key: value if value[0] == "{" else f'"{value}"' for key, value in keys.items()}
+    return "".join(f"vms.a.tasks.t.{key} = {value}\n" for key, value in values.items())
+
+
+STALL = 'platform.stalls.smi = { every = "20s", length = "20ms" }\n'
+JITTER = {"jitter": "450us", "cost": "300us", "deadline": "650us"}
+RARE = '{ distribution = "table", values = ["0.1ms", "2ms"], probabilities = [0.9999999, 1e-7] }'
+CHAIN = lone(period="10ms", releases="b") + 'vms.a.tasks.b.cost = "100us"\n'
+CASES = {
+    "sound": (IDEAL + BRIEF + lone(), "met", "bounds"),
+    "sound on a board": (XEN + lone(), "met", "no deadline was missed"),
+    "sound without a bound": (CREDIT + lone(), "met", "not on a bound"),
+    "no profile": (BRIEF + lone(), "inconclusive", "no profile"),
+    "no deadline": (IDEAL + BRIEF + "vms.a.tasks.t.busy = true", "inconclusive", "nothing has"),
+    "nothing completed": (
+        IDEAL + 'duration = "10ms"\n' + lone(period="100ms", cost="150ms"),
+        "inconclusive",
+        "completed no job",
+    ),
+    "starved": (
+        IDEAL + lone(period="30s", cost="1s") + "vms.a.tasks.hog = { busy = true, priority = 9 }",
+        "failed",
+        "a.t misses",
+    ),
+    "slow overload": (
+        IDEAL + BRIEF + lone(cost="1001us", deadline="20ms"),
+        "inconclusive",
+        "need 1.001 cores",
+    ),
+    "slow overload of a budget": (
+        IDEAL
+        + BRIEF
+        + lone(cost="510us", deadline="20ms")
+        + 'hypervisor.scheduler = "edf"\nvms.a.budget = "500us"\nvms.a.period = "1ms"',
+        "inconclusive",
+        "still growing",
+    ),
+    "unseen stall": (IDEAL + BRIEF + STALL + lone(), "inconclusive", "may last 20 ms"),
+    "harmless stall": (IDEAL + BRIEF + STALL + lone(period="100ms"), "met", "bounds"),
+    "rare stall": (IDEAL + STALL + lone(period="10ms"), "failed", "a.t missed"),
+    "rare long job": (IDEAL + BRIEF + lone(cost=RARE), "inconclusive", "at their highest"),
+    "jitter": (IDEAL + BRIEF + lone(**JITTER), "inconclusive", "deadline_from"),
+    "jitter, nominal": (IDEAL + BRIEF + lone(**JITTER, deadline_from="nominal"), "failed", "a.t"),
+    "jitter, actual": (IDEAL + BRIEF + lone(**JITTER, deadline_from="actual"), "met", "bounds"),
+    "assumed": (XEN + lone(deadline="125us"), "inconclusive", "guest_wakeup"),
+    "chain, assumed": (
+        XEN + CHAIN + 'chains.c = { tasks = ["a.t", "a.b"], deadline = "230us" }',
+        "inconclusive",
+        "chain c misses with assumed costs",
+    ),
+    "storm": (
+        IDEAL + BRIEF + 'vms.a = {}\ninterrupts.i = { vm = "a", period = "2us", handler = "50us" }',
+        "failed",
+        "interrupts of i were lost",
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "verdict", "words"), CASES.values(), ids=CASES)
+def test_the_verdict_and_its_reason(text, verdict, words):
+    result = simulate(parse_scenario(text))
+    assert result.verdict == verdict, result.reason
+    assert words in result.reason
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [("", "inconclusive"), (', max = "480us"', "met")])
+def test_samples_are_not_a_maximum(tmp_path, limit, verdict):
+    (tmp_path / "costs.csv").write_text("cost_us\n" + "\n".join(map(str, range(371, 471))))
+    cost = f'{{ distribution = "samples", file = "{tmp_path / "costs.csv"}"{limit} }}'
+    scenario = parse_scenario(IDEAL + BRIEF + lone(cost=cost, deadline="490us"))
+    assert simulate(scenario).verdict == verdict
+
+
+def test_a_failure_under_uncertainty_counts(cli, tmp_path):
+    (tmp_path / "board.toml").write_text(
+        'format = "hyperlag-profile"\nversion = 1\nname = "board"\n[costs.host_isr]\n'
+        'basis = "measured"\ncases = [{ time = "10us", mean_interval = ["2us", "50us"] }]'
+    )
+    path = tmp_path / "rig.toml"
+    path.write_text('platform.profile = "board.toml"\n' + BRIEF + lone(deadline="111us"))
+    varied = cli("simulate", path, "--check", "--json", "--uncertainty", 10)
+    assert cli("simulate", path, "--check").status == 0
+    assert (varied.status, varied.json["verdict"]) == (1, "inconclusive")
+
+
+def test_an_interval_is_withheld_until_the_run_holds_enough_bursts():
+    scenario = parse_scenario(IDEAL + STALL + lone(period="5ms"))
+    brief = simulate(scenario.with_settings({"duration": "10s"})).tasks["a.t"]
+    assert brief.miss_ratio_interval is None and "bursts" in brief.interval_withheld
+    low, high = simulate(scenario).tasks["a.t"].miss_ratio_interval
+    assert low < 0.00076 < high < 0.002  # 15.2 ms of releases in every 20 s
+
+
+def test_clustered_misses_widen_the_interval():
+    even, clustered = (over_batches(b, 32_000, False) for b in ([10] * 32, [320] + [0] * 31))
+    assert clustered[0] < even[0] < 0.01 < even[1] < clustered[1]
+    assert clustered[1] - clustered[0] > 10 * (even[1] - even[0])
+    assert over_batches([0] * 32, 3000, False) == (0, pytest.approx(3 / 3000, rel=0.01))
+
+
+def test_an_interval_leaves_room_for_a_phasing_that_only_the_search_found():
+    ratios = [0.001, 0.002] * 32
+    assert (
+        over_phasings(ratios, 10**6, 0.002)[1] < 0.002 < 0.04 < over_phasings(ratios, 10**6, 1)[1]
+    )
