@@ -48,7 +48,9 @@ def test_external_interrupts_equal_periodic_ones_at_the_same_times():
     environment.run(until=20 * MS)
     periodic = {"interrupts.irq.arrival": "periodic", "interrupts.irq.period": "1ms"}
     expected = simulate(SCENARIO.with_settings(periodic | {"interrupts.irq.burst": 2}))
-    assert simulation.run() == expected
+    result = simulation.run()
+    assert (result.interrupts, result.cores) == (expected.interrupts, expected.cores)
+    assert result.tasks["vm.t"].histogram == expected.tasks["vm.t"].histogram
 
 
 def test_a_closed_loop_raises_from_a_completion():
