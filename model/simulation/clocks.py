@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from hyperlag.model.base.description import Description
 from hyperlag.model.scenario.devices import Interrupt
 from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.workload import task_key
+from hyperlag.model.scenario.workload import ResolvedTask, task_key
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,13 @@ def _states(given: Description, key: str = "offset") -> bool:
 
 def device_key(system: System, name: str) -> str:
     return f"{'cameras' if name in system.scenario.cameras else 'interrupts'}.{name}"
+
+
+def offset_key(system: System, task: ResolvedTask) -> str:
+    """The path of the offset that moves the task's releases, unless another task makes them."""
+    if task.releaser and task.release != "task":
+        return f"{device_key(system, task.releaser)}.offset"
+    return f"{task_key(task.name)}.offset"
 
 
 def _clocks(system: System) -> Iterator[Clock]:

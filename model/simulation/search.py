@@ -9,7 +9,7 @@ from random import Random
 
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.system import System
-from hyperlag.model.simulation.clocks import Clock
+from hyperlag.model.simulation.clocks import Clock, offset_key
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject, badness
 
@@ -79,6 +79,12 @@ class PhasingSearch:
             leads |= {work, work - 1, work // 2, *(s.at + 1 for s in task.given.sections)}
         leads |= {vm.budget for vm in system.vms.values() if vm.budget}
         self._leads = sorted(lead for lead in leads if 0 < lead <= timing.longest)
+        self._sections = sorted(
+            (key, section.at + 1)
+            for task in system.tasks.values()
+            for section in task.given.sections
+            if (key := offset_key(system, task)) in moved
+        )
         for run in known:
             self._consider(run)
 
@@ -154,7 +160,11 @@ class PhasingSearch:
         if self.tried % 2:  # all at once, with busy tasks either under way or just starting
             together = self._near(instant)
             busy = random.choice([0, max(0, together - 1)])
-            return {clock.key: together if clock.period else busy for clock in self.movable}
+            offsets = {clock.key: together if clock.period else busy for clock in self.movable}
+            if self._sections and random.random() < 0.7:  # just after a section has begun
+                key, lead = random.choice(self._sections)
+                offsets[key] = max(0, together - lead)
+            return offsets
         early = random.random() / 2  # rivals that are under way, or have spent their budgets
         return {c.key: 0 if random.random() < early else self._near(instant) for c in self.movable}
 
@@ -174,7 +184,11 @@ class PhasingSearch:
             meeting = self._near(due)
             offsets[clock.key] = meeting % clock.period if clock.period and move < 0.25 else meeting
         else:
-            step = round(random.choice([-1, 1]) * longest * 10 ** random.uniform(-4, -0.3))
+            size = longest * 10 ** random.uniform(-4, -0.3)
+            if subject.deadline and random.random() < 0.4:
+                # A response often grows by as much as an offset moves, so try what is lacking.
+                size = (abs(subject.deadline - run.showings[subject].longest) + 1) * (1 + move)
+            step = round(random.choice([-1, 1]) * size)
             for each in self.movable if move < 0.65 else [clock]:
                 shifted = offsets[each.key] + step
                 offsets[each.key] = shifted if shifted >= 0 else shifted % (each.period or 1)

@@ -98,5 +98,5 @@ def reordered(scenario):
     document = scenario.to_document()
     vms = document["vms"].values()
     for table, key in [(document, "vms"), (document, "interrupts"), *((v, "tasks") for v in vms)]:
-        table[key] = dict(reversed(table[key].items()))
+        table[key] = dict(reversed(table.get(key, {}).items()))
     return Scenario.from_document(document)
