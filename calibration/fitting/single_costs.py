@@ -13,9 +13,8 @@ from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.fitting.stalls import stall_limit
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.platform.costs import Costs
+from hyperlag.model.platform.costs import Costs, Platform
 from hyperlag.model.platform.profile import COSTS, Basis, Cost, Profile
-from hyperlag.model.scenario.host import Platform
 
 _BY_QUANTITY = {
     "exit_round_trip": "kernel_exit",

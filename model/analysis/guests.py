@@ -9,7 +9,7 @@ from hyperlag.model.analysis.cores import merged
 from hyperlag.model.analysis.sharing import Sharing
 from hyperlag.model.analysis.topology import InterruptSource, cores_of
 from hyperlag.model.scenario.placement import ResolvedVcpu
-from hyperlag.model.scenario.threads import thread_name
+from hyperlag.model.scenario.system import thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.theory.demand import (
     ONCE,

@@ -9,8 +9,12 @@ from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.devices import Device
 from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
-from hyperlag.model.scenario.system import ResolvedInterrupt, System
-from hyperlag.model.scenario.threads import thread_name, with_interrupt_threads
+from hyperlag.model.scenario.system import (
+    ResolvedInterrupt,
+    System,
+    thread_name,
+    with_interrupt_threads,
+)
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.theory.demand import Lengths

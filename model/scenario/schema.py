@@ -1,23 +1,61 @@
-"""The scenario: a whole system to simulate or analyze."""
+"""The scenario: a whole system to simulate or analyze, with its hypervisor and pools."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, create_model, model_validator
 
 from hyperlag.model.base import limits
-from hyperlag.model.base.description import Description, PositiveDuration, check_version
+from hyperlag.model.base.description import (
+    Cores,
+    Description,
+    PositiveDuration,
+    check_version,
+)
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import bundled, is_file, parse_toml, read_toml
 from hyperlag.model.platform.costs import Platform
+from hyperlag.model.platform.profile import Delivery, Vwfi
 from hyperlag.model.scenario.devices import Camera, Chain, Interrupt
 from hyperlag.model.scenario.guests import Name, Vm
-from hyperlag.model.scenario.host import Hypervisor, Pool
 from hyperlag.model.scenario.settings import apply_setting, merge, rewrite_paths
+from hyperlag.model.schedulers.base import Scheduler
+from hyperlag.model.schedulers.null import NullScheduler
+from hyperlag.model.schedulers.table import SCHEDULERS, Scheduled, built_in_pool_fields
 
 VERSION = 1
+
+
+class _NamedScheduler(Scheduled):
+    scheduler: str = NullScheduler.name
+    """What shares the cores among the vCPUs. Settings of other schedulers are ignored, with a
+    warning, so that one scenario can be swept over several."""
+
+    def described(self, where: str) -> Scheduler:
+        """The scheduler that it names, with its settings."""
+        return self.settings_for(SCHEDULERS[self.scheduler], where)
+
+
+if TYPE_CHECKING:
+    Scheduling = _NamedScheduler
+else:
+    Scheduling = create_model("Scheduling", __base__=_NamedScheduler, **built_in_pool_fields())
+
+
+class Hypervisor(Scheduling):
+    vwfi: Vwfi | None = None
+    """trap: an idle guest's vCPU blocks. native: it keeps its core. Default: the profile's."""
+    delivery: Delivery | None = None
+    """How interrupts reach a running guest. Default: the profile's."""
+
+
+class Pool(Scheduling):
+    """Cores with a scheduler of their own. The hypervisor's scheduler keeps the others."""
+
+    cores: Cores
+    """The cores that belong to the pool."""
 
 
 class Scenario(Description):

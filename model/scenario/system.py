@@ -3,14 +3,14 @@
 Simulation and analysis both start here, so they cannot disagree on what a file means.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform.costs import Costs, ResolvedCost
 from hyperlag.model.platform.profile import UNNAMED, Delivery, Profile, Vwfi, load_profile
 from hyperlag.model.scenario.devices import Camera, Interrupt
-from hyperlag.model.scenario.guests import Vm
+from hyperlag.model.scenario.guests import Task, Vm
 from hyperlag.model.scenario.placement import (
     ResolvedPool,
     ResolvedVcpu,
@@ -207,3 +207,36 @@ def _lines(
             capture=capture,
         )
     return lines
+
+
+def thread_name(line: str) -> str:
+    """Of both the process and its task. No VM can have this name, because of the dot."""
+    return f"irq.{line}"
+
+
+def with_interrupt_threads(system: System) -> System:
+    """Add a real-time process of the host for each threaded line, which stays on its core."""
+    vms, vcpus = dict(system.vms), dict(system.vcpus)
+    tasks, lines = dict(system.tasks), dict(system.lines)
+    pools = []
+    for pool in system.pools:
+        threads: list[ResolvedVcpu] = []
+        for line in system.lines.values() if pool.scheduler.threads_interrupts() else ():
+            core = line.core
+            if core is None and line.vm is not None:
+                core = vcpus[line.vm][line.given.vcpu].cores[0]
+            if core not in pool.cores:
+                continue
+            name = thread_name(line.name)
+            settings = {"kind": "process", "class": "fifo", "priority": line.given.thread_priority}
+            vms[name] = Vm.model_validate(settings)
+            vcpus[name] = (ResolvedVcpu(name, 0, pool.name, (core,)),)
+            threads += vcpus[name]
+            work = [line.handler if line.vm is None else system.costs["irq_thread"]]
+            work += [line.capture] if line.capture else []
+            tasks[name] = ResolvedTask(
+                name, name, Task(), "interrupt", None, None, None, 0, (*work,), (), False
+            )
+            lines[line.name] = replace(line, core=core)
+        pools.append(replace(pool, vcpus=(*pool.vcpus, *threads)))
+    return replace(system, pools=tuple(pools), vms=vms, vcpus=vcpus, tasks=tasks, lines=lines)

@@ -1,5 +1,6 @@
 """Who releases which task, and each task's deadline, priority and cost with defaults filled in."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -152,8 +153,8 @@ def _processing(costs: Costs, camera: Camera) -> ResolvedCost:
 def _with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
     """Below the stated priorities: deadline-monotonic, then no deadline, then busy tasks."""
 
-    def urgency(task: ResolvedTask) -> tuple[bool, bool, int]:
-        return task.release == "busy", task.deadline is None, task.deadline or 0
+    def urgency(task: ResolvedTask) -> tuple[bool, float]:
+        return task.release == "busy", math.inf if task.deadline is None else task.deadline
 
     floor = min((task.priority for task in tasks if task.given.priority is not None), default=None)
     levels = sorted({urgency(task) for task in tasks if task.given.priority is None})
@@ -211,7 +212,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
                 releaser=releaser,
                 period=period,
                 deadline=deadline,
-                priority=task.priority or 0,
+                priority=0 if task.priority is None else task.priority,  # defaults follow below
                 work=_work(scenario, costs, name, task, camera),
                 successors=tuple(successors[name]),
                 in_loop=name not in periods,

@@ -12,8 +12,7 @@ from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.placement import ResolvedPool
-from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.threads import with_interrupt_threads
+from hyperlag.model.scenario.system import System, with_interrupt_threads
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential

@@ -10,8 +10,7 @@ from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import LineOutcomes
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.devices import Camera, Interrupt
-from hyperlag.model.scenario.system import ResolvedInterrupt, System
-from hyperlag.model.scenario.threads import thread_name
+from hyperlag.model.scenario.system import ResolvedInterrupt, System, thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
 

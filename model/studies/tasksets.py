@@ -16,8 +16,7 @@ from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.guests import Vm
-from hyperlag.model.scenario.host import Hypervisor
-from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.schema import Hypervisor, Scenario
 from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.schedulers.table import tables_for
 from hyperlag.model.studies.trials import Method, Runner, Trial, run_all, run_here
