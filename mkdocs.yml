@@ -33,6 +33,7 @@ nav:
       - reference/glossary.md
   - Explanation:
       - explanation/model.md
+      - explanation/verdicts.md
       - explanation/schedulers.md
       - explanation/schedulers-xen.md
       - explanation/analysis.md
