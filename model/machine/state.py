@@ -268,6 +268,8 @@ class RaisedInterrupt:
     def __init__(self, index: i64, line: InterruptSourceState) -> None:
         self.line: InterruptSourceState = line
         self.timer: Timer = Timer(WIRE_END, index)
+        # Those that leave their wires together do so in the order of their lines.
+        self.timer.order += line.timer.index - index
         self.following: RaisedInterrupt | None = None
         self.vcpu: Vcpu | None = None
         self.raised_at: i64 = 0
