@@ -19,7 +19,7 @@ from hyperlag.model.scenario.placement import (
     with_host_defaults,
 )
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.warnings import hypervisor_mismatches, ignored_settings, unclassed_vms
+from hyperlag.model.scenario.warnings import hypervisor_mismatches, ignored_settings
 from hyperlag.model.scenario.workload import (
     ResolvedTask,
     camera_period,
@@ -78,7 +78,8 @@ class System:
                 "known; measure in a guest, and calibrate with --kind vm"
             )
         unknowns += hypervisor_mismatches(self.pools, self.vms, self.costs.profile)
-        unknowns += unclassed_vms(self)
+        for pool in self.pools:
+            unknowns += pool.scheduler.unknowns(self, pool)
         return unknowns + [
             f"{name} was made up by convert; replace it with the VM's own tasks, or a busy one"
             for name, task in sorted(self.tasks.items())

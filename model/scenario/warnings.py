@@ -52,17 +52,6 @@ def ignored_settings(scenario: Scenario, pool: ResolvedPool) -> Iterator[str]:
         yield f"{key}: {scheduler.label} ignores {names}" + (f"; {remedy}" if remedy else "")
 
 
-def unclassed_vms(system: "System") -> Iterator[str]:
-    """No error, so that a sweep over schedulers can include one that has classes."""
-    for name, vm in sorted(system.scenario.vms.items()):
-        scheduler = system.scheduler_of(name)
-        if keys := scheduler.unclassed_settings(vm):
-            yield (
-                f"vms.{name} names no class, and {scheduler.label} ignores its {', '.join(keys)}; "
-                f'{scheduler.remedy_for(set(keys))}, or class = "{scheduler.name}" if that is meant'
-            )
-
-
 def hypervisor_mismatches(
     pools: Sequence[ResolvedPool], vms: Mapping[str, Vm], profile: Profile
 ) -> Iterator[str]:

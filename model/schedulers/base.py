@@ -131,9 +131,9 @@ class Scheduler(Description):
         else:
             yield from outside(f"vms.{name}.budget", vm.budget, self.least_budget, vm.period)
 
-    def unclassed_settings(self, vm: Vm) -> list[str]:
-        """Keys of a VM which show that it was meant for a class that it does not name."""
-        return []
+    def unknowns(self, system: System, pool: ResolvedPool) -> Iterable[str]:
+        """What the scenario must still state before a verdict can be met."""
+        return ()
 
     def remedy_for(self, ignored: set[str]) -> str | None:
         """How to get what these keys of a VM, which it does not read, were meant to give."""

@@ -50,6 +50,16 @@ def test_linux_needs_a_class_beside_what_the_fair_class_ignores(setting):
     assert simulate(LIGHT.with_settings(linux | {"vms.a.class": "fair"})).verdict == "met"
 
 
+def test_a_real_time_priority_is_needed_where_it_has_a_rival():
+    alone = {"hypervisor.scheduler": "linux", "vms.a.class": "fifo"}
+    rival = {"class": "fifo", "priority": 50, "tasks": {"t": {"period": "1s", "cost": "200ms"}}}
+    assert analyze(LIGHT.with_settings(alone)).verdict == "met"
+    for result in verdicts(alone | {"vms.b": rival}):
+        assert (result.verdict, "has no priority" in result.reason) == ("inconclusive", True)
+    stated = alone | {"vms.b": rival, "vms.a.priority": 80}
+    assert analyze(LIGHT.with_settings(stated)).verdict == "met"
+
+
 @pytest.mark.parametrize(
     ("profile", "scheduler"),
     [

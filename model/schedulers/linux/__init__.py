@@ -129,6 +129,27 @@ class LinuxScheduler(Scheduler):
                     f"{float(share * len(vcpu.cores)):.3g} allowed; lower a budget"
                 )
 
+    def unknowns(self, system: System, pool: ResolvedPool) -> Iterator[str]:
+        """These are no errors, so that a sweep over schedulers can include this one."""
+        vms = {name: system.scenario.vms[name] for name in sorted(pool.vms)}
+        cores = {name: {c for vcpu in system.vcpus[name] for c in vcpu.cores} for name in vms}
+        real_time = [name for name, vm in vms.items() if vm.scheduling_class in ("fifo", "rr")]
+        ranked = {c for name in real_time if vms[name].priority is not None for c in cores[name]}
+        for name, vm in vms.items():
+            ignored = vm.model_fields_set & {"priority", "budget", "cap"}
+            if ignored and "scheduling_class" not in vm.model_fields_set:
+                yield (
+                    f"vms.{name} names no class, and the fair class ignores its "
+                    f"{', '.join(sorted(ignored))}; {self.for_class('fair').remedy_for(ignored)}, "
+                    'or class = "fair" if that is meant'
+                )
+            rivalled = cores[name] & ranked or (self.threaded_irqs and system.lines)
+            if rivalled and vm.priority is None and name in real_time:
+                yield (
+                    f"vms.{name} has no priority, so its place among the real-time threads is "
+                    "a guess; state one"
+                )
+
     def warnings(self, system: System, pool: ResolvedPool) -> Iterator[str]:
         real_time = [n for n in pool.vms if system.vms[n].scheduling_class in ("fifo", "rr")]
         if real_time and self.rt_runtime < self.rt_period:
@@ -242,12 +263,6 @@ class _FairClass(_SchedulingClass):
             yield from outside(f"vms.{name}.quota_period", vm.quota_period, MILLISECOND, SECOND)
             if vm.cpus * vm.quota_period < MILLISECOND:
                 yield f"vms.{name}.cpus: Linux's least quota is 1 ms per period; raise it"
-
-    def unclassed_settings(self, vm: Vm) -> list[str]:
-        stated = vm.model_fields_set
-        return (
-            [] if "scheduling_class" in stated else sorted(stated & {"priority", "budget", "cap"})
-        )
 
     def remedy_for(self, ignored: set[str]) -> str | None:
         remedies = {
