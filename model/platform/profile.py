@@ -1,5 +1,6 @@
 """A profile: what a platform costs, under which conditions, and how each figure is known."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,6 +16,7 @@ from hyperlag.model.base.description import (
 )
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import bundled, is_file, read_toml
+from hyperlag.model.base.limits import CORES
 from hyperlag.model.measurements.samples import Time
 
 VERSION = 1
@@ -52,6 +54,8 @@ PARTITIONING = ("jailhouse", "bao")
 """They have no scheduler: each vCPU owns a core."""
 GuestKind = Literal["vm", "container", "process"]
 Vwfi = Literal["trap", "native"]
+Colouring = Literal["guests", "hypervisor", "both"]
+MOST_FACTOR = 1000
 
 
 class CostCase(Description):
@@ -140,6 +144,83 @@ class Slowdown(Evidence):
     """Factors by conditions."""
 
 
+class Shield(Evidence):
+    """What cache colouring leaves of a pressure curve."""
+
+    share: float = Field(ge=0, le=1000)
+    """The part of the uncoloured slowdown that remains."""
+    worst: float = Field(ge=0, le=1000)
+    """The same for bounds."""
+    alone: float = Field(default=0, ge=0, le=1000)
+    """What colouring costs with no neighbour, as a part of the curve's last slowdown."""
+
+
+class PressureCurve(Evidence):
+    """How many times as long something takes, by the number of other cores that are loaded."""
+
+    neighbours: tuple[int, ...] = Field(min_length=1)
+    """The numbers of loaded cores, rising from 1 or more. Fewer than the first count as it."""
+    typical: tuple[float, ...]
+    """The mean factor at each, which simulations use."""
+    worst: tuple[float, ...]
+    """The greatest factor seen at each, which bounds use."""
+    growth: tuple[float, ...] = ()
+    """For work: the most that any benchmark's slowdown multiplied from each number to the next."""
+    spread: tuple[tuple[float, float], ...] = ((0, 1), (1, 1))
+    """For interrupts: how the added time varies, as pairs of a probability and a multiple of
+    its mean."""
+    loads: dict[str, float] = {}
+    """The part of this curve that each kind of load causes. A kind left out causes all of it."""
+    coloured: dict[Colouring, Shield] = {}
+    """The effect of colouring the `guests`, the `hypervisor` or `both`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not len(self.neighbours) == len(self.typical) == len(self.worst):
+            raise ValueError('"neighbours", "typical" and "worst" differ in length; match them')
+        if self.growth and len(self.growth) != len(self.neighbours) - 1:
+            raise ValueError('"growth" needs one value fewer than "neighbours"')
+        if any(low >= high for low, high in pairwise((0, *self.neighbours))):
+            raise ValueError('"neighbours" must rise from 1 or more; sort them')
+        for name, factors in (("typical", self.typical), ("worst", self.worst)):
+            if not all(low <= high for low, high in pairwise((1, *factors, MOST_FACTOR))):
+                raise ValueError(f'"{name}" must lie from 1 to {MOST_FACTOR}, and never fall')
+        if not all(1 <= step <= MOST_FACTOR for step in self.growth):
+            raise ValueError(f'"growth" must lie from 1 to {MOST_FACTOR}')
+        if not all(0 <= part <= 1 for part in self.loads.values()):
+            raise ValueError('"loads" must lie from 0 to 1; give the curve of the heaviest kind')
+        ends = ((0, 0), *self.spread, (1, MOST_FACTOR))
+        if len(ends) < 4 or not all(a <= c and b <= d for (a, b), (c, d) in pairwise(ends)):
+            raise ValueError('"spread" needs two or more rising pairs, with probabilities up to 1')
+        return self
+
+
+class LoadCondition(Description):
+    """The neighbours that a condition stands for, so that they are not counted twice."""
+
+    name: str
+    """The condition's name."""
+    value: str | None = None
+    """Its word. Without one, the condition's number is the number of loaded cores."""
+    neighbours: int = Field(default=1, ge=0, le=CORES)
+    """How many loaded cores that word means."""
+    load: str = "memory"
+    """Their kind of load."""
+
+
+class Interference(Description):
+    """What loaded cores do to the others. A curve that is left out is assumed."""
+
+    work: PressureCurve | None = None
+    """For the tasks' work."""
+    path: PressureCurve | None = None
+    """For the interrupt path, and the other costs that occupy a core."""
+    direct: PressureCurve | None = None
+    """For directly delivered interrupts, and the guest's own costs. Default: `path`."""
+    conditions: tuple[LoadCondition, ...] = ()
+    """The profile's conditions that describe neighbours."""
+
+
 class Power(Evidence):
     """watts = base + per busy core x busy cores + joules per frame x frames per second."""
 
@@ -195,6 +276,8 @@ class Profile(Description):
     """The sources of stalls, by name."""
     slowdown: dict[Literal["work", "stages"], Slowdown] = {}
     """Factors on the tasks' `work`, or on the profile's costs (`stages`)."""
+    interference: Interference = Interference()
+    """The board's pressure curves."""
     power: Power | None = None
     """The model of the board's power."""
 
