@@ -81,6 +81,10 @@ def masses(cost: ResolvedCost, top: int) -> tuple[Floats, Floats]:
     distribution = cost.distribution
     if isinstance(distribution, Discrete):
         values, probabilities = distribution.atoms
+        if cost.samples and not cost.is_open_ended:  # beyond its samples lies its stated maximum
+            unseen = 1 / (cost.samples + 1)
+            values = np.append(values, [distribution.maximum])
+            probabilities = np.append(probabilities * (1 - unseen), unseen)
         return np.minimum(np.ceil(values * cost.scale), top), probabilities
     bottom = min(max(least(cost), 1), top)
     grids = np.linspace(bottom, top, 4 * _BINS), np.geomspace(bottom, top, _BINS)

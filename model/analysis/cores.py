@@ -1,6 +1,7 @@
 """The host's work on a set of cores: interrupt stages, scheduler timers, switches and stalls."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from hyperlag.model.analysis.assumptions import masses
 from hyperlag.model.analysis.topology import InterruptSource
@@ -144,7 +145,10 @@ class HostWork:
             if count := len(cores if stall.cores is None else cores.intersection(stall.cores)):
                 key, known = (index, assumptions.worst(stall.length)), self.topology.stall_lengths
                 if key not in known:
-                    known[key] = Lengths(*masses(stall.length, key[1]))
+                    length = stall.length
+                    if assumptions.headroom:
+                        length = replace(length, scale=length.scale * length.headroom)
+                    known[key] = Lengths(*masses(length, key[1]))
                 risk = assumptions.stall_risk / len(self.topology.stalls)
                 demands.append(StallDemand(known[key], stall.every / count, risk, carried))
         return demands

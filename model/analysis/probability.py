@@ -317,11 +317,10 @@ def _convolve(
     return min(1.0, value + (0 if stalls else risk)), method
 
 
-def _beyond_samples(solution: Solution, task: ResolvedTask, window: int, limited: bool) -> float:
+def _beyond_samples(solution: Solution, task: ResolvedTask, window: int) -> float:
     """The chance that some draw which bears on a job exceeds the largest of its n samples.
 
-    Each does so with probability 1 / (n + 1), whatever the distribution. With `limited`, draws
-    that stay below a stated maximum do no harm.
+    Each does so with probability 1 / (n + 1), whatever the distribution.
     """
     guests = solution.guests
     topology, workload, system = guests.topology, guests.workload, guests.system
@@ -331,7 +330,7 @@ def _beyond_samples(solution: Solution, task: ResolvedTask, window: int, limited
         counts = {
             cost.together or cost.name: cost.samples
             for cost in costs
-            if cost.samples and (cost.is_open_ended or not (limited or cost.is_zero))
+            if cost.samples and cost.is_open_ended
         }
         return sum(1 / (count + 1) for count in counts.values())
 
@@ -341,6 +340,13 @@ def _beyond_samples(solution: Solution, task: ResolvedTask, window: int, limited
 
     others = {vcpu.vm for vcpu in topology.vcpus_on(cores)} - {task.vm}
     rivals = [*guests.split(task)[0], *(t for vm in sorted(others) for t in topology.tasks_of[vm])]
+    # A sender that overruns brings its next messages closer together.
+    known = {each.name for each in (task, *rivals)}
+    for each in (senders := [task, *rivals]):
+        if each.release == "task" and (sender := str(each.releaser)) not in known:
+            known.add(sender)
+            senders.append(system.tasks[sender])
+    rivals = senders[1:]
     total = chance(task.work) + sum(
         chance(rival.work) * draws(attempt(workload.arrivals, rival), solution.bound(rival.name))
         for rival in rivals
@@ -371,5 +377,5 @@ def miss_probability(
         return MissProbability(None, reason=str(found))
     value, method = found
     window = task.deadline if bound is None else bound
-    beyond = min(1 - value, _beyond_samples(with_stalls, task, window, limited=bound is not None))
+    beyond = min(1 - value, _beyond_samples(with_stalls, task, window))
     return MissProbability(value + beyond, method, beyond_samples=beyond)

@@ -242,7 +242,8 @@ class Costs:
     _known: dict[str, ResolvedCost] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, value in self.platform.conditions.items():
+        # The ideal platform costs nothing under any conditions, so any scenario can be set on it.
+        for name, value in self.platform.conditions.items() if self.profile != IDEAL else ():
             self._check_condition(name, _fold(value))
         for name in COSTS:
             if not name.startswith("frame_"):

@@ -140,6 +140,16 @@ def test_a_stated_maximum_is_one(sampled):
         sampled(1, max="400us")
 
 
+@pytest.mark.parametrize(
+    ("limit", "verdict"), [(None, "inconclusive"), ("100us", "met"), ("1ms", "inconclusive")]
+)
+def test_the_longest_stall_seen_is_not_a_maximum(tmp_path, limit, verdict):
+    (tmp_path / "stalls.csv").write_text("stall_us\n" + "100\n" * 50)
+    length = {"distribution": "samples", "file": str(tmp_path / "stalls.csv"), "max": limit}
+    platform = IDEAL | {"stalls": {"firmware": {"every": "1000s", "length": length}}}
+    assert analyze(alone({"t": task(10, 0.1, deadline=0.25)}, platform=platform)).verdict == verdict
+
+
 @pytest.mark.parametrize(("deadline", "verdict"), [(0.151, "inconclusive"), (0.3, "met")])
 def test_a_profiles_largest_sample_is_not_a_maximum(deadline, verdict):
     time = {"distribution": "uniform", "min": "10us", "max": "50us"}

@@ -71,6 +71,11 @@ def test_a_misspelt_word_does_not_fall_back_on_the_general_case():
         resolve(SCENARIO.with_settings({"platform.conditions.stress": "memroy"}), board)
 
 
+def test_the_ideal_profile_holds_under_any_conditions():
+    ideal = SCENARIO.with_settings({"platform": {"profile": "ideal", "conditions": {"load": 3}}})
+    assert resolve(ideal).unknowns == []
+
+
 def test_a_condition_that_nobody_chose_takes_its_dearest_case():
     cases = [{"when": {"stress": word}, "time": f"{len(word)}us"} for word in ("cpu", "memory")]
     board = profile(costs={"host_isr": {"basis": "measured", "cases": cases}})
