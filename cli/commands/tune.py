@@ -1,6 +1,7 @@
 """`hyperlag tune`: the cheapest settings that meet the deadlines."""
 
 import json
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -18,6 +19,8 @@ from hyperlag.cli.options import (
 )
 from hyperlag.cli.outputs import Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, progress, say, table
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.tuning.search import Tuning
@@ -36,7 +39,12 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps"]
 @click.option(
     "--miss-ratio",
     type=click.FloatRange(0, 1, max_open=True),
-    help="Allow this ratio of missed deadlines, judged by simulation.",
+    help="Allow this ratio of missed deadlines, as simulation shows it.",
+)
+@click.option(
+    "--margin",
+    metavar="PERCENT",
+    help="The part of each deadline to leave unused, like 5%. Default: 10%.",
 )
 @click.option(
     "--supply",
@@ -50,7 +58,7 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps"]
     type=click.FloatRange(0, min_open=True),
     default=10,
     metavar="SECONDS",
-    help="Of CPU for each search, which then gives the best so far. Default: 10.",
+    help="Of CPU for each criterion; a search then gives the best so far. Default: 10.",
 )
 @set_option
 @force_option
@@ -61,6 +69,7 @@ def command(
     output: Path | None,
     by: Literal["bound", "simulation"] | None,
     miss_ratio: float | None,
+    margin: str | None,
     supply: Literal["scheduler", "periodic"],
     keep: tuple[str, ...],
     time_limit: float,
@@ -82,6 +91,7 @@ def command(
             scenario,
             by=by,
             miss_ratio=miss_ratio,
+            margin=_margin(margin),
             supply=supply,
             keep=keep,
             seconds=time_limit,
@@ -95,7 +105,21 @@ def command(
         emit_json(result.to_json() | {"output": written and str(written)})
     else:
         _show(result, written)
-    return int(check and result.scenario is None)
+    return int(check and result.verdict != "met")
+
+
+def _margin(text: str | None) -> float | None:
+    """10% or 0.1. A bare 10 could be either, so it is out of range."""
+    if text is None:
+        return None
+    number = text.strip().removesuffix("%")
+    try:
+        part = float(number) / (100 if number != text.strip() else 1)
+    except ValueError:
+        part = -1
+    if not 0 <= part < 1:
+        raise InputError(f'--margin "{text}": write a part of the deadline, like 10% or 0.1')
+    return part
 
 
 def _text(value: object) -> str:
@@ -122,23 +146,32 @@ def _show(result: "Tuning", written: Path | None) -> None:
     if result.reserved_after is not None:
         was = "" if result.reserved_before is None else f" (was {result.reserved_before:.4g})"
         say(f"Cores reserved for the VMs with deadlines: {result.reserved_after:.4g}{was}.")
+    if result.margin is not None:
+        say(f"Margin: at least {math.floor(result.margin * 1000 + 1e-6) / 10:g}% of each deadline.")
     _show_confirmation(result)
     for text in result.notes:
         say(f"Note: {text}.")
+    say(f"Verdict: {result.verdict}. {result.reason}.")
     if written:
         say(f"Wrote {written}; `hyperlag export` turns it into commands.")
 
 
 def _show_confirmation(result: "Tuning") -> None:
-    from hyperlag.model.base.units import format_duration
 
     if (confirmation := result.confirmation) is None:
         return
-    runs = f"{len(confirmation.seeds)} runs of {format_duration(confirmation.duration_ns)}"
-    say(f"Confirmed by {runs}, simulated with fresh seeds and phases:")
+    runs = f"{confirmation.phasings:,} phasing{'s' * (confirmation.phasings > 1)}"
+    say(f"Simulated with a fresh seed, in {runs}:")
     figures = {figure.key: figure for figure in confirmation.figures}
-    judged = [(kind, name) for kind, name, metric in figures if metric == "miss_ratio"]
-    rows = [(key[1], figures[*key, "miss_ratio"], figures[*key, "max"]) for key in judged]
-    table("", ["Task", ">Miss ratio", ">Longest response"], rows)
+    timed = [(kind, name) for kind, name, metric in figures if metric == "miss_ratio"]
+    rows = [
+        (
+            key[1],
+            *(figures.get((*key, metric), "-") for metric in ("released", "missed", "max")),
+            format_duration(figures[*key, "max"].deadline_ns),
+        )
+        for key in timed
+    ]
+    table("", ["Task", ">Jobs", ">Missed", ">Longest response", ">Deadline"], rows)
     shares = [f"{f.name} {f.value:.3f}" for f in confirmation.figures if f.kind == "vm"]
     say(f"Cores of guest work: {', '.join(shares)}.")

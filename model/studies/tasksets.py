@@ -127,10 +127,10 @@ class Acceptance:
 def _cell(scheduler: str, profile: Profile, load: float, found: list[Conclusion]) -> Acceptance:
     counts, sets = Counter(each.verdict for each in found), len(found)
     ratio, conclusion = counts["met"] / sets, worst(found)
+    low, high = wilson_interval(ratio, sets)
+    figures = (sets, counts["met"], ratio, low, high, counts["failed"], counts["inconclusive"])
     return Acceptance(
-        *(scheduler, profile.name, load, sets, counts["met"], ratio),
-        *wilson_interval(ratio, sets),
-        *(counts["failed"], counts["inconclusive"], conclusion.verdict, conclusion.reason),
+        scheduler, profile.name, load, *figures, conclusion.verdict, conclusion.reason
     )
 
 

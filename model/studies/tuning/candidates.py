@@ -1,20 +1,74 @@
 """The candidates for one pool, those closest to the user's own settings first.
 
-A plan fixes every discrete choice. Its budgets stay open, for the search to size.
+A candidate fixes every discrete choice. Its budgets stay open, for the search to size.
 """
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import permutations, product
 
+from hyperlag.model.base import limits
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import MICROSECOND, SECOND, Candidate
 from hyperlag.model.studies.grid import Settings
-from hyperlag.model.studies.tuning.needs import Need, has_budget
 
 _SHORTEST_PERIOD = 100 * MICROSECOND
+
+
+@dataclass(frozen=True)
+class Need:
+    """Of a VM that has a deadline."""
+
+    load: float
+    """Its mean work, in cores."""
+    deadline: int
+    """Its shortest."""
+
+
+def mean_load(task: ResolvedTask) -> float:
+    return sum(cost.expectation for cost in task.work) / task.period if task.period else 0
+
+
+def needs(system: System) -> dict[str, Need]:
+    """The most urgent VM first."""
+    deadlines = [(task.vm, task.deadline) for task in system.tasks.values()]
+    for chain in system.scenario.chains.values():
+        deadlines += [(system.tasks[name].vm, chain.deadline) for name in chain.tasks]
+    shortest: dict[str, int] = {}
+    for deadline, vm in sorted((deadline, vm) for vm, deadline in deadlines if deadline):
+        shortest.setdefault(vm, deadline)
+    loads = dict.fromkeys(system.vms, 0.0)
+    for task in system.tasks.values():
+        loads[task.vm] += mean_load(task) if task.deadline else 0
+    return {vm: Need(loads[vm], deadline) for vm, deadline in shortest.items()}
+
+
+def has_budget(system: System, name: str) -> bool:
+    """Whether its host scheduler holds the VM to a budget in each period."""
+    return system.scheduler_of(name).has_budget(system.vms[name])
+
+
+def reserved(system: System, names: Iterable[str]) -> float | None:
+    """The cores that budgets or slots give these VMs; None if one of them has neither."""
+    cores = [system.scheduler_of(name).reserved_cores(name, system.vms[name]) for name in names]
+    return None if None in cores else sum(filter(None, cores), 0.0)
+
+
+def on_cores_of_their_own(system: System) -> Settings:
+    """Settings that remove all contention on the host."""
+    vcpus = sum(vm.vcpus for vm in system.vms.values())
+    settings: Settings = {
+        "platform.cores": min(max(vcpus, system.scenario.platform.cores), limits.CORES),
+        "hypervisor.scheduler": "null",
+        "pools": None,
+    }
+    for name in system.vms:
+        settings |= {f"vms.{name}.{key}": None for key in ("cores", "pinning", "pool", "shielded")}
+    return settings
 
 
 def _each(names: Iterable[str], key: str, value: object) -> Settings:
@@ -32,7 +86,7 @@ class Planner:
         self.needs = {name: need for name, need in needs.items() if name in members}
         self.rest = [name for name in members if name not in needs]
 
-    def plans(self) -> Iterator[Candidate]:
+    def candidates(self) -> Iterator[Candidate]:
         choices = list(self.pool.scheduler.candidates(self))
         for pinning, guest, choice in product(self._pinnings(), self.guest_priorities(), choices):
             yield pinning | guest | choice

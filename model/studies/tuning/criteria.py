@@ -1,155 +1,273 @@
-"""Whether a scenario meets its deadlines: by bound, by short simulations, or by long fresh ones."""
+"""How much of its deadline each task and chain has to spare: by bound, or in simulation."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from random import Random
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
-from hyperlag.model.analysis import analyze
+from hyperlag.model.analysis import Analysis, analyze
+from hyperlag.model.analysis.results import ChainBound, TaskBound
+from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration, write_duration
+from hyperlag.model.base.verdicts import Conclusion
+from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System
-from hyperlag.model.simulation.results import WAITING, Result
-from hyperlag.model.simulation.run import simulate
-from hyperlag.model.studies.metrics import Figure, simulated_figures, summarise
-from hyperlag.model.studies.tuning.needs import has_budget
+from hyperlag.model.simulation import stress
+from hyperlag.model.simulation.lengths import Lengths
+from hyperlag.model.simulation.run import prepare, simulate
+from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject
+from hyperlag.model.simulation.search import PhasingSearch, drawn_phasings
+from hyperlag.model.simulation.size import event_rate
+from hyperlag.model.studies.metrics import Figure, simulated_figures
+from hyperlag.model.studies.tuning.candidates import Need, has_budget
 
-Supply = Literal["scheduler", "periodic"]
+CriterionName = Literal["bound", "simulation"]
+SupplyName = Literal["scheduler", "periodic"]
+Margins = Mapping[Subject, float]
+"""The part of its deadline that each must leave unused; 0 for one that is left out."""
 Failures = dict[str, str]
 """For each VM that fails, one of the reasons."""
 
-SEARCH_RUNS, SEARCH_EVENTS = 4, 2_000
-CONFIRM_RUNS, CONFIRM_EVENTS = 5, 15_000
+SEARCH_EVENTS, SEARCH_PHASINGS = 2_000, 24
+CONFIRM_EVENTS, CONFIRM_PHASINGS = 40_000, 300
 MOST_EVENTS = 10**8
-_HOST_EVENT_GAP = 10**7
+_LONG_RUNS = 2
+_CLIMB = 12
+_REMEMBERED = 4
 
 
-class Judge(Protocol):
-    def __call__(self, scenario: Scenario, vms: set[str]) -> Failures:
-        """Those of `vms` that fail. It may stop at the first."""
+@dataclass(frozen=True)
+class Slack:
+    subject: Subject
+    vms: frozenset[str]
+    margin: float
+    """The part of the deadline that is left; negative if the deadline is not met."""
+    evidence: str
 
 
-def _vms_of(scenario: Scenario, kind: str, name: str) -> set[str]:
-    tasks = scenario.chains[name].tasks if kind == "chain" else (name,)
-    return {task.partition(".")[0] for task in tasks}
+def failures(slacks: Iterable[Slack], wanted: Margins, vms: Collection[str]) -> Failures:
+    short = [slack for slack in slacks if slack.margin + 1e-12 < wanted.get(slack.subject, 0)]
+    short.sort(key=lambda slack: -slack.margin)
+    return {vm: slack.evidence for slack in short for vm in sorted(slack.vms) if vm in vms}
+
+
+def _slack(system: System, subject: Subject, response: int | None, evidence: str) -> Slack:
+    assert subject.deadline is not None
+    names = [subject.name]
+    if subject.kind == "chains":
+        names = list(system.scenario.chains[subject.name].tasks)
+    tasks = [system.tasks[name] for name in names]
+    margin = -math.inf
+    if response is not None:
+        margin = 1 - (response + tasks[0].unstated_jitter) / subject.deadline
+    return Slack(subject, frozenset(task.vm for task in tasks), margin, evidence)
+
+
+class Criterion(Protocol):
+    @property
+    def name(self) -> CriterionName: ...
+
+    @property
+    def cautious(self) -> bool:
+        """Whether costs count as high as their evidence allows, which a verdict of met needs."""
+
+    def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
+        """It may stop as soon as one of `vms` falls short."""
+
+
+class Analyses:
+    """Each scenario's analysis, made once. One serves every margin and every VM."""
+
+    def __init__(self, system: System, supply: SupplyName) -> None:
+        self.system, self.supply = system, supply
+        self._known: dict[str, Analysis] = {}
+
+    def of(self, scenario: Scenario, estimates: bool = False) -> Analysis:
+        key = f"{estimates} {scenario.to_document()}"
+        if key not in self._known:
+            profile = self.system.costs.profile
+            self._known[key] = analyze(scenario, profile, supply=self.supply, estimates=estimates)
+        return self._known[key]
+
+    def distance_from_bound(self, scenario: Scenario, vms: Collection[str]) -> tuple[int, int]:
+        """How many of `vms` the host guarantees nothing; then, roughly, how late they can be."""
+        analysis = self.of(scenario, estimates=True)
+        if unguaranteed := sum(not analysis.vms[vm].admitted for vm in vms):
+            return unguaranteed, 0
+        shares = [
+            (task.bound_ns or task.estimate_ns or limits.LONGEST_TIME) / task.deadline_ns
+            for name, task in analysis.tasks.items()
+            if task.deadline_ns and self.system.tasks[name].vm in vms
+        ]
+        return 0, math.ceil(2 * math.log2(max([1, *shares])))
 
 
 @dataclass(frozen=True)
 class ByBound:
-    system: System
-    supply: Supply
+    analyses: Analyses
+    cautious: bool
+    name: CriterionName = "bound"
 
-    def __call__(self, scenario: Scenario, vms: set[str]) -> Failures:
-        analysis = analyze(scenario, self.system.costs.profile, supply=self.supply, estimates=False)
-        failures: Failures = {}
-        for kind, table in (("task", analysis.tasks), ("chain", analysis.chains)):
-            for name, entry in table.items():
-                if entry.deadline_ns is None or entry.schedulable:
-                    continue
-                reason = f"{name} has no guarantee: {entry.reason}"
-                if entry.bound_ns is not None and entry.bound_ns > entry.deadline_ns:
-                    bound, deadline = map(format_duration, (entry.bound_ns, entry.deadline_ns))
-                    reason = f"the bound of {name} is {bound}, past its deadline of {deadline}"
-                failures = dict.fromkeys(_vms_of(scenario, kind, name) & vms, reason) | failures
-        for name in vms - failures.keys() if self.supply == "periodic" else ():
-            if has_budget(self.system, name) and not analysis.vms[name].admitted:
-                failures[name] = f"the budget of {name} is not guaranteed"
-        return failures
+    def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
+        analysis = self.analyses.of(scenario)
+        entries: dict[Subject, TaskBound | ChainBound] = {
+            **{Subject("tasks", name, e.deadline_ns): e for name, e in analysis.tasks.items()},
+            **{Subject("chains", name, e.deadline_ns): e for name, e in analysis.chains.items()},
+        }
+        return [self._slack(analysis, s, entry) for s, entry in entries.items() if s.deadline]
+
+    def _slack(self, analysis: Analysis, subject: Subject, entry: TaskBound | ChainBound) -> Slack:
+        system = self.analyses.system
+        bound = entry.bound_with_margins_ns if self.cautious else entry.bound_ns
+        if not entry.schedulable or bound is None:
+            return _slack(system, subject, None, f"{subject}: {entry.verdict_reason}")
+        slack = _slack(system, subject, bound, f"{subject} has a bound of {format_duration(bound)}")
+        for vm in slack.vms if self.analyses.supply == "periodic" else ():
+            if has_budget(system, vm) and not analysis.vms[vm].admitted:
+                return _slack(system, subject, None, f"the budget of {vm} is not guaranteed")
+        return slack
 
 
 class BySimulation:
-    """Real timers keep no fixed phase to the host's, so all runs but the first draw each offset
-    that the scenario leaves open."""
+    """By the worst phasing: drawn, sought, or known to have failed other settings."""
 
-    def __init__(self, system: System, miss_ratio: float) -> None:
-        self.system, self.miss_ratio = system, miss_ratio
-        self._next_seed = system.scenario.seed + SEARCH_RUNS
-        self._search_duration = self._duration(SEARCH_EVENTS, SEARCH_RUNS, misses=4)
-        self._confirm_duration = self._duration(CONFIRM_EVENTS, CONFIRM_RUNS, misses=20)
+    name: CriterionName = "simulation"
 
-    def _duration(self, events: int, runs: int, misses: int) -> int:
-        """Long enough for so many events, and for so many misses at the target ratio."""
-        system = self.system
-        periods = [task.period for task in system.tasks.values() if task.period]
-        periods += [line.period for line in system.lines.values() if line.period]
-        periods += [vm.tick for vm in system.vms.values() if vm.tick]
-        periods += [_HOST_EVENT_GAP] * len(system.vms)
-        rate = sum(1 / period for period in periods)
-        slowest = max((t.period or 0 for t in system.tasks.values() if t.deadline), default=0)
-        shortest = max(pool.scheduler.shortest_run for pool in system.pools)
-        wanted = max(events / rate, 4 * slowest, shortest)
-        duration = min(wanted, system.scenario.duration)
+    def __init__(self, system: System, miss_ratio: float, cautious: bool) -> None:
+        self.system, self.miss_ratio, self.cautious = system, miss_ratio, cautious
+        self._hard: list[Phasing] = []
+
+    def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
+        return self._worst(scenario, wanted, vms, thorough=False)
+
+    def thorough_slacks(self, scenario: Scenario, wanted: Margins) -> list[Slack]:
+        """Over many more phasings. A miss ratio must hold in each at 95% confidence."""
+        return self._worst(scenario, wanted, scenario.vms, thorough=True)
+
+    def _worst(
+        self, scenario: Scenario, wanted: Margins, vms: Collection[str], thorough: bool
+    ) -> list[Slack]:
+        worst: dict[Subject, Slack] = {}
+        for run in self._runs(scenario, thorough):
+            slacks = [self._slack(run, each, thorough) for each in run.showings if each.deadline]
+            for slack in slacks:
+                if slack.subject not in worst or slack.margin < worst[slack.subject].margin:
+                    worst[slack.subject] = slack
+            if failures(slacks, wanted, vms):
+                others = [phasing for phasing in self._hard if phasing != run.phasing]
+                self._hard = [run.phasing, *others][:_REMEMBERED]
+                break
+        return list(worst.values())
+
+    def _runs(self, scenario: Scenario, thorough: bool) -> Iterator[FinishedRun]:
+        maker, lengths = prepare(scenario, self.system.costs.profile, None, keep_jobs=False)
+        if self.cautious:
+            raised = (
+                stress.with_assumed_costs_high if self.miss_ratio else stress.with_highest_costs
+            )
+            maker = replace(maker, system=raised(maker.system))
         if self.miss_ratio:
-            duration = max(duration, slowest * misses / self.miss_ratio / runs)
-            if duration * rate * runs > MOST_EVENTS:
-                raise InputError(
-                    f"--miss-ratio {self.miss_ratio:g}: takes over {MOST_EVENTS} simulated jobs to "
-                    "show; choose a larger one, or tune by bound"
-                )
-        return math.ceil(duration)
+            yield from self._long_runs(maker, lengths, thorough)
+            return
+        search = PhasingSearch(maker, lengths, lengths.timing.unknown, ())
+        count = lengths.trials(CONFIRM_PHASINGS if thorough else SEARCH_PHASINGS)
+        yield from map(search.attempt, list(self._hard))
+        for _ in range(0, count, _CLIMB):
+            search.explore(_CLIMB)
+            yield from dict.fromkeys(search.worst.values())
+        # Credits and throttling show only after a while.
+        long = _length(lengths, SEARCH_EVENTS)
+        events = CONFIRM_EVENTS / 2 if thorough else _LONG_RUNS * SEARCH_EVENTS
+        runs = max(round(events / max(lengths.events(long), SEARCH_EVENTS)), 1)
+        yield from map(maker.run, drawn_phasings(lengths, runs, long))
+        if thorough:
+            yield from map(maker.run, drawn_phasings(lengths, count, 2 * lengths.trial))
 
-    def _offsets(self, seed: int) -> Iterator[tuple[str, str]]:
-        random = Random(seed)
-        timers = [t for t in self.system.tasks.values() if t.release == "timer"]
-        sources = [
-            (f"vms.{task.name.replace('.', '.tasks.')}", task.given.model_fields_set, task.period)
-            for task in timers
-        ]
-        for name, line in self.system.lines.items():
-            table = "cameras" if name in self.system.scenario.cameras else "interrupts"
-            sources.append((f"{table}.{name}", line.given.model_fields_set, line.period))
-        for key, stated, period in sources:
-            if period and "offset" not in stated:
-                yield f"{key}.offset", write_duration(random.randrange(period))
+    def _long_runs(
+        self, maker: RunMaker, lengths: Lengths, thorough: bool
+    ) -> Iterator[FinishedRun]:
+        """Each long enough for several misses at the allowed ratio."""
+        slowest = max(filter(None, (t.period for t in self.system.tasks.values())), default=0)
+        length = max(math.ceil(slowest * (20 if thorough else 4) / self.miss_ratio), lengths.trial)
+        if lengths.events(length) * (1 if thorough else 5) > MOST_EVENTS / 5:
+            raise TooLongError(
+                f"--miss-ratio {self.miss_ratio:g}: takes over {MOST_EVENTS} simulated jobs to "
+                "show; choose a larger one, or tune by bound"
+            )
+        search = PhasingSearch(maker, lengths, lengths.timing.unknown, ())
+        search.explore(lengths.trials(SEARCH_PHASINGS * (1 + 3 * thorough)))
+        sought = [search.worst[subject].phasing for subject in search.ranked[:_LONG_RUNS]]
+        drawn = drawn_phasings(lengths, _LONG_RUNS * (1 + thorough), length)
+        for phasing in (*self._hard[:1], *sought, *drawn):
+            yield maker.run(replace(phasing, duration=length))
 
-    def _run(self, scenario: Scenario, seed: int, duration: int, shifted: bool) -> Result:
-        settings: dict[str, object] = {"seed": seed % 2**63, "duration": write_duration(duration)}
-        settings |= dict(self._offsets(seed)) if shifted else {}
-        return simulate(scenario.with_settings(settings), profile=self.system.costs.profile)
-
-    def _failures(self, scenario: Scenario, figures: list[Figure], upper: bool) -> Failures:
-        failures: Failures = {}
-        for figure in (figure for figure in figures if figure.metric == "miss_ratio"):
-            ratio = figure.high if upper and figure.high is not None else figure.value
-            if (ratio or 0) > self.miss_ratio:
-                reason = f"{figure.name} has a simulated miss ratio of {figure}"
-                failures |= dict.fromkeys(_vms_of(scenario, figure.kind, figure.name), reason)
-        return failures
-
-    def __call__(self, scenario: Scenario, vms: set[str]) -> Failures:
-        for run in range(SEARCH_RUNS):
-            outcome = self._run(scenario, scenario.seed + run, self._search_duration, run > 0)
-            failures = self._failures(scenario, list(simulated_figures(outcome)), upper=False)
-            if own := {vm: failures[vm] + _cause(outcome, vm) for vm in vms if vm in failures}:
-                return own
-        return {}
-
-    def confirm(self, scenario: Scenario) -> "Confirmation":
-        """With seeds that nothing has used. A stated miss ratio must hold at 95% confidence."""
-        seeds = list(range(self._next_seed, self._next_seed + CONFIRM_RUNS))
-        self._next_seed += CONFIRM_RUNS
-        duration = self._confirm_duration
-        results = [self._run(scenario, seed, duration, seed != seeds[0]) for seed in seeds]
-        figures = summarise(figure for result in results for figure in simulated_figures(result))
-        failures = self._failures(scenario, figures, upper=self.miss_ratio > 0)
-        return Confirmation(seeds, duration, failures, figures)
+    def _slack(self, run: FinishedRun, subject: Subject, thorough: bool) -> Slack:
+        showing = run.showings[subject]
+        ratio, longest = showing.miss_ratio, max(showing.longest, 0)
+        if thorough and self.miss_ratio and showing.started:
+            # A queue's misses come together, so each burst is one trial.
+            burst = 1
+            if subject.kind == "tasks" and (period := self.system.tasks[subject.name].period):
+                burst = max(longest // period, 1)
+            ratio = wilson_interval(ratio, max(showing.started // burst, 1))[1]
+        if ratio > self.miss_ratio:
+            seen = f"{subject} misses {showing.missed:,} of {showing.started:,} in one phasing"
+            return _slack(self.system, subject, None, seen)
+        slack = _slack(self.system, subject, longest, f"{subject} takes {format_duration(longest)}")
+        return replace(slack, margin=0) if self.miss_ratio else slack
 
 
-def _cause(result: Result, vm: str) -> str:
-    tasks = [task for name, task in result.tasks.items() if name.startswith(f"{vm}.")]
-    job = max(tasks, key=lambda task: task.miss_ratio).worst_job
-    if job is None:
-        return ""
-    cause = max(job.breakdown_ns, key=job.breakdown_ns.__getitem__)
-    return f"; the largest part of the worst job is {WAITING[cause]}"
+class TooLongError(InputError):
+    """No settings can change it, so it ends the search."""
+
+
+def _length(lengths: Lengths, events: int) -> int:
+    system = lengths.system
+    shortest = max(pool.scheduler.shortest_run for pool in system.pools)
+    wanted = max(math.ceil(events / max(event_rate(system), 1e-7)), 2 * lengths.trial, shortest)
+    return min(wanted, lengths.duration)
 
 
 @dataclass(frozen=True)
 class Confirmation:
-    seeds: list[int]
+    """What `simulate` gives for the tuned scenario, with a seed that the search has not used."""
+
+    seed: int
+    phasings: int
     duration_ns: int
-    """Of each run."""
-    failures: Failures
-    figures: list[Figure]
+    conclusion: Conclusion
+    figures: tuple[Figure, ...]
+
+
+def confirm(scenario: Scenario, system: System, proved: bool) -> Confirmation:
+    _, lengths = prepare(scenario, system.costs.profile, None, keep_jobs=False)
+    duration = _length(lengths, CONFIRM_EVENTS)
+    if not proved:
+        duration = min(max(duration, lengths.sufficient, lengths.for_stalls), lengths.duration)
+    shortened = scenario.with_settings({"duration": write_duration(duration)})
+    result = simulate(shortened, system.costs.profile)
+    phasings = result.phasing.drawn + result.phasing.trials
+    conclusion, figures = Conclusion(result.verdict, result.reason), simulated_figures(result)
+    return Confirmation(scenario.seed, phasings, result.duration_ns, conclusion, tuple(figures))
+
+
+def impossibilities(system: System, needs: Mapping[str, Need], miss_ratio: float) -> Iterator[str]:
+    """Reasons that hold under any scheduler and any settings."""
+    for name, task in system.tasks.items():
+        least = sum(cost.scale * cost.distribution.minimum for cost in task.work)
+        if task.deadline and least > task.deadline:
+            yield (
+                f"{name} needs {format_duration(least)} of work, more than its deadline of "
+                f"{format_duration(task.deadline)}"
+            )
+    if miss_ratio:  # jobs that are dropped take no time, so the load proves nothing
+        return
+    for name, need in needs.items():
+        if need.load > system.vms[name].vcpus + 1e-9:
+            yield f"the tasks of {name} need {need.load:.3g} cores, more than its vCPUs can run"
+    for pool in system.pools:
+        load = sum(needs[name].load for name in needs.keys() & {v.vm for v in pool.vcpus})
+        if load > len(pool.cores) + 1e-9:
+            yield f"the tasks with deadlines need {load:.3g} cores, and have {len(pool.cores)}"

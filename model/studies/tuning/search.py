@@ -1,40 +1,41 @@
-"""Trying the plans in turn, and confirming the cheapest with fresh seeds."""
+"""Trying the candidates in turn, and confirming the cheapest in phasings that it has not seen."""
 
-import json
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.units import write_duration
-from hyperlag.model.scenario.placement import ResolvedPool, place
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.scenario.system import resolve
 from hyperlag.model.schedulers.base import Candidate
+from hyperlag.model.simulation import stress
 from hyperlag.model.studies.grid import Settings
-from hyperlag.model.studies.tuning import bottlenecks as obstacles
-from hyperlag.model.studies.tuning import budgets
-from hyperlag.model.studies.tuning.budgets import Sizing
-from hyperlag.model.studies.tuning.candidates import Planner
+from hyperlag.model.studies.tuning import criteria
+from hyperlag.model.studies.tuning.budgets import OutOfTimeError, SettingsSearch
+from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own, reserved
 from hyperlag.model.studies.tuning.criteria import (
+    Analyses,
     ByBound,
     BySimulation,
     Confirmation,
+    Criterion,
+    CriterionName,
     Failures,
-    Judge,
-    Supply,
+    Margins,
+    Slack,
+    SupplyName,
+    TooLongError,
 )
-from hyperlag.model.studies.tuning.needs import needs, reserved
 
-Criterion = Literal["bound", "simulation"]
-WORTH_A_CHANGE = 0.8
-"""A plan further from the user's settings must cost less than this part of the nearest one."""
-_WORTH_ANOTHER = 0.95
-_PRECISION = 0.01
-_FILLS = (1, 0.9, 0.6, 0)
+MARGIN = 0.1
 _HEADROOM = (0, 0.03, 0.1, 0.25, 0.6)
+_SHARE_OF_TIME = 0.6
+"""One search leaves the rest of the time that remains to those for smaller margins."""
 
 
 @dataclass(frozen=True)
@@ -47,218 +48,218 @@ class Change:
 
 @dataclass(frozen=True)
 class Tuning:
-    scenario: Scenario | None
+    scenario: Scenario | None = field(metadata={"json": False})
     """None if no settings were found."""
-    criterion: Criterion
+    verdict: Verdict
+    reason: str
+    criterion: CriterionName
     miss_ratio: float
+    wanted_margin: float
     tried: int
-    changes: list[Change] = field(default_factory=list)
+    margin: float | None = None
+    """The least part of any deadline that is left, by the criterion."""
+    changes: tuple[Change, ...] = ()
     confirmation: Confirmation | None = None
     reserved_before: float | None = None
     reserved_after: float | None = None
     """Cores that budgets set aside for the VMs with deadlines, where they have budgets."""
-    binding: list[str] = field(default_factory=list)
+    binding: tuple[str, ...] = ()
     impossible: bool = False
     """`binding` holds whatever the settings, and not just for those tried."""
-    notes: list[str] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
 
     @property
     def settings(self) -> Settings:
         return {change.path: change.after for change in self.changes}
 
-    def to_json(self) -> dict[str, Any]:
-        document = asdict(replace(self, scenario=None))
+    def to_json(self) -> dict[str, object]:
         tuned = self.scenario and self.scenario.to_document()
-        return {"found": tuned is not None, "set": self.settings} | document | {"scenario": tuned}
+        return {"found": tuned is not None, "set": self.settings, **plain(self), "scenario": tuned}
 
 
-class _OutOfTime(Exception):
-    pass
-
-
-class _Search:
-    """One criterion's search, pool by pool."""
-
-    def __init__(self, system: System, judge: Judge, keep: set[str], tick: Callable[[], None]):
-        self.system, self.judge, self.keep, self.tick = system, judge, keep, tick
-        self.needs = needs(system)
-        self.settled: Settings = {}
-        self.last_failures: Failures = {}
-        self._known: dict[str, Failures] = {}
-
-    def test(self, settings: Settings, vms: set[str]) -> Failures:
-        settings = self.settled | settings
-        # An analysis judges all VMs at once, so one serves every question about these settings.
-        judged = set(self.needs) if isinstance(self.judge, ByBound) else vms
-        key = json.dumps([settings, sorted(judged)])
-        if key not in self._known:
-            self.tick()
-            try:
-                self._known[key] = self.judge(self.system.scenario.with_settings(settings), judged)
-            except InputError as error:  # the real scheduler would refuse these settings
-                self._known[key] = dict.fromkeys(judged, str(error))
-        return {vm: reason for vm, reason in self._known[key].items() if vm in vms}
-
-    def _starts(self, planner: Planner, plans: Iterable[Candidate]) -> Iterator[Sizing]:
-        for plan in plans:
-            try:
-                pools = place(self.system.scenario.with_settings(plan.settings))
-            except InputError:
-                continue
-            (pool,) = [pool for pool in pools if pool.name == planner.pool.name]
-            yield Sizing.least(planner, plan, pool)
-
-    def cheapest(self, pool: ResolvedPool, rejected: list[Candidate]) -> Sizing | None:
-        """The search is a heuristic, so the user's own settings compete with its best."""
-        planner = Planner(self.system, pool, self.needs, self.keep)
-        own = Sizing(planner, Candidate(), pool, {})
-        passes = own.plan not in rejected and not self.test({}, set(planner.needs))
-        best = self._best_plan(planner, rejected)
-        if best is None or not passes:
-            return best or (own if passes else None)
-        runs_on = any(pool.scheduler.runs_past_budget(self.system.vms[vm]) for vm in planner.needs)
-        taken = reserved(self.system, planner.needs)
-        return own if not runs_on and taken is not None and taken < best.taken else best
-
-    def _best_plan(self, planner: Planner, rejected: list[Candidate]) -> Sizing | None:
-        best: Sizing | None = None
-        below = math.inf
-        try:
-            for start in self._starts(planner, (p for p in planner.plans() if p not in rejected)):
-                if best and best.budgets and not start.budgets:
-                    continue  # giving up a budget's protection is only a last resort
-                if found := self._sized(start, below):
-                    below = found.cost * (WORTH_A_CHANGE if best is None else _WORTH_ANOTHER)
-                    best = found
-                if below == 0:
-                    break
-            if best and best.budgets and isinstance(self.judge, ByBound):
-                lower = best.with_headroom(-2 * _PRECISION)
-                best = budgets.size(lower, self.test, best.cost + _PRECISION, 0) or best
-            return best and budgets.filled(best, self.test)
-        except _OutOfTime:
-            return best
-
-    def _sized(self, start: Sizing, below: float) -> Sizing | None:
-        best = None
-        for fill in _FILLS if start.has_rest else _FILLS[:1]:
-            if found := budgets.size(replace(start, fill=fill), self.test, below, _PRECISION):
-                best, below = found, found.cost
-        return best
-
-    def candidates(self, rejected: list[Candidate]) -> list[Sizing] | None:
-        self.settled, sizings = {}, []
-        for pool in self.system.pools:
-            if any(vcpu.vm in self.needs for vcpu in pool.vcpus):
-                if (sizing := self.cheapest(pool, rejected)) is None:
-                    return None
-                self.settled |= sizing.settings
-                sizings.append(sizing)
-        return sizings
-
-    def without_contention(self) -> Failures:
-        """What fails even with a core for every vCPU, under the better of the guests' orders."""
-        self.settled, failures = {}, {}
-        planners = [Planner(self.system, pool, self.needs, self.keep) for pool in self.system.pools]
-        for choice in (0, -1):
-            settings = obstacles.on_cores_of_their_own(self.system)
-            for planner in planners:
-                settings |= planner.guest_priorities()[choice].settings
-            if not (failures := self.test(settings, set(self.needs))):
-                break
-        return failures
+@dataclass(frozen=True)
+class _Answer:
+    settings: Settings
+    criterion: Criterion
+    tightest: Slack
+    confirmation: Confirmation
+    headroom: float
 
 
 class _Tuner:
     def __init__(
         self,
         scenario: Scenario,
-        miss_ratio: float,
+        supply: SupplyName,
+        keep: set[str],
         seconds: float,
         progress: Callable[[float], None] | None,
     ) -> None:
-        self.scenario, self.seconds, self.progress = scenario, seconds, progress
+        self.scenario, self.keep, self.seconds, self.progress = scenario, keep, seconds, progress
         self.provisional = _provisional(scenario)
         self.system = resolve(scenario.with_settings(self.provisional))
-        self.simulation = BySimulation(self.system, miss_ratio)
-        self.tried, self.started = 0, time.process_time()
-        self.notes: list[str] = []
+        self.needs, self.analyses = needs(self.system), Analyses(self.system, supply)
+        self.tried, self.ran_out = 0, False
+        self.binding: dict[CriterionName, tuple[str, ...]] = {}
+        self._seconds_left = {"bound": seconds, "simulation": seconds}
+        self._stop_at, self._seed = math.inf, scenario.seed
+        self._last_failure = ""
 
-    def tick(self) -> None:
+    def _tick(self) -> None:
         self.tried += 1
-        spent = (time.process_time() - self.started) / self.seconds
+        left = self._stop_at - time.process_time()
         if self.progress:
-            self.progress(min(spent, 1))
-        if spent > 1:
-            self.note(
-                f"the search stopped after {self.seconds:g} s of CPU; raise --time-limit to go on"
+            self.progress(min(max(1 - left / self.seconds, 0), 1))
+        if left < 0:
+            self.ran_out = True
+            raise OutOfTimeError
+
+    def best(self, criterion: Criterion, margin: float, prefers_bounds: bool) -> _Answer | None:
+        """With the whole margin if it can be had; else with as much as each task can get."""
+        alone = self._without_contention(criterion)
+        hopeless = criteria.failures(alone, {}, self.needs).values()
+        self.binding[criterion.name] = tuple(
+            f"even with a core for each vCPU, {text}" for text in dict.fromkeys(hopeless)
+        )
+        # Only a host that gives out whole cores has settings that can do better than that.
+        can_gain = any(pool.scheduler.dedicated for pool in self.system.pools)
+        if hopeless and not can_gain:
+            return None
+
+        def attempt(wanted: Margins) -> _Answer | None:
+            rank = self.analyses.distance_from_bound if prefers_bounds else None
+            return self._timed(
+                SettingsSearch(self.system, criterion, wanted, self.keep, self._tick, rank)
             )
-            raise _OutOfTime
 
-    def note(self, text: str) -> None:
-        self.notes += [] if text in self.notes else [text]
+        whole = {slack.subject: margin for slack in alone}
+        most = {s.subject: margin if s.margin >= margin else max(s.margin / 2, 0) for s in alone}
+        found = attempt(whole) if can_gain and whole != most else None
+        found = found or attempt(most)
+        if found is None and any(most.values()) and (found := attempt({})):
+            found = attempt({subject: part / 2 for subject, part in most.items()}) or found
+        if found is None and not hopeless:
+            self.binding[criterion.name] = self._contention()
+        return found
 
-    def confirmed(self, search: _Search) -> tuple[Settings, Confirmation] | None:
+    def _without_contention(self, criterion: Criterion) -> list[Slack]:
+        """With a core for every vCPU, under the better of the guests' orders."""
+        planners = [Planner(self.system, pool, self.needs, self.keep) for pool in self.system.pools]
+        for choice in (-1, 0):
+            settings = on_cores_of_their_own(self.system)
+            for planner in planners:
+                settings |= planner.guest_priorities()[choice].settings
+            try:
+                slacks = criterion.slacks(self.system.scenario.with_settings(settings), {}, ())
+            except TooLongError:
+                raise
+            except InputError:  # the profile's hypervisor cannot give out whole cores
+                slacks = criterion.slacks(self.system.scenario, {}, ())
+                return [replace(slack, margin=1) for slack in slacks]
+            if not criteria.failures(slacks, {}, self.needs):
+                break
+        return slacks
+
+    def _timed(self, search: SettingsSearch) -> _Answer | None:
+        name, started = search.criterion.name, time.process_time()
+        self._stop_at = started + _SHARE_OF_TIME * self._seconds_left[name]
+        try:
+            return self._confirmed(search)
+        except OutOfTimeError:
+            return None
+        finally:
+            self._seconds_left[name] -= time.process_time() - started
+            self._last_failure = search.last_failure
+
+    def _confirmed(self, search: SettingsSearch) -> _Answer | None:
         rejected: list[Candidate] = []
-        while sizings := search.candidates(rejected):
-            search.settled = {}
+        while sizings := search.cheapest(rejected):
+            failing: Failures = {}
             for headroom in _HEADROOM if any(sizing.budgets for sizing in sizings) else (0,):
                 settings = dict(self.provisional)
                 for sizing in sizings:
                     settings |= sizing.with_headroom(headroom).settings
                 try:
-                    tuned = self.scenario.with_settings(settings)
-                    if headroom and search.judge(tuned, set(search.needs)):
-                        continue
-                    confirmation = self.simulation.confirm(tuned)
+                    answer = self._tested(search, settings, headroom)
                 except InputError:
                     break
-                if not confirmation.failures:
-                    if headroom:
-                        self.note(f"budgets were raised by {headroom:.0%} to pass on fresh seeds")
-                    return settings, confirmation
-                search.last_failures = confirmation.failures
-            failing = [s for s in sizings if search.last_failures.keys() & s.planner.needs]
-            rejected += [sizing.plan for sizing in failing or sizings]
+                if isinstance(answer, _Answer):
+                    return answer
+                failing = answer
+                search.last_failure = next(iter(failing.values()))
+            blamed = [sizing for sizing in sizings if failing.keys() & sizing.planner.needs]
+            rejected += [sizing.candidate for sizing in blamed or sizings]
         return None
 
-    def attempt(self, judge: Judge, criterion: Criterion, keep: set[str]) -> Tuning:
-        self.started = time.process_time()
-        search = _Search(self.system, judge, keep, self.tick)
-        found, binding = None, []
-        self.notes = [note for note in self.notes if "--time-limit" not in note]
-        try:
-            if alone := search.without_contention():
-                binding = [f"even with a core for each vCPU, {text}" for text in alone.values()]
-            # Waking costs can be avoided, so only a null host is worth a search after that.
-            if not alone or any(p.scheduler.dedicated for p in self.system.pools):
-                found = self.confirmed(search)
-        except _OutOfTime:
-            pass
-        result = Tuning(None, criterion, self.simulation.miss_ratio, self.tried, notes=self.notes)
-        if found is None:
-            return replace(result, binding=binding or self._contention(search))
-        tuned = self.scenario.with_settings(found[0])
-        return replace(
-            result,
-            scenario=tuned,
-            changes=_changes(self.scenario, tuned, found[0]),
-            confirmation=found[1],
-            reserved_before=None if self.provisional else reserved(self.system, search.needs),
-            reserved_after=reserved(resolve(tuned), search.needs),
-        )
+    def _tested(
+        self, search: SettingsSearch, settings: Settings, headroom: float
+    ) -> _Answer | Failures:
+        criterion, wanted = search.criterion, search.wanted
+        self._seed = (self._seed + 1) % 2**63
+        fresh = self.scenario.with_settings(settings | {"seed": self._seed})
+        if isinstance(criterion, BySimulation):
+            slacks, may_miss = criterion.thorough_slacks(fresh, wanted), criterion.miss_ratio > 0
+        else:
+            slacks, may_miss = criterion.slacks(fresh, wanted, self.needs), False
+        if failing := criteria.failures(slacks, wanted, self.needs):
+            return failing
+        proved = criterion.name == "bound" and criterion.cautious
+        confirmation = criteria.confirm(fresh, self.system, proved)
+        if confirmation.conclusion.verdict == "failed" and not may_miss:
+            return dict.fromkeys(self.needs, confirmation.conclusion.reason)
+        tightest = min(slacks, key=lambda slack: slack.margin)
+        return _Answer(settings, criterion, tightest, confirmation, headroom)
 
-    def _contention(self, search: _Search) -> list[str]:
-        if time.process_time() - self.started > self.seconds:
-            return ["the time ran out; the deadlines can be met with a core for each vCPU"]
-        failures = search.last_failures or search.judge(self.system.scenario, set(search.needs))
-        load = sum(need.load for need in search.needs.values())
-        return [
+    def _contention(self) -> tuple[str, ...]:
+        if self.ran_out:
+            return ("the time ran out; the deadlines can be met with a core for each vCPU",)
+        load = sum(need.load for need in self.needs.values())
+        return (
             f"sharing the cores binds: the tasks with deadlines need {load:.3g} of "
             f"{self.scenario.platform.cores} on average, and pass with a core for each vCPU; "
             "add a core, or compare other schedulers with `hyperlag sweep`",
-            *(f"for example, {reason}" for reason in list(failures.values())[:1]),
-        ]
+            f"for example, {self._last_failure}",
+        )
+
+    def conclusion(self, answer: _Answer, miss_ratio: float) -> Conclusion:
+        if answer.criterion.name == "bound":
+            analysis = self.analyses.of(self.scenario.with_settings(answer.settings))
+            return Conclusion(analysis.verdict, analysis.reason)
+        if not miss_ratio:
+            return answer.confirmation.conclusion
+        gaps = list(self.system.unknowns)
+        for cost in stress.costs_of(self.system):
+            if stress.is_uncertain(cost) and not answer.criterion.cautious:
+                gaps.append("it fails with assumed costs at the top of their ranges; measure them")
+            if cost.is_open_ended and cost.samples and cost.samples * miss_ratio < 3:
+                gaps.append(f"{cost.samples:,} samples of a cost cannot show so low a ratio")
+        shown = f"the miss ratio is at most {miss_ratio:g} in each phasing tried, at 95% confidence"
+        return worst([Conclusion("met", shown), *(Conclusion("inconclusive", gap) for gap in gaps)])
+
+    def notes(self, answer: _Answer | None, margin: float) -> Iterator[str]:
+        system = self.system
+        if made_up := [name for name in system.tasks if name.endswith(".placeholder")]:
+            yield (
+                f"the work of {', '.join(made_up[:10])} was made up by `hyperlag convert`; put the "
+                "real tasks in its place before you apply any of this"
+            )
+        for scheduler in (system.pool_of(vm).scheduler for vm in self.needs):
+            if not scheduler.has_candidates():
+                missing = scheduler.not_provided("a list of settings to try")
+                yield f"{missing}, so only pinning and the guests' priorities were searched"
+        if self.ran_out:
+            yield f"a search ran out of its {self.seconds:g} s of CPU; raise --time-limit to go on"
+        if answer is None:
+            return
+        if answer.criterion.name == "simulation" and self.binding.get("bound"):
+            yield f"no settings were found by bound ({self.binding['bound'][-1]})"
+        if answer.headroom:
+            yield f"budgets were raised by {answer.headroom:.0%} to pass in further phasings"
+        if answer.tightest.margin + 1e-12 < margin:
+            yield (
+                f"no settings were found that leave {margin * 100:g}% of every deadline: "
+                f"{answer.tightest.evidence}"
+            )
 
 
 def _provisional(scenario: Scenario) -> Settings:
@@ -271,7 +272,7 @@ def _provisional(scenario: Scenario) -> Settings:
         if vm.budget is None and (wanted or (scheduler.needs_budget and vm.period)):
             settings[f"vms.{name}.budget"] = "10us"
         if vm.period is None and wanted:
-            settings[f"vms.{name}.period"] = write_duration(max(vm.budget or 0, 10**7))
+            settings[f"vms.{name}.period"] = write_duration(max(filter(None, (vm.budget, 10**7))))
     return settings
 
 
@@ -281,7 +282,7 @@ def _value_at(document: Any, path: str) -> object:
     return document
 
 
-def _changes(before: Scenario, after: Scenario, paths: Settings) -> list[Change]:
+def _changes(before: Scenario, after: Scenario, paths: Settings) -> tuple[Change, ...]:
     """Without those that only restate a value or its default."""
     stated, tuned = before.to_document(), after.to_document()
     effective = before.model_dump(mode="json")
@@ -290,48 +291,72 @@ def _changes(before: Scenario, after: Scenario, paths: Settings) -> list[Change]
         old, new = _value_at(stated, path), _value_at(tuned, path)
         if new != old and (new is None or new != _value_at(effective, path)):
             changes.append(Change(path, _value_at(effective, path), new))
-    return changes
+    return tuple(changes)
+
+
+def _criteria(tuner: _Tuner, by: CriterionName | None, miss_ratio: float) -> Iterator[Criterion]:
+    """The most trustworthy first. Only the cautious ones can end in a verdict of met."""
+    costs = list(stress.costs_of(tuner.system))
+    can_rise = any(stress.is_uncertain(cost) or stress.varies(cost) for cost in costs)
+    for cautious in (True, False) if can_rise else (True,):
+        if by != "simulation":
+            yield ByBound(tuner.analyses, cautious)
+        if by != "bound":
+            yield BySimulation(tuner.system, miss_ratio, cautious)
 
 
 def tune(
     scenario: Scenario,
     *,
-    by: Criterion | None = None,
+    by: CriterionName | None = None,
     miss_ratio: float | None = None,
-    supply: Supply = "scheduler",
+    margin: float | None = None,
+    supply: SupplyName = "scheduler",
     keep: Iterable[str] = (),
     seconds: float = 10,
     progress: Callable[[float], None] | None = None,
 ) -> Tuning:
-    """By default by bound, and by simulation where no settings have one."""
-    if not 0 <= (miss_ratio or 0) < 1 or not seconds > 0:
-        raise InputError("--miss-ratio runs from 0 to 1, and --time-limit is above 0; give numbers")
+    """By default by bound, and by simulation where no settings have one.
+
+    `margin` is the part of each deadline to leave unused: 0.1, unless misses are allowed.
+    """
     if by == "bound" and miss_ratio is not None:
-        raise InputError("--miss-ratio is judged by simulation; remove it, or remove --by bound")
-    tuner = _Tuner(scenario, miss_ratio or 0, seconds, progress)
-    system = tuner.system
-    if not (wanted := needs(system)):
+        raise InputError("--miss-ratio is found by simulation; remove it, or remove --by bound")
+    prefers_bounds, by = by is None, by if miss_ratio is None else "simulation"
+    allowed = 0.0 if miss_ratio is None else miss_ratio
+    if not 0 <= allowed < 1 or not seconds > 0:
+        raise InputError("--miss-ratio runs from 0 to 1, and --time-limit is above 0; give numbers")
+    if margin is None:
+        margin = 0.0 if allowed else MARGIN
+    if not 0 <= margin < 1 or (margin and allowed):
+        raise InputError("--margin runs from 0 to below 100%, and only where no miss is allowed")
+    tuner = _Tuner(scenario, supply, set(keep), seconds, progress)
+    if not tuner.needs:
         raise InputError(f'{scenario.where}: no task has a deadline; give one a "period"')
-    if made_up := [name for name in system.tasks if name.endswith(".placeholder")]:
-        tuner.note(
-            f"the work of {', '.join(made_up[:10])} was made up by `hyperlag convert`; put the "
-            "real tasks in its place before you apply any of this"
-        )
-    for scheduler in (system.pool_of(vm).scheduler for vm in wanted):
-        if not scheduler.has_candidates():
-            missing = scheduler.not_provided("a list of settings to try")
-            tuner.note(f"{missing}, so only pinning and the guests' priorities were searched")
-    # Under these, only a core of its own gives a VM a bound, and that leaves the rest least.
-    unbounded = not all(
-        system.pool_of(vm).scheduler.has_guarantee() and system.guest_scheduler(vm).orders_tasks_by
-        for vm in wanted
+    if binding := tuple(criteria.impossibilities(tuner.system, tuner.needs, allowed)):
+        asked = (by or "bound", allowed, margin)
+        return Tuning(None, "failed", binding[0], *asked, 0, binding=binding, impossible=True)
+    for criterion in _criteria(tuner, by, allowed):
+        if answer := tuner.best(criterion, margin, prefers_bounds and criterion.name != "bound"):
+            break
+    common = (criterion.name, allowed, margin, tuner.tried)
+    notes = tuple(dict.fromkeys(tuner.notes(answer, margin)))
+    if answer is None:
+        # A bound beyond the deadline shows nothing, and nor does a search that was cut short.
+        shown = criterion.name == "simulation" and not tuner.ran_out
+        verdict: Verdict = "failed" if shown else "inconclusive"
+        reason, binding = "no settings that were tried pass", tuner.binding[criterion.name]
+        return Tuning(None, verdict, reason, *common, binding=binding, notes=notes)
+    tuned, conclusion = scenario.with_settings(answer.settings), tuner.conclusion(answer, allowed)
+    return Tuning(
+        tuned,
+        conclusion.verdict,
+        conclusion.reason,
+        *common,
+        margin=None if allowed else answer.tightest.margin,
+        changes=_changes(scenario, tuned, answer.settings),
+        confirmation=answer.confirmation,
+        reserved_before=None if tuner.provisional else reserved(tuner.system, tuner.needs),
+        reserved_after=reserved(resolve(tuned), tuner.needs),
+        notes=notes,
     )
-    first = by or ("simulation" if miss_ratio is not None or unbounded else "bound")
-    if binding := list(obstacles.impossibilities(system, wanted, miss_ratio or 0)):
-        return Tuning(None, first, miss_ratio or 0, 0, binding=binding, impossible=True)
-    if first == "bound":
-        result = tuner.attempt(ByBound(system, supply), "bound", set(keep))
-        if result.scenario or by:
-            return result
-        tuner.note(f"no settings were found by bound ({result.binding[-1]})")
-    return tuner.attempt(tuner.simulation, "simulation", set(keep))
