@@ -69,7 +69,7 @@ def worker_options(function: Function) -> Function:
 
 
 def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
-    from hyperlag.model.studies.runners import on_cluster, on_cores
+    from hyperlag.model.studies.trials import on_cluster, on_cores
 
     if cluster is None:
         return on_cores(jobs)

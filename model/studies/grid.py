@@ -83,7 +83,7 @@ def _range(match: re.Match[str], where: str) -> Iterator[str]:
     if by is None and (unit or "." in first + last):
         raise InputError(f"{where}: needs a step; write it like 1ms..5ms:1ms, or 1ms..8ms:x2")
     value, end = read(first, first_unit), read(last, unit)
-    step = Fraction(by or 1) if multiplies else read(by or "1", step_unit)
+    step = Fraction(1) if by is None else Fraction(by) if multiplies else read(by, step_unit)
     if value > end or (step < 1.001 or value <= 0 if multiplies else step <= 0):
         raise InputError(f"{where}: never reaches its end; rise from the first value to the last")
     write: Callable[[Fraction], str] = _write_time if unit else _write_number

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from hyperlag.model.scenario.schema import load_scenario
-from hyperlag.model.studies import grid, runners
+from hyperlag.model.studies import grid, trials
 from hyperlag.model.studies.sweep import sweep
 
 distributed = pytest.importorskip("distributed", reason="needs the extra hyperlag[cluster]")
@@ -49,13 +49,13 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(dask, ri
 
     scenario = load_scenario(rig, {"platform.profile": "ultrazed-xen"})
     points = grid.grid({"seed": grid.expand("1..30", "")})
-    remote = sweep(scenario, points, runner=runners.on_cluster(address), progress=kill_in_mid_study)
+    remote = sweep(scenario, points, runner=trials.on_cluster(address), progress=kill_in_mid_study)
     assert workers[0].poll() is not None
     assert remote.to_json() == sweep(scenario, points).to_json()
 
 
 def test_a_scheduler_that_does_not_answer(cli, rig, monkeypatch):
-    monkeypatch.setattr(runners, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(trials, "CONNECT_SECONDS", 0.2)
     with socket.socket() as ours:
         ours.bind((LOOPBACK, 0))
         address = f"tcp://{LOOPBACK}:{ours.getsockname()[1]}"

@@ -13,7 +13,7 @@ import pytest
 from support.pages import Page
 
 from hyperlag.model.scenario.schema import load_scenario
-from hyperlag.model.studies import grid, runners
+from hyperlag.model.studies import grid, trials
 from hyperlag.model.studies.journal import open_journal
 from hyperlag.model.studies.metrics import Figure, mean_interval, summarise
 from hyperlag.model.studies.sweep import sweep
@@ -167,9 +167,10 @@ def fragile(marker, trial):
 
 @linux_only
 def test_a_dying_process_costs_at_most_its_own_point(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr(runners, "run_trial", partial(fragile, tmp_path / "died once"))
-    results = sweep(load_scenario(rig), POINTS, runner=runners.on_cores(2)).results
+    monkeypatch.setattr(trials, "run_trial", partial(fragile, tmp_path / "died once"))
+    results = sweep(load_scenario(rig), POINTS, runner=trials.on_cores(2)).results
     assert [bool(result.error) for result in results] == [False, False, True, False]
+    monkeypatch.undo()
     assert results[0].simulations == sweep(load_scenario(rig), POINTS).results[0].simulations
 
 
