@@ -11,7 +11,7 @@ import runpy
 import shlex
 import subprocess
 import sys
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import pytest
@@ -32,16 +32,15 @@ def paragraphs(text):
 
 
 def as_printed(shown, output):
-    """The paragraphs of the output that are most like those shown."""
-    printed = paragraphs(output)
-    if shown.strip() != "...":
-        by_shape = {re.sub(r"[\d\s]+", " ", paragraph): paragraph for paragraph in printed}
-        printed = [
-            paragraph if paragraph in printed else by_shape[nearest]
-            for paragraph in paragraphs(shown)
-            for nearest in get_close_matches(re.sub(r"[\d\s]+", " ", paragraph), by_shape, 1, 0)
-        ]
-    return "\n\n".join(printed) + "\n" if printed else ""
+    """The paragraphs of the output that are most like those shown, in order."""
+    rest, chosen = paragraphs(output), []
+    for paragraph in list(rest) if shown.strip() == "..." else paragraphs(shown):
+        likeness = [SequenceMatcher(None, paragraph.split(), p.split()).ratio() for p in rest]
+        if likeness:
+            best = likeness.index(max(likeness))
+            chosen.append(rest[best])
+            rest = rest[best + 1 :]
+    return "\n\n".join(chosen) + "\n" if chosen else ""
 
 
 def with_current_output(page, cli, capsys):
@@ -89,6 +88,8 @@ def test_examples_print_what_the_page_shows(page, cli, capsys, tmp_path, monkeyp
 def test_a_changed_or_vanished_figure_is_noticed():
     assert as_printed("took 2 ms\n", "Title\n\ntook 3 ms\n\nA note\n") == "took 3 ms\n"
     assert as_printed("took 2 ms\n", "") == ""
+    alike = "a\n\ntook {} ms\n\nb\n\ntook {} ms\n"
+    assert as_printed(alike.format(1, 2), alike.format(3, 4)) == alike.format(3, 4)
 
 
 @pytest.mark.parametrize("page", [PAGES[0], ROOT / "hardware-runs/README.md"], ids=["top", "runs"])
