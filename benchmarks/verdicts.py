@@ -1,6 +1,6 @@
 """How often `simulate` says "met" wrongly, and how often its 95% intervals hold the truth.
 
-    python benchmarks/verdicts.py [--met 24] [--seeds 100] [--first 0]
+    python benchmarks/verdicts.py [--met 24] [--seeds 100] [--first 0] [--hosts HOST...]
 
 A scenario that fails after all is printed as `phased_scenario(SEED, HOST)`.
 """
@@ -46,10 +46,10 @@ BURSTY = {
 }
 
 
-def false_yeses(wanted, first):
+def false_yeses(hosts, wanted, first):
     print(f"| Host | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
     total = Counter()
-    for host in HOSTS:
+    for host in hosts:
         counts = Counter()
         for seed in itertools.count(first):
             scenario = phased_scenario(seed, host)
@@ -91,9 +91,10 @@ def main():
     parser.add_argument("--met", type=int, default=24, help="met scenarios for each scheduler")
     parser.add_argument("--seeds", type=int, default=100, help="for each interval")
     parser.add_argument("--first", type=int, default=0, help="the first scenario's seed")
+    parser.add_argument("--hosts", nargs="+", choices=HOSTS, default=HOSTS)
     options = parser.parse_args()
     if options.met:
-        false_yeses(options.met, options.first)
+        false_yeses(options.hosts, options.met, options.first)
     if options.seeds:
         coverage(options.seeds)
 
