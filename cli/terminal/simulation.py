@@ -26,15 +26,17 @@ def _share(share: float) -> str:
 
 
 def _misses(name: str, task: TaskResult, phasings: int) -> str:
-    ratio = percent(task.miss_ratio) + " on average over the drawn phasings" * (phasings > 1)
+    counts = f"{name} missed {task.missed:,} of {task.released:,}"
+    if not task.miss_ratio:
+        return f"{counts}, all in phasings that the search found."
     if task.miss_ratio_interval is None:
         interval = f"no interval: {task.interval_withheld}"
     else:
         interval = f"95% interval {' to '.join(map(percent, task.miss_ratio_interval))}"
-    return (
-        f"{name} missed {task.missed:,} of {task.released:,}: {ratio} ({interval}), "
-        f"at most {task.longest_miss_run:,} in a row."
-    )
+    figures = f"{counts}: {percent(task.miss_ratio)}"
+    if phasings > 1:  # each run is too short to show how many can miss in a row
+        return f"{figures} on average over the drawn phasings ({interval})."
+    return f"{figures} ({interval}), at most {task.longest_miss_run:,} in a row."
 
 
 def show(result: Result, analysis: Analysis) -> None:

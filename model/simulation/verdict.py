@@ -154,6 +154,7 @@ def _peaks_at_end(run: FinishedRun, subject: Subject, period: int) -> bool:
 
 def _lack_of_room(system: System, search: PhasingSearch, when: str) -> Iterator[str]:
     """The worst response seen must leave room for the longest stall, and for uncounted jitter."""
+    stalls = [(stall, stress.largest(stall.length)) for stall in system.costs.stalls]
     for subject, run in search.worst.items():
         if subject.deadline is None:
             continue
@@ -166,8 +167,7 @@ def _lack_of_room(system: System, search: PhasingSearch, when: str) -> Iterator[
                 f"set deadline_from for {members[0].name}"
             )
         cores = {core for task in members for vcpu in system.vcpus[task.vm] for core in vcpu.cores}
-        for stall in system.costs.stalls:
-            longest = stress.largest(stall.length)
+        for stall, longest in stalls:
             if longest + jitter > room and cores.intersection(stall.cores or cores):
                 yield (
                     f"{subject} has {time(room)} to spare{when}, and the {stall.length.name} "
