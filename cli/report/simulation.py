@@ -142,7 +142,7 @@ def write_simulation_page(
         result=result,
         worst=worst_tasks(result),
         explain=explain,
-        replay_options=replay_options(result) if result.phasing.trials else "",
+        replay_options=" ".join(replay_options(result)) if result.phasing.trials else "",
         waiting=WAITING,
         timelines=list(_timelines(scenario, result, profile)),
         responses=list(_responses(result)),

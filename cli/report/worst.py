@@ -34,14 +34,14 @@ def worst_settings(result: Result) -> dict[str, object]:
     return found[0].settings if found else {}
 
 
-def replay_options(result: Result) -> str:
+def replay_options(result: Result) -> list[str]:
     """`worst_settings` as a shell takes them."""
 
     def typed(value: object) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     words = (f"{key}={typed(value)}" for key, value in worst_settings(result).items())
-    return " ".join(f"--set {shlex.quote(word)}" for word in words)
+    return [f"--set {shlex.quote(word)}" for word in words]
 
 
 def explain(name: str, task: TaskResult) -> str:

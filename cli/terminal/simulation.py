@@ -174,7 +174,8 @@ def _show_phasings(result: Result) -> None:
     if rows:
         table("The worst phasing found", ["Task", ">Own offsets", ">Worst", ">Missed there"], rows)
     if options := replay_options(result):
-        say(f"To replay the worst, add: {options}\n")
+        pairs = (" ".join(options[index : index + 2]) for index in range(0, len(options), 2))
+        say("To replay the worst, add:\n  " + " \\\n  ".join(pairs) + "\n")
 
 
 def show_spreads(spreads: "dict[str, Spread]") -> None:

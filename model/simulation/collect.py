@@ -23,6 +23,7 @@ _ALWAYS_PAID = ("wire", "host_work", "guest_handler", "guest_wakeup")
 _TOO_FEW_BURSTS = (
     "misses can come in bursts here, and the run holds too few to tell; run for longer"
 )
+_LONG_QUEUES = "its queues last too long for this run to hold independent trials; run for longer"
 
 
 @dataclass(frozen=True)
@@ -103,13 +104,23 @@ def _is_bursty(run: FinishedRun) -> bool:
     return bool(system.costs.stalls) or long_jobs or run.queued > 0
 
 
-def _interval(counted: CountedRuns, subject: Subject, bursty: bool) -> intervals.Interval | None:
-    if len(counted.drawn) == 1:
-        outcomes = counted.drawn[0].build.tasks[subject.name].outcomes
-        return intervals.over_batches(outcomes.batch_misses, outcomes.released, bursty)
-    jobs = sum(run.showings[subject].started for run in counted.drawn)
+def _interval(
+    counted: CountedRuns, subject: Subject, bursty: bool
+) -> tuple[intervals.Interval | None, str | None]:
+    """The interval, or why there is none."""
+    drawn = counted.drawn
+    length, queued = drawn[0].phasing.duration, max(run.queued_by(subject) for run in drawn)
+    if len(drawn) == 1:
+        outcomes = drawn[0].build.tasks[subject.name].outcomes
+        if outcomes.batch_length < intervals.RESPONSES_PER_TRIAL * queued:
+            return None, _LONG_QUEUES
+        interval = intervals.over_batches(outcomes.batch_misses, outcomes.released, bursty)
+        return interval, _TOO_FEW_BURSTS if interval is None else None
+    if length < intervals.RESPONSES_PER_TRIAL * queued:
+        return None, _LONG_QUEUES
+    jobs = sum(run.showings[subject].started for run in drawn)
     worst = max(run.showings[subject].miss_ratio for run in counted.runs)
-    return intervals.over_phasings(counted.miss_ratios(subject), jobs, worst)
+    return intervals.over_phasings(counted.miss_ratios(subject), jobs, worst), None
 
 
 def _jobs(counted: CountedRuns, name: str) -> results.Jobs | None:
@@ -126,13 +137,14 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
     given, tasks = counted.system.tasks[name], [build.tasks[name] for build in counted.builds]
     outcomes = [task.outcomes for task in tasks]
     responses, histogram = summarise(each.responses for each in outcomes)
-    released, missed, ratio, worst_job = 0, 0, 0.0, None
+    released, missed, ratio, worst_job, withheld = 0, 0, 0.0, None, None
     interval: intervals.Interval | None = 0.0, 0.0
     if given.release != "busy":  # which the machine runs as one endless job
         subject = Subject("tasks", name, given.deadline)
         showings = [run.showings[subject] for run in counted.runs]
         released, missed = sum(s.started for s in showings), sum(s.missed for s in showings)
-        ratio, interval = fmean(counted.miss_ratios(subject)), _interval(counted, subject, bursty)
+        ratio = fmean(counted.miss_ratios(subject))
+        interval, withheld = _interval(counted, subject, bursty)
         worst_job = _worst_job(tasks[showings.index(max(showings, key=lambda s: s.severity))])
     return results.TaskResult(
         released=released,
@@ -143,7 +155,7 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         skipped=sum(each.skipped for each in outcomes),
         miss_ratio=ratio,
         miss_ratio_interval=interval,
-        interval_withheld=_TOO_FEW_BURSTS if interval is None else None,
+        interval_withheld=withheld,
         longest_miss_run=max(each.longest_miss_run for each in outcomes),
         deadline_ns=given.deadline,
         response_ns=responses,

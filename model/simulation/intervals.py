@@ -13,6 +13,8 @@ from hyperlag.model.measurements.intervals import wilson_interval
 Interval = tuple[float, float]
 FEWEST_BURSTS = 5
 """Misses in fewer trials than this say too little about how large a burst can be."""
+RESPONSES_PER_TRIAL = 20
+"""A queue remembers for many times its longest response, so a trial must be this much longer."""
 _T_QUANTILE = 2.04  # Student's t at 97.5%, for the 31 degrees of freedom of 32 batches
 
 

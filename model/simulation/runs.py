@@ -139,18 +139,15 @@ class FinishedRun:
             )
         return showings
 
+    def queued_by(self, subject: Subject) -> int:
+        """A task's longest response if its jobs had to wait for their predecessors, or else 0."""
+        period = self.build.system.tasks[subject.name].period if subject.kind == "tasks" else None
+        longest = self.showings[subject].longest
+        return longest if period and longest > period else 0
+
     @property
     def queued(self) -> int:
-        """The longest response among tasks whose jobs had to wait for their predecessors."""
-        tasks = self.build.system.tasks
-        responses = (
-            (showing.longest, tasks[subject.name].period)
-            for subject, showing in self.showings.items()
-            if subject.kind == "tasks"
-        )
-        return max(
-            (longest for longest, period in responses if period and longest > period), default=0
-        )
+        return max(map(self.queued_by, self.showings), default=0)
 
     @property
     def lost(self) -> dict[str, int]:

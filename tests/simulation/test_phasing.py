@@ -109,7 +109,7 @@ def test_the_printed_options_replay_the_worst_job_and_the_trace_shows_it(cli, tm
     path, trace = tmp_path / "servers.toml", tmp_path / "trace.json"
     path.write_text(SERVERS)
     text = cli("simulate", path, "--trace", trace).out
-    options = shlex.split(text.split("To replay the worst, add: ")[1].splitlines()[0])
+    options = shlex.split(text.split("worst, add:")[1].split("\n\n")[0].replace("\\\n", ""))
     worst = cli("simulate", path, "--json").json["tasks"]["a.loop"]["worst_job"]
     again = cli("simulate", path, "--json", *options).json
     assert (again["phasing"]["drawn"], again["tasks"]["a.loop"]["worst_job"]) == (1, worst)

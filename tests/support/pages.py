@@ -28,7 +28,9 @@ deadline = "2.5ms"
 
 
 def behind_linux(name="loop", settings=None):
-    return parse_scenario(BEHIND_LINUX.replace("NAME", name)).with_settings(settings or {})
+    return parse_scenario(BEHIND_LINUX.replace("NAME", name)).with_settings(
+        {"phasing": "aligned"} | (settings or {})
+    )
 
 
 class Page(HTMLParser):

@@ -49,7 +49,7 @@ def test_the_replay_is_the_same_run():
     scenario = behind_linux(settings={f"{LOOP}.cost": cost, "platform.stalls.firmware": stall})
     result = simulate(scenario)
     window = around_worst_job(result, 0.2, 400)
-    spans = replay(scenario, window)
+    spans = replay(scenario, result, window)
     assert spans == list(simulate(scenario, trace=window).trace)
     job = result.tasks["control.loop"].worst_job
     own = [span for span in spans if (span.cause, span.subject) == ("work", "control.loop")]
@@ -60,7 +60,7 @@ def test_the_replay_is_the_same_run():
 def test_the_page_says_why_and_keeps_names_as_text(tmp_path):
     scenario = behind_linux(AWKWARD, {"platform.costs.host_isr": "2us"})
     page = page_of(scenario, tmp_path)
-    assert "Deadlines are missed" in page.text
+    assert "Verdict: failed" in page.text
     assert f"The worst job of control.{AWKWARD} took" in page.text
     assert "its cores ran linux.batch for 2 ms" in page.text
     assert "script" not in page.tags
@@ -78,7 +78,7 @@ def test_every_cause_has_a_look_of_its_own():
 
 def test_a_run_without_jobs_still_has_a_page(tmp_path):
     page = page_of(parse_scenario("[vms.a.tasks.spin]\nbusy = true"), tmp_path)
-    assert "No job with a deadline completed" in page.text
+    assert "Verdict: inconclusive" in page.text
     assert "task a.spin" in page.pictures["The start of the run"]
 
 
