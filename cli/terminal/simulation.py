@@ -197,10 +197,11 @@ def show_spreads(spreads: "dict[str, Spread]") -> None:
 
 
 def show_verdict(result: Result) -> None:
-    for name, task in result.tasks.items():
-        if task.missed:
-            say(_misses(name, task, result.phasing.drawn))
-    for name, chain in result.chains.items():
-        if chain.missed:
-            say(f"Chain {name} missed {chain.missed:,} of {chain.started:,}.")
-    say(f"Verdict: {result.verdict}. {result.reason}.")
+    drawn = result.phasing.drawn
+    lines = [_misses(name, task, drawn) for name, task in result.tasks.items() if task.missed]
+    lines += (
+        f"Chain {name} missed {chain.missed:,} of {chain.started:,}."
+        for name, chain in result.chains.items()
+        if chain.missed
+    )
+    paragraph("\n".join([*lines, f"Verdict: {result.verdict}. {result.reason}."]))

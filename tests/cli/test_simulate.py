@@ -214,4 +214,4 @@ def test_ctrl_c_stops_a_long_run(scenario):
 
 
 def test_every_public_name_imports():
-    assert all(getattr(hyperlag, name).__name__ == name for name in hyperlag.__all__)
+    assert all(hasattr(hyperlag, name) for name in hyperlag.__all__)

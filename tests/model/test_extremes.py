@@ -19,7 +19,11 @@ def test_null_places_1024_vcpus_and_moves_one_aside():
 def test_overloaded_tasks_share_the_room_for_waiting_jobs(monkeypatch):
     monkeypatch.setattr(limits, "WAITING_JOBS", 40)
     tasks = {name: TASK | {"cost": "1s"} for name in "abcd"}
-    result = simulate(Scenario.from_document({"duration": "50ms", "vms": {"vm": {"tasks": tasks}}}))
+    result = simulate(
+        Scenario.from_document(
+            {"duration": "50ms", "phasing": "aligned", "vms": {"vm": {"tasks": tasks}}}
+        )
+    )
     assert [(task.skipped, task.missed) for task in result.tasks.values()] == [(40, 50)] * 4
     assert "with 10 jobs waiting" in result.warnings[0]
 

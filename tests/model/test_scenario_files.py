@@ -49,7 +49,9 @@ def test_paths_are_relative_to_the_file_that_holds_them(tmp_path):
     samples = '{ distribution = "samples", file = "costs.csv" }'
     base = CLEAN.replace('cost = "2ms"', f"cost = {samples}") + '[platform]\nprofile = "board.toml"'
     (tmp_path / "base é/base.toml").write_text(base)
-    (tmp_path / "mine.toml").write_text('extends = "base é/base.toml"\nduration = "1s"')
+    (tmp_path / "mine.toml").write_text(
+        'extends = "base é/base.toml"\nduration = "1s"\nphasing = "aligned"'
+    )
     scenario = load_scenario(tmp_path / "mine.toml")
     result = simulate(scenario)
     response = result.tasks["vm.t"].response_ns
@@ -95,7 +97,7 @@ def test_default_priorities_are_deadline_monotonic_below_stated_ones():
 
 
 def test_files_of_format_version_1_open():
-    result = simulate(load_scenario(FORMATS / "scenario-1.toml"))
+    result = simulate(load_scenario(FORMATS / "scenario-1.toml", {"phasing": "aligned"}))
     assert result.profile == "format-1"
     assert result.interrupts["sensor"].latency_ns.min == 3000 + 500
     assert result.chains["reply"].completed == 10

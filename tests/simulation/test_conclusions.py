@@ -101,7 +101,7 @@ def test_a_failure_under_uncertainty_counts(cli, tmp_path):
 def test_an_interval_is_withheld_until_the_run_holds_enough_bursts():
     scenario = parse_scenario(IDEAL + STALL + lone(period="5ms"))
     brief = simulate(scenario.with_settings({"duration": "10s"})).tasks["a.t"]
-    assert brief.miss_ratio_interval is None and "bursts" in brief.interval_withheld
+    assert brief.miss_ratio_interval is None and "run for longer" in brief.interval_withheld
     low, high = simulate(scenario).tasks["a.t"].miss_ratio_interval
     assert low < 0.00076 < high < 0.002  # 15.2 ms of releases in every 20 s
 
