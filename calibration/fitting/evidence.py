@@ -83,6 +83,10 @@ def usable_series(run: Run, notes: Notes) -> Iterator[tuple[str, Series]]:
     timed = {n: s for n, s in run.series.items() if has_times(s) or s.quantity == "gap"}
     if not timed:
         raise InputError(f"{run.name}: holds no times; leave it out")
+    if any(series.quantity == "maximum_only" for series in timed.values()):
+        raise InputError(
+            f"{run.name}: holds only a maximum, and no samples; run cyclictest without -o"
+        )
     known = {name: series for name, series in timed.items() if series.quantity != "unknown"}
     if not known and run.tool == "oslat":
         known = {name: _as_gaps(series) for name, series in timed.items()}
@@ -166,7 +170,7 @@ class Part:
     def curve(self) -> Curve:
         step = self.series.resolution_ns
         # A trace's spans are differences of truncated stamps, whose errors cancel.
-        if step and self.series.quantity in END_TO_END and self.run.tool != "trace":
+        if step and self.series.quantity in (*END_TO_END, "gap") and self.run.tool != "trace":
             return before_truncation(self.series, step)
         return curve_of(self.series)
 
@@ -242,7 +246,7 @@ class Measurement:
 
     def spread(self, limit: float = np.inf) -> Spread:
         """The interval on the mean of the samples up to `limit`."""
-        parts = [part for part in self.parts if part.curve.median <= limit]
+        parts = [p for p in self.parts if has_times(p.series) and p.curve.median <= limit]
         samples = [np.array(part.series.samples, dtype=float) for part in parts]
         return mean_spread(
             [

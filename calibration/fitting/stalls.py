@@ -175,8 +175,8 @@ def _from_gaps(measurement: Measurement) -> Stalls:
     for part in measurement.parts:
         if not part.series.duration_ns:
             raise InputError(
-                f"{part.label}: gaps give a rate only with the time for which they were watched; "
-                'add "duration_ns" to the series'
+                f"{part.label}: gaps have no rate without the time for which they were watched; "
+                'see what `hyperlag inspect` says of the file, or add "duration_ns" to the series'
             )
         watched += part.series.duration_ns
     if not measurement.count:

@@ -6,14 +6,21 @@ from pathlib import Path
 
 from hyperlag.calibration.readers import (
     bare_metal,
+    buckets,
     cyclictest,
     cyclictest_json,
+    hwlatdetect,
+    jitterdebugger,
     oslat,
+    osnoise,
     perf,
+    perf_sched,
     ping,
     rtla,
+    stress_ng,
     table,
     traces,
+    xenomai,
 )
 from hyperlag.calibration.readers.common import Options, Reading
 from hyperlag.model.base.description import ConditionValue, Origin
@@ -32,10 +39,19 @@ Reader = Callable[[TextSource, Options], Reading]
 
 # The first whose signature is found in the file's head reads it; a table is the last resort.
 FORMATS: dict[str, tuple[str, Reader]] = {
+    "jitterdebugger-json": (jitterdebugger.JSON_SIGNATURE, jitterdebugger.read_json),
+    "jitterdebugger": (jitterdebugger.TEXT_SIGNATURE, jitterdebugger.read_text),
     "cyclictest-json": (cyclictest_json.SIGNATURE, cyclictest_json.read),
+    "hwlatdetect": (hwlatdetect.SIGNATURE, hwlatdetect.read),
     "trace": (traces.SIGNATURE, traces.read),
     "rtla-timerlat-hist": (rtla.HISTOGRAM_SIGNATURE, rtla.read_histogram),
     "rtla-timerlat-top": (rtla.TOP_SIGNATURE, rtla.read_top),
+    "rtla-osnoise-hist": (osnoise.HISTOGRAM_SIGNATURE, osnoise.read_histogram),
+    "rtla-osnoise-top": (osnoise.TOP_SIGNATURE, osnoise.read_top),
+    "xenomai-latency": (xenomai.SIGNATURE, xenomai.read),
+    "stress-ng-cyclic": (stress_ng.SIGNATURE, stress_ng.read),
+    "perf-sched-latency": (perf_sched.LATENCY_SIGNATURE, perf_sched.read_latency),
+    "perf-sched-timehist": (perf_sched.TIMEHIST_SIGNATURE, perf_sched.read_timehist),
     "cyclictest": (cyclictest.SIGNATURE, cyclictest.read),
     "oslat": (oslat.SIGNATURE, oslat.read),
     "jailhouse-demo": (bare_metal.JAILHOUSE_SIGNATURE, bare_metal.read_jailhouse),
@@ -45,6 +61,7 @@ FORMATS: dict[str, tuple[str, Reader]] = {
     "kvm-unit-tests": (bare_metal.KVM_UNIT_TESTS_SIGNATURE, bare_metal.read_kvm_unit_tests),
     "rt-app-log": (table.RT_APP_SIGNATURE, table.read_rt_app),
     "ping": (ping.SIGNATURE, ping.read),
+    "bucket-table": (buckets.SIGNATURE, buckets.read),
 }
 
 
@@ -97,7 +114,7 @@ def _read(source: TextSource, options: Options) -> Run:
     if not reading.series:
         raise source.error(f"looks like {kind} output, but holds no figures; check that it ran")
     check_series_count(source, len(reading.series))
-    if any(series.overflows for series in reading.series.values()):
+    if any(one.overflows and one.stats.max is not None for one in reading.series.values()):
         source.note(
             "some samples overflowed the histogram: they are in the count and the maximum, but "
             "their share of the mean is estimated; widen the histogram to see the whole tail"

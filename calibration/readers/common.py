@@ -1,5 +1,6 @@
 """What every reader is given, what it returns, and the steps that several share."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,12 @@ class Reading:
 def number(text: str) -> float:
     """A match of NUMBER. Tools print the decimal mark of their user's language."""
     return float(text.replace(",", "."))
+
+
+def command_option(command: str, letter: str, name: str) -> int | None:
+    """The whole number that a saved command line gives an option."""
+    match = re.search(rf"\s(?:-{letter}\s*|--{name}[=\s]\s*)({INTEGER})", command)
+    return int(match[1]) if match else None
 
 
 def by_run(runs: Sequence[Mapping[str, Series]]) -> dict[str, Series]:

@@ -13,13 +13,14 @@ from hyperlag.calibration.readers.common import (
     Reading,
     binned,
     by_run,
+    make_series,
     stated_unit,
     summarised,
     tallied,
 )
 from hyperlag.model.measurements.runs import Series
 from hyperlag.model.measurements.source import TextSource
-from hyperlag.model.measurements.statistics import Tallies, check_series_count
+from hyperlag.model.measurements.statistics import Stats, Tallies, check_series_count
 
 SIGNATURE = (
     r'^[ \t"]{0,40}# ?(?:min|max) latencies:'
@@ -29,7 +30,7 @@ SIGNATURE = (
 )
 BINS = 10_000_000
 # No machine's least latency is this many microseconds, and hardly any is this few nanoseconds.
-_DOUBTFUL = 500
+DOUBTFUL = 500
 
 _SUMMARY = re.compile(
     rf"T:\s*({INTEGER})\s*\(\s*({INTEGER})\).{{0,40}}?I:\s*({INTEGER})\s+C:\s*({INTEGER})\s+"
@@ -68,6 +69,12 @@ class Command:
         """0 without a histogram."""
         bins = self._option("hH", "histo(?:gram|fall)")
         return 0 if bins is None else bins
+
+    @property
+    def reduction(self) -> int:
+        """How many cycles each verbose row stands for."""
+        cycles = self._option("o", "oscope")
+        return 1 if cycles is None else cycles
 
     def interval(self, thread: int) -> int | None:
         """Each thread's is longer by the distance, unless there is a histogram."""
@@ -247,9 +254,9 @@ class _CyclictestReader:
                 run.unit = stated_unit(self.source, self.options, 1)
             elif self.options.unit:
                 run.unit = self.options.unit
-            elif wide and least >= _DOUBTFUL / 10:
+            elif wide and least >= DOUBTFUL / 10:
                 run.unit = 1
-            elif least < _DOUBTFUL or run.command.text:
+            elif least < DOUBTFUL or run.command.text:
                 run.unit = 1000
             else:
                 raise self.source.error(
@@ -297,12 +304,7 @@ class _CyclictestReader:
 
     def finish(self, run: _Run, index: int) -> dict[str, Series]:
         """Each thread's fullest record: samples, else a histogram, else the summary."""
-        if run.jumps > 3:
-            raise self.source.error(
-                "most cycles are missing, as with -o, whose rows are maxima and not samples; "
-                "run cyclictest without -o, or with -h"
-            )
-        found = {}
+        found: dict[int, Series] = {}
         for thread, summary in run.summaries.items():
             lows = [other.figures[0] for other in run.summaries.values() if other.count]
             unit = self.unit(run, min(lows, default=0))
@@ -315,7 +317,16 @@ class _CyclictestReader:
             details = self.details(run, thread, self.unit(run, 0))
             sampled = tallied(self.source, self.tallies[f"{index}/{thread}"], **details)
             reported = found[thread].stats.max if thread in found else None
-            if reported and not sampled.stats.reaches(reported):
+            if run.jumps > 0 or run.command.reduction > 1:
+                self.source.note(
+                    "most cycles have no row, as with -o, which prints only the largest of every "
+                    "few; the rows are no samples, so only their maximum is kept"
+                )
+                if not (reported and reported >= max(sampled.values)):
+                    stats = Stats(count=run.cycles[thread] + 1, max=sampled.stats.max)
+                    details["quantity"] = "maximum_only"
+                    found[thread] = make_series(self.source, stats, **details)
+            elif reported and not sampled.stats.reaches(reported):
                 self.source.note(
                     f"thread {thread}: the samples lack the maximum that cyclictest reports, so "
                     "only its own figures are kept; -v drops samples when output is slow"
@@ -331,7 +342,7 @@ def read(source: TextSource, options: Options) -> Reading:
         reader.read_block(block)
     series = by_run([reader.finish(run, index) for index, run in enumerate(reader.runs, 1)])
     kind = "summary"
-    if any(one.samples for one in series.values()):
+    if any(one.samples or one.quantity == "maximum_only" for one in series.values()):
         kind = "verbose"
     elif any(one.values or one.overflows for one in series.values()):
         kind = "histogram"

@@ -3,9 +3,9 @@
 import json
 import re
 from email.utils import parsedate_to_datetime
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from hyperlag.calibration.readers.common import (
     Options,
@@ -26,7 +26,7 @@ Count = Annotated[int, Field(ge=0, le=COUNT)]
 Figure = Annotated[float, Field(ge=-1e18, le=1e19)]
 
 
-class _Part(BaseModel):
+class JsonPart(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     @model_validator(mode="before")
@@ -37,24 +37,28 @@ class _Part(BaseModel):
         return {key.casefold().rstrip(":"): value for key, value in given.items()}
 
 
-class _Thread(_Part):
+class JsonThread(JsonPart):
     histogram: dict[Count, Count] = {}
-    cycles: Count
+    cycles: Count = Field(validation_alias=AliasChoices("cycles", "count"))
     min: Figure
     max: Figure
     avg: Figure
 
 
-class _Document(_Part):
+class _Document(JsonPart):
     cmdline: str = ""
     rt_test_version: str | float = ""
     start_time: str = ""
     sysinfo: dict[str, object] = {}
     resolution_in_ns: bool | None = None
-    thread: dict[str, _Thread] = Field(min_length=1)
+    thread: dict[str, JsonThread] = Field(min_length=1)
 
 
-def _documents(source: TextSource) -> list[_Document]:
+Document = TypeVar("Document", bound=JsonPart)
+
+
+def read_documents(source: TextSource, kind: type[Document]) -> list[Document]:
+    """Every JSON object in the file, whatever stands between them."""
     text, messages = strip_console(source.whole())
     source.skip("kernel messages", messages)
     documents, place = [], 0
@@ -62,25 +66,30 @@ def _documents(source: TextSource) -> list[_Document]:
     while match := opening.search(text, place):
         try:
             content, place = json.JSONDecoder().raw_decode(text, match.start())
-            documents.append(_Document.model_validate(content))
+            documents.append(kind.model_validate(content))
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))[:100]
-            raise source.error(f"{key}: {problem['msg']}; give cyclictest's own JSON") from None
+            raise source.error(f"{key}: {problem['msg']}; give the tool's own JSON") from None
         except (ValueError, RecursionError) as error:
             raise source.error(f"damaged or cut JSON ({error}); copy the file again") from None
     return documents
 
 
-def _series(
-    source: TextSource, thread: _Thread, tally: Tally, unit: float, command: Command, place: int
+def thread_series(
+    source: TextSource,
+    thread: JsonThread,
+    tally: Tally,
+    unit: float,
+    bins: int,
+    interval: int | None,
 ) -> Series:
-    details = meaning(command.interval(place), unit)
+    details = meaning(interval, unit)
     least, mean, most = (figure * unit for figure in (thread.min, thread.avg, thread.max))
     if not thread.histogram:
         return summarised(source, thread.cycles, (least, mean, most), **details)
     tally.add_bins([label * unit for label in thread.histogram], list(thread.histogram.values()))
-    start = max(max(thread.histogram) + 1, command.bins)
+    start = max(max(thread.histogram) + 1, bins)
     # Overflows are not listed: they are the cycles that no bin holds.
     missing = max(thread.cycles - sum(thread.histogram.values()), 0)
     if missing and thread.max < start:
@@ -92,7 +101,7 @@ def _series(
 
 
 def read(source: TextSource, options: Options) -> Reading:
-    documents, tallies, series = _documents(source), Tallies(source), {}
+    documents, tallies, series = read_documents(source, _Document), Tallies(source), {}
     if not documents:
         raise source.error("damaged JSON; copy the file again")
     for index, document in enumerate(documents, 1):
@@ -101,7 +110,9 @@ def read(source: TextSource, options: Options) -> Reading:
         unit = stated_unit(source, options, 1 if nanoseconds else 1000)
         for place, (key, thread) in enumerate(document.thread.items()):
             name = f"run{index}/{key}" if len(documents) > 1 else key
-            series[name] = _series(source, thread, tallies[name], unit, command, place)
+            series[name] = thread_series(
+                source, thread, tallies[name], unit, command.bins, command.interval(place)
+            )
     first = documents[0]
     system = {key: str(value) for key, value in first.sysinfo.items()}
     provenance = {

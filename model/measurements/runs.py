@@ -33,6 +33,9 @@ Quantity = Literal[
     "task_switch",
     "vcpu_switch",
     "gap",  # holes in a spinning thread's own execution, over `Series.duration_ns`
+    "scheduling_delay",  # a wake-up to running, other threads' work included
+    "time_slice",  # one stretch on a core, which may be only a part of a job
+    "maximum_only",  # the largest of latencies whose distribution was not recorded
     "network_round_trip",
     "work",  # the execution time of a job or benchmark
     "response",  # a job's release to its completion
@@ -117,14 +120,18 @@ class Series(Description):
         low, stats = self.overflow_from_ns, self.stats
         if not self.overflows or low is None:
             return Histogram(self.values, self.counts)
+        if stats.max is None:
+            raise InputError(
+                f"{self.overflows:,} samples lie beyond the last bucket, and nothing says how far; "
+                "measure again with wider buckets"
+            )
         times, counts = np.array(self.values, dtype=float), np.array(self.counts, dtype=float)
         mean = stats.mean
         if mean is not None:
             mean = (
                 mean * (counts.sum() + self.overflows) - (times * counts).sum()
             ) / self.overflows
-        high = low if stats.max is None else max(stats.max, low)
-        tail = through_quantiles([0, 1], [low, high], self.overflows, mean)
+        tail = through_quantiles([0, 1], [low, max(stats.max, low)], self.overflows, mean)
         shares = np.array(tail.counts) * self.overflows
         return Histogram.of(np.append(times, tail.values), np.append(counts, shares))
 

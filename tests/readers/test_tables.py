@@ -272,9 +272,7 @@ def test_what_could_be_samples_or_a_histogram_waits_for_the_counts_option(tmp_pa
 @pytest.mark.parametrize(
     "text",
     [
-        "# Time unit is microseconds (us)\nIndex CPU-002\n1 900\n2 80\n6 19\n",
         "id,bytes,misses\n1,900,3\n2,80,4\n3,19,1\n",
-        "range,count\n0-10,900\n10-20,80\n",
         "tool: 25.00%: 5200 ns\ntool: 50.00%: 5800 ns\ntool: 75.00%: 6400 ns\n",
         "Task | Runtime ms | Delay\na | 812.4 | max: 1.7 ms\nb | 95.1 | max: 0.1 ms\n",
         "H|lat min|lat max|lat worst\nD|1.2|9.8|9.8\nD|1.1|8.0|9.8\n",

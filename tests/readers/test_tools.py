@@ -138,8 +138,13 @@ def test_a_histogram_survives_a_mail_or_a_spreadsheet(read, text):
 
 
 def test_the_maxima_of_oscilloscope_mode_are_not_taken_for_samples(read):
-    with pytest.raises(InputError, match="without -o"):
-        read(verbose_lines(*((0, cycle, 70) for cycle in (0, 16, 21, 32, 49, 54))))
+    rows = verbose_lines(*((0, cycle, 70 + cycle) for cycle in (0, 16, 21, 32, 49, 54)))
+    run = read(rows)
+    assert figures_of(run) == {"0": (55, None, None, 124000)}
+    assert (run.series["0"].quantity, run.series["0"].values) == ("maximum_only", ())
+    assert figures_of(read(rows + summary_line(0, 9, 60, 3, 8, 124))) == {
+        "0": (60, 3000, 8000, 124000)
+    }
 
 
 def test_the_mean_that_oslat_states_places_its_overflows(read):

@@ -87,6 +87,88 @@ EXAMPLES = {
         "oslat",
         {"1": (8, 1000, 6000, 40000), "2": (10, 1000, 1200, 2000)},
     ),
+    "osnoise hist": Example(
+        "# RTLA osnoise histogram\n# Time unit is microseconds (us)\n# Duration:   0 00:00:10\n"
+        "Index   CPU-001   CPU-004\n2             3         0\n7             1         1\n"
+        "over:         0         1\ncount:        4         2\nmin:          2         7\n"
+        "avg:       3.25    203.50\nmax:          7       400\n",
+        "rtla-osnoise-hist",
+        {"CPU-001": (4, 2000, 3250, 7000), "CPU-004": (2, 7000, 203500, 400000)},
+    ),
+    "osnoise top": Example(
+        "duration:   0 00:00:10 | time is in us\n"
+        "CPU Period Runtime Noise % CPU Aval Max Noise Max Single HW NMI IRQ Softirq Thread\n"
+        "  2 #9  8100000  900  99.98889  90  45  1  0  90  6  3\n"
+        "  3 #9  8100000  0  100.00000  0  0  0  0  9  0  0\n",
+        "rtla-osnoise-top",
+        {"CPU-002": (20, None, None, 45000), "CPU-003": (0, None, None, None)},
+    ),
+    "hwlatdetect": Example(
+        "hwlatdetect:  test duration 600 seconds\n   Sample window:     1000000us\n"
+        "   Sample width:      250000us\nMax Latency: 90us\nSamples recorded: 2\n"
+        "ts: 1700000001.000000001, inner:90, outer:12\n"
+        "ts: 1700000301.000000001, inner:0, outer:20, cpu:1\n",
+        "hwlatdetect",
+        {"stalls": (2, 20000, 55000, 90000)},
+    ),
+    "xenomai": Example(
+        "== Sampling period: 1000 us\nRTH|----lat min|----lat avg|----lat max|-overrun|---msw|"
+        "---lat best|--lat worst\nRTD|  2.000|  3.000| 20.500|  0|  0|  2.000| 20.500\n"
+        "RTD|  1.500|  4.000|  9.000|  0|  0|  1.500| 20.500\n",
+        "xenomai-latency",
+        {"latency": (2000, 1500, 3500, 20500)},
+    ),
+    "stress-ng": Example(
+        "stress-ng: info:  [7] cyclic: sched SCHED_RR: 250000 ns delay, 4000 samples\n"
+        "stress-ng: info:  [7] cyclic:   mean: 5100.25 ns, mode: 4000 ns\n"
+        "stress-ng: info:  [7] cyclic:   min: 3000 ns, max: 2000000 ns, std.dev. 31000.10\n"
+        "stress-ng: info:  [7] cyclic:   50.00%:       4100 ns\n"
+        "stress-ng: info:  [7] cyclic:   95.40%:       7000 ns\n",
+        "stress-ng-cyclic",
+        {"cyclic": (4000, 3000, 5100.25, 2000000)},
+    ),
+    "perf sched latency": Example(
+        "  Task   |   Runtime ms  |  Count   | Avg delay ms    | Max delay ms    |\n"
+        "  a b:(2) |     9.000 ms |       40 | avg:   0.015 ms | max:   2.250 ms | max start: 1 s\n"
+        "  TOTAL:  |     9.000 ms |       40 |\n",
+        "perf-sched-latency",
+        {"a b:(2)": (40, None, 15000, 2250000)},
+    ),
+    "perf sched timehist": Example(
+        "  time    cpu  012  task name   prio  wait time  sch delay   run time  state\n"
+        "  7.000100 [0001]       loop[31/30]   awakened: log[32/30]\n"
+        "  7.000200 [0001]   s   loop[31/30]   9   5.000   0.010   0.200  S\n"
+        "  7.000300 [0001]   i   <idle>   120   0.200   0.000   4.000  I\n"
+        "  7.005200 [0001]   s   loop[31/30]   9   4.000   0.030   0.400  S\n",
+        "perf-sched-timehist",
+        {
+            "loop[31/30]/delay": (2, 10000, 20000, 30000),
+            "loop[31/30]/run": (2, 200000, 300000, 400000),
+        },
+    ),
+    "jitterdebugger": Example(
+        "T: 0 (  614) A: 2 C:       500 Min:         3 Avg:    3.25 Max:        10\n"
+        "T: 0 (  614) A: 2 C:       900 Min:         2 Avg:    3.50 Max:       120\n",
+        "jitterdebugger",
+        {"2": (900, 2000, 3500, 120000)},
+    ),
+    "jitterdebugger json": Example(
+        '{\n"version": 1,\n"cpu": {"0": {"histogram": {"3": 2, "4": 1},\n'
+        '"count": 4, "min": 3, "max": 1990, "avg": 500.00}}\n}\n',
+        "jitterdebugger-json",
+        {"0": (4, 3000, 500000, 1990000)},
+    ),
+    "PX4": Example(
+        "bucket [us] : events\n    1 : 0\n    2 : 6\n   10 : 2\n  100 : 0\n >100 : 0\n",
+        "bucket-table",
+        {"latency": (8, 2000, 4000, 10000)},
+    ),
+    "BCC": Example(
+        "  usecs : count  distribution\n  0 -> 1 : 0 |   |\n  2 -> 3 : 3 |***|\n"
+        "  4 -> 7 : 1 |*  |\n",
+        "bucket-table",
+        {"latency": (4, 3000, 4000, 7000)},
+    ),
     "jailhouse": Example(
         "Starting the timer\nTimer fired, jitter:    900 ns, min:    900 ns, max:    900 ns\n"
         "Timer fired, jitter:   1300 ns, min:    900 ns, max:   1300 ns\n",
