@@ -11,13 +11,14 @@ from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import bundled, read_toml
 from hyperlag.model.measurements.runs import Run, load_run
 
-_BOARDS = ("imx95", "minnowboard", "sead3", "ultrazed", "zcu104")
+_BOARDS = ("imx95", "kv260", "minnowboard", "sead3", "ultrazed", "zcu104")
 
 
 class Recipe(Setup):
     runs: tuple[str, ...] = ()
     """Names of bundled runs, or patterns."""
     native: tuple[str, ...] = ()
+    board: tuple[str, ...] = ()
 
 
 @cache
@@ -79,4 +80,5 @@ def recipe(name: str) -> Recipe:
 def refit(name: str) -> Calibration:
     """Calibrate a bundled profile afresh."""
     plan = recipe(name)
-    return calibrate(bundled_runs(*plan.runs), plan, native=bundled_runs(*plan.native))
+    native, board = bundled_runs(*plan.native), bundled_runs(*plan.board)
+    return calibrate(bundled_runs(*plan.runs), plan, native=native, board=board)

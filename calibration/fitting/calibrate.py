@@ -3,14 +3,14 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
-from hyperlag.calibration.fitting.cases import CalibrationPoint, Fitted, in_order
+from hyperlag.calibration.fitting.cases import CalibrationPoint, Fitted, Knee, in_order
 from hyperlag.calibration.fitting.curve import Curve, Mode, modes_of
 from hyperlag.calibration.fitting.evidence import (
     END_TO_END,
@@ -19,9 +19,16 @@ from hyperlag.calibration.fitting.evidence import (
     conditions_of,
     folded,
     gather,
+    grouped,
 )
 from hyperlag.calibration.fitting.frames import fit_frames, fit_power
 from hyperlag.calibration.fitting.latency import fit_path
+from hyperlag.calibration.fitting.pressure import (
+    WORKING_SET,
+    find_knee,
+    fit_interference,
+    meanings_in,
+)
 from hyperlag.calibration.fitting.review import (
     CostOverview,
     Fit,
@@ -43,6 +50,7 @@ from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.measurements.runs import Run
+from hyperlag.model.platform.interference import COLOURING, COLOURINGS, stands_for
 from hyperlag.model.platform.profile import (
     COSTS,
     PARTITIONING,
@@ -50,6 +58,7 @@ from hyperlag.model.platform.profile import (
     GuestKind,
     HypervisorName,
     Profile,
+    Source,
     Vwfi,
 )
 
@@ -93,9 +102,14 @@ class Calibration:
 
 
 def calibrate(
-    runs: Sequence[Run], setup: Setup | None = None, *, native: Sequence[Run] = ()
+    runs: Sequence[Run],
+    setup: Setup | None = None,
+    *,
+    native: Sequence[Run] = (),
+    board: Sequence[Run] = (),
 ) -> Calibration:
-    """`native` holds runs of the same machine without virtualisation, for comparison."""
+    """`native` holds runs of the same machine without virtualisation, for comparison. `board`
+    holds benchmarks under any other software on it, which add to the pressure curves alone."""
     setup, notes = setup or Setup(), Notes()
     _check_conditions(runs, setup)
     measurements = _without_responses(gather(runs, setup, notes), notes)
@@ -106,8 +120,15 @@ def calibrate(
     latencies = [m for m in measurements if m.quantity in END_TO_END]
     _warn_of_unsuitable_runs(runs, latencies, notes)
 
-    fitted = _fit_costs(measurements, references, setup, kind, vwfi, notes)
-    compared = compare_work(measurements, references, defaults)
+    others = grouped(board, lambda run: run.provenance.get("hypervisor"))
+    stacks = [measurements, references, *(gather(stack, setup, notes) for stack in others)]
+    knee = find_knee(stacks, setup)
+    interference = fit_interference(stacks, defaults, knee, setup, notes)
+    fitted = _fit_costs(measurements, references, setup, kind, vwfi, knee, notes)
+    covered = interference and interference.work
+    compared = compare_work(
+        _undisturbed(measurements, setup) if covered else measurements, references, defaults
+    )
     fitted.costs = fit_quantum_cost(compared) | fitted.costs
     given = {"task_switch": _task_switch_stand_in(latencies, setup)} | setup.assume
     assumed = missing_costs(fitted, given, kind, vwfi, latencies)
@@ -124,18 +145,19 @@ def calibrate(
         "vwfi": vwfi,
         "hypervisor": setup.hypervisor or (kind == "vm" and _hypervisor(runs)),
         "conditions": defaults,
-        "fitted_on": [part.source for m in (*measurements, *references) for part in m.parts],
+        "fitted_on": _sources(stacks),
         "totals": fitted.totals,
         "costs": {name: costs[name] for name in COSTS if name in costs},
         "stalls": stalls,
         "slowdown": {"work": slowdown} if slowdown else {},
+        "interference": interference,
         "power": fit_power(measurements, defaults, notes),
     }
     profile = Profile.model_validate({key: value for key, value in fields.items() if value})
     differences = fit_differences(measurements, profile)
     found = {name: cost for name, cost in differences.items() if name in assumed}
     profile = profile.model_copy(update={"costs": profile.costs | found})
-    if runs and not (fitted.costs or found or stalls or slowdown):
+    if runs and not (fitted.costs or found or stalls or slowdown or interference):
         notes.warn("these runs fix none of the model's costs, so all of them are assumed")
     return Calibration(
         profile,
@@ -152,15 +174,37 @@ def _fit_costs(
     setup: Setup,
     kind: GuestKind,
     vwfi: Vwfi,
+    knee: Knee | None,
     notes: Notes,
 ) -> Fitted:
     points = single_points(measurements, setup, notes)
     stand_in = _task_switch_stand_in(measurements, setup).all_cases[0].time.expectation
     task_switch = points.get("task_switch") or [CalibrationPoint({}, Curve.flat(stand_in))]
-    path = fit_path(measurements, native, task_switch, setup, kind, vwfi, notes)
+    path = fit_path(measurements, native, task_switch, setup, kind, vwfi, knee, notes)
     single = fit_single_costs(points, measurements, setup, notes)
     frames = fit_frames(measurements, native, notes)
     return Fitted(single.costs | path.costs | frames, path.totals | single.totals, path.assumed)
+
+
+def _sources(stacks: Sequence[Sequence[Measurement]]) -> list[Source]:
+    """The board's other runs lend no conditions to the profile, and one series names a probe's."""
+    own = [part.source for stack in stacks[:2] for m in stack for part in m.parts]
+    parts = [part for stack in stacks[2:] for m in stack for part in m.parts]
+    alike = grouped(parts, lambda p: p.run.name if WORKING_SET in p.conditions else p.label)
+    return own + [
+        Source.model_validate(part.source.model_dump(exclude={"conditions"})) for part, *_ in alike
+    ]
+
+
+def _undisturbed(measurements: Sequence[Measurement], setup: Setup) -> list[Measurement]:
+    """Without what the pressure curves account for, and without the conditions that say so."""
+    meanings = meanings_in(measurements, setup)
+    named = {COLOURING, *(meaning.name for meaning in meanings)}
+    return [
+        replace(m, conditions={name: v for name, v in m.conditions.items() if name not in named})
+        for m in measurements
+        if not stands_for(meanings, m.conditions) and m.conditions.get(COLOURING) not in COLOURINGS
+    ]
 
 
 def _task_switch_stand_in(measurements: Sequence[Measurement], setup: Setup) -> Cost:
@@ -231,13 +275,22 @@ def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:
 
 
 def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Conditions:
-    """Those of the first latency, or failing that of the first series; numbers at their lowest."""
+    """The words of the first latency, or failing that of the first series.
+
+    A scenario's own tasks make its neighbours, so their count starts at its lowest. Nothing tells
+    another number, so that takes its dearest value.
+    """
     usable = [m for m in measurements if not paths.is_direct(m)]
     latencies = [m for m in usable if m.quantity in END_TO_END]
     points = in_order([CalibrationPoint(m.conditions, Curve.flat(0)) for m in latencies or usable])
     first = points[0].when if points else {}
-    unused = ("pixels", "benchmark", "quantum_ms")
-    return {name: v for name, v in first.items() if name not in unused} | folded(setup.conditions)
+    counts = {meaning.name for meaning in meanings_in(measurements, setup)}
+    fixed = {name: v for name, v in first.items() if isinstance(v, str) or name in counts}
+    alike = [m for m in latencies or usable if fixed.items() <= m.conditions.items()]
+    timed = [m for m in alike if m.count and m.conditions.keys() == first.keys()]
+    chosen = max(timed, key=lambda m: m.curve.mean).conditions if timed else first
+    unused = ("pixels", "benchmark", "quantum_ms", WORKING_SET)
+    return {name: v for name, v in chosen.items() if name not in unused} | folded(setup.conditions)
 
 
 def _warn_of_unsuitable_runs(

@@ -46,6 +46,24 @@ class Trend:
         return f"{self.name} (cross-validated error {error:.1%})"
 
 
+@dataclass(frozen=True)
+class Knee:
+    """A memory probe's slowdown by the number of loaded cores, which other times follow."""
+
+    probe: str
+    conditions: tuple[str, ...]
+    counts: Floats
+    levels: Floats
+
+    def trend(self, x: Floats, y: Floats) -> Trend:
+        def along(counts: Floats) -> Floats:
+            # Where the probe is flat, the slight slope leaves a straight line.
+            return np.asarray(np.interp(counts, self.counts, self.levels) + 1e-6 * counts)
+
+        name = f'along the memory probe "{self.probe}"'
+        return Trend(name, lambda at: np.interp(along(at), along(x), y), x[:0], x[:0])
+
+
 def _straight(x: Floats, y: Floats, at: Floats) -> Floats:
     upper = np.clip(np.searchsorted(x, at), 1, len(x) - 1)
     slope = (y[upper] - y[upper - 1]) / (x[upper] - x[upper - 1])
@@ -235,7 +253,7 @@ def in_order(points: Sequence[C]) -> list[C]:
 
 
 def filled_in(
-    points: Sequence[CalibrationPoint], what: str, notes: Notes
+    points: Sequence[CalibrationPoint], what: str, notes: Notes, knee: Knee | None = None
 ) -> list[CalibrationPoint]:
     """Measured points stay as they are. A profile is read by straight lines, so a bend between
     them needs points of its own."""
@@ -246,9 +264,14 @@ def filled_in(
                 continue
             x = np.array([point.when[name] for point in line], dtype=float)
             means = np.array([point.curve.mean for point in line])
-            trend = choose_trend(x, means, LINEAR | CURVED if name in SIZES else CURVED)
+            if knee and name in knee.conditions:
+                trend = knee.trend(x, means)
+                method = trend.name
+            else:
+                trend = choose_trend(x, means, LINEAR | CURVED if name in SIZES else CURVED)
+                method = trend.summary
             where = f" ({describe(rest)})" if rest else ""
-            notes.find(f"{what} against {name}{where}: {trend.summary}")
+            notes.find(f"{what} against {name}{where}: {method}")
             points += [
                 _between(low, high, name, value, trend)
                 for low, high in pairwise(line)

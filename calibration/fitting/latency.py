@@ -8,6 +8,7 @@ from hyperlag.calibration.fitting.assumptions import DEFAULTS
 from hyperlag.calibration.fitting.cases import (
     CalibrationPoint,
     Fitted,
+    Knee,
     filled_in,
     in_order,
     measured_point,
@@ -42,14 +43,15 @@ def fit_path(
     setup: Setup,
     kind: GuestKind,
     vwfi: Vwfi,
+    knee: Knee | None,
     notes: Notes,
 ) -> Fitted:
-    sums = _measured_sums(measurements, task_switch, setup, kind, vwfi, notes)
+    sums = _measured_sums(measurements, task_switch, setup, kind, vwfi, knee, notes)
     if not sums:
         return Fitted()
     sums = _without_tracing_cost(sums, notes)
     sums += _traced_totals(sums, notes)
-    references = _native_wakeups(native, notes)
+    references = _native_wakeups(native, knee, notes)
     in_guest = _after_handler_start(references, sums, notes)
     tail = _direct_delivery(references, sums) if in_guest and kind == "vm" else None
     sums += in_guest + (_from_traps(measurements, sums) if kind == "vm" else _from_idle(sums))
@@ -100,6 +102,7 @@ def _measured_sums(
     setup: Setup,
     kind: GuestKind,
     vwfi: Vwfi,
+    knee: Knee | None,
     notes: Notes,
 ) -> list[Sum]:
     alike: dict[tuple[str, Block, bool], list[Measurement]] = {}
@@ -117,7 +120,7 @@ def _measured_sums(
         points = [
             _own_part(m, task_switch, watched, setup, notes) for m in merged(group, setup, notes)
         ]
-        points = filled_in(points, name, notes)
+        points = filled_in(points, name, notes, knee)
         switched = any(map(paths.pays_task_switch, group))
         evidence = Directness.LESS_A_SWITCH if switched else Directness.MEASURED
         sums.append(Sum(name, costs, points, quantity != "stages", evidence, running))
@@ -236,10 +239,12 @@ def _from_traps(measurements: Sequence[Measurement], sums: Sequence[Sum]) -> lis
     return [Sum("exit_round_trip", costs, points, False, Directness.BY_ANALOGY)]
 
 
-def _native_wakeups(native: Sequence[Measurement], notes: Notes) -> list[CalibrationPoint]:
+def _native_wakeups(
+    native: Sequence[Measurement], knee: Knee | None, notes: Notes
+) -> list[CalibrationPoint]:
     wakeups = [m for m in native if m.quantity == "timer_wakeup"]
     points = [measured_point(m, stall_limit(m)) for m in wakeups if m.state == wakeups[0].state]
-    return filled_in(points, "the native wake-up", notes)
+    return filled_in(points, "the native wake-up", notes, knee)
 
 
 def _after_handler_start(

@@ -219,8 +219,8 @@ def _on_coverage(measurements: Sequence[Measurement], profile: Profile) -> Itera
         yield "Watch for gaps with a spinning thread (the gap probe): it measures stalls directly."
     if all(len({part.run_number for part in m.parts}) == 1 for m in latencies):
         yield "Repeat each run: the intervals now allow only for the noise within one."
-    if len({str(m.conditions) for m in latencies}) == 1:
-        yield "Measure under the load that the other cores will carry, and give it as a condition."
+    if profile.interference.path is None:
+        yield "Measure beside loaded cores (the plan `pressure`): their effect is assumed."
     for name in sorted({n for m in latencies for n in m.conditions}):
         values = {v for m in latencies if not isinstance(v := m.conditions.get(name, ""), str)}
         if len(values) == 2:

@@ -4,7 +4,15 @@ from pydantic import field_validator
 
 from hyperlag.model.base.description import Conditions, Description, Period
 from hyperlag.model.base.errors import suggest
-from hyperlag.model.platform.profile import COSTS, Cost, Delivery, GuestKind, HypervisorName, Vwfi
+from hyperlag.model.platform.profile import (
+    COSTS,
+    Cost,
+    Delivery,
+    GuestKind,
+    HypervisorName,
+    LoadCondition,
+    Vwfi,
+)
 
 
 class Setup(Description):
@@ -20,7 +28,12 @@ class Setup(Description):
     hypervisor: HypervisorName | None = None
     """Default: the one that the runs name."""
     conditions: Conditions = {}
-    """The profile's defaults; otherwise those of the first run, or the lowest number."""
+    """The profile's defaults; otherwise the first run's words, the fewest neighbours, and the
+    dearest of any other number."""
+    loads: tuple[LoadCondition, ...] = ()
+    """Conditions that describe neighbours, beside the counts `neighbours` and `aggressors`."""
+    knee: str | None = None
+    """The memory probe to interpolate along. Default: the smallest that neighbours double."""
     pool: tuple[str, ...] = ()
     """Conditions to ignore: runs that differ only in these become one mixture."""
     pool_unlike: bool = False

@@ -11,6 +11,7 @@ from hyperlag.cli.options import PATH, force_option, json_option, pairs, read_fi
 from hyperlag.cli.outputs import PICTURE, Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, say, table, warn
 from hyperlag.cli.terminal.runs import warnings_of
+from hyperlag.model.base.description import parse_condition
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration
 
@@ -52,6 +53,13 @@ def _choice(*words: str) -> click.Choice[str]:
 @click.option("--vwfi", type=_choice("trap", "native"), help="native: an idle guest kept its core.")
 @click.option("--delivery", type=_choice("reinject", "posted", "direct"), help="The default mode.")
 @click.option("--default", "defaults", multiple=True, metavar="NAME=VALUE", help="Of a condition.")
+@click.option(
+    "--loads",
+    "load_conditions",
+    multiple=True,
+    metavar="CONDITION=CORES",
+    help="The condition's words are kinds of load, each on so many other cores.",
+)
 @click.option("--assume", multiple=True, metavar="COST=TIME", help="For a cost that no run fixes.")
 @click.option("--pool", multiple=True, metavar="CONDITION", help="Mix the runs that differ in it.")
 @click.option("--pool-unlike", is_flag=True, help="Pool runs of different boards or kernels too.")
@@ -100,6 +108,7 @@ def command(
         bundled.bundled_runs(*start.runs) + runs,
         setup,
         native=bundled.bundled_runs(*start.native) + references,
+        board=bundled.bundled_runs(*start.board),
     )
     own = [run for run in runs + references if run.name not in bundled.bundled_run_files()]
     warnings = [*_notes(own), *result.warnings]
@@ -129,6 +138,11 @@ def _setup(start: "Setup", options: dict[str, Any]) -> "Setup":
     given = {name: options.pop(name) for name in Setup.model_fields if name in options}
     given["conditions"] = start.conditions | pairs("--default", options.pop("defaults"))
     given["assume"] = start.assume | assume
+    stated_loads = pairs("--loads", options.pop("load_conditions")).items()
+    loads = [
+        {"name": name.casefold(), "neighbours": parse_condition(n)} for name, n in stated_loads
+    ]
+    given["loads"] = [*start.loads, *loads]
     kept = {name: getattr(start, name) for name in Setup.model_fields}
     changed = {name: value for name, value in given.items() if value}
     return Setup.from_document(kept | changed, "calibrate")

@@ -41,7 +41,7 @@ COLOURINGS: dict[object, Colouring] = {
 }
 """By the word of the condition `COLOURING`."""
 UNSTATED_LOAD = 0.25
-"""A typical program's part of the heaviest pressure. CPU stress caused 0.24 on a ZCU104."""
+"""A typical program's part of the heaviest pressure. CPU stress caused 0.21 on a ZCU104."""
 TYPICAL_SLOWDOWN = 0.11
 """For each memory-loaded core: MiBench ran 1.33 times as long beside three on a ZCU104."""
 
@@ -69,7 +69,8 @@ ASSUMED_PATH = _assumed(
 )
 _UNMEASURED_COLOURING = "not measured on this board, so bounds give colouring no credit"
 WORK_SHIELD = Shield(basis="assumed", reason=_UNMEASURED_COLOURING, share=0.47, worst=1, alone=0.18)
-GUEST_SHIELD = Shield(basis="assumed", reason=_UNMEASURED_COLOURING, share=0.05, worst=1)
+GUEST_SHIELD = Shield(basis="assumed", reason=_UNMEASURED_COLOURING, share=0.015, worst=1)
+BOTH_SHIELD = Shield(basis="assumed", reason=_UNMEASURED_COLOURING, share=0.08, worst=1)
 HALF_SHIELD = Shield(basis="assumed", reason=_UNMEASURED_COLOURING, share=0.5, worst=1)
 _NO_SHIELD = Shield(basis="measured", share=1, worst=1)
 
@@ -108,6 +109,8 @@ def stands_for(meanings: Sequence[LoadCondition], conditions: Conditions) -> lis
         value = conditions.get(meaning.name)
         if meaning.value is None and isinstance(value, int | float):
             loads += [meaning.load] * min(int(np.ceil(value)), CORES)
+        elif meaning.value is None and isinstance(value, str):
+            loads += [value] * meaning.neighbours
         elif value is not None and value == meaning.value:
             loads += [meaning.load] * meaning.neighbours
     return [load for load in loads if load != NO_LOAD]
@@ -123,7 +126,7 @@ def excess(curve: PressureCurve, count: int, worst: bool = False) -> float:
 def _combined(levels: Sequence[float], parts: Sequence[float]) -> float:
     """Each core, the heaviest first, adds its part of the next step of the curve."""
     steps = (high - low for low, high in pairwise((0, *levels)))
-    return sum(step * part for step, part in zip(steps, sorted(parts, reverse=True), strict=True))
+    return sum(step * part for step, part in zip(steps, sorted(parts, reverse=True), strict=False))
 
 
 @dataclass(frozen=True)
@@ -163,7 +166,8 @@ class Pressure:
         shield = curve.coloured.get("guests", WORK_SHIELD) if coloured else _NO_SHIELD
         # Colouring's own cost is a part of the slowdown on a fully loaded board.
         full = curve.neighbours[-1] if measured else 3
-        counts = range(1, len(cores) + 1)
+        loaded = self._count(cores, len(_loaded(loads)))
+        counts = range(1, loaded + 1)
         typical, worst = (
             _work_excess(curve, slowdown, full, top) * shield.alone
             + (shield.worst if top else shield.share)
@@ -178,15 +182,15 @@ class Pressure:
             assumptions.append(
                 "its slowdown is not stated; `hyperlag slowdown` on the board would settle it"
             )
-        elif len(cores) > slowdown.neighbours and not self._is_ideal:
+        elif loaded > slowdown.neighbours and not self._is_ideal:
             assumptions.append(
                 f"its slowdown was measured beside {slowdown.neighbours} loaded cores; measuring "
-                f"it beside {len(cores)} would settle it"
+                f"it beside {loaded} would settle it"
             )
-        if not (measured or self._is_ideal or (slowdown and slowdown.neighbours == len(cores))):
+        if not (measured or self._is_ideal or (slowdown and slowdown.neighbours == loaded)):
             assumptions.append(f"the profile has no pressure curve for work; {_MEASURE_BOARD}")
-        covered = slowdown is not None and len(cores) <= slowdown.neighbours
-        beyond = () if covered else _extrapolations(curve, cores)
+        covered = slowdown is not None and loaded <= slowdown.neighbours
+        beyond = () if covered else _extrapolations(curve, loaded)
         return Effect(1 + typical, 1 + max(worst, typical), tuple(assumptions), beyond)
 
     def path(self, name: str, loads: Loads, colouring: Colouring | None) -> Effect:
@@ -201,17 +205,19 @@ class Pressure:
         shield = self._shield(curve, name, colouring or self._colouring)
         held_by = stands_for(self.costs.profile.interference.conditions, self.costs.conditions)
         held_shield = self._shield(curve, name, self._colouring)
-        held, held_worst = (self._level(curve, held_by, held_shield, top) for top in (False, True))
-        typical, worst = (self._level(curve, cores, shield, top) for top in (False, True))
+        held = self._level(curve, held_by, len(held_by), held_shield, False)
+        loaded = self._count(cores, len(own))
+        typical, worst = (self._level(curve, cores, loaded, shield, top) for top in (False, True))
         unloaded = mean / (1 + held)
         added = unloaded * max(typical - held, 0)
-        most = max(unloaded * (worst - held_worst), added * self._widest_spread)
+        longest = self.costs[name].maximum or mean
+        most = max(unloaded * (1 + worst) - longest, added * self._widest_spread)
         assumptions = _assumptions(own, shield)
         if curve is ASSUMED_PATH and own:
             assumptions.append(
                 f"the profile has no pressure curve for interrupts; {_MEASURE_BOARD}"
             )
-        return Effect(added, most, tuple(assumptions), _extrapolations(curve, cores))
+        return Effect(added, most, tuple(assumptions), _extrapolations(curve, loaded))
 
     def spread(self, probabilities: Floats) -> Floats:
         """Quantiles of the multiple of `path(...).typical` that one interrupt takes; mean 1."""
@@ -252,21 +258,37 @@ class Pressure:
             return _NO_SHIELD
         if in_guest:
             return curve.coloured.get("both") or GUEST_SHIELD
-        return curve.coloured.get(colouring, GUEST_SHIELD if colouring == "both" else HALF_SHIELD)
+        return curve.coloured.get(colouring, BOTH_SHIELD if colouring == "both" else HALF_SHIELD)
 
-    def _level(self, curve: PressureCurve, cores: Loads, shield: Shield, worst: bool) -> float:
-        levels = [excess(curve, count, worst) for count in range(1, len(cores) + 1)]
+    def _count(self, cores: Loads, own: int) -> int:
+        """How many of these loads can run at once; the others are the same load told twice.
+
+        A word stands for a full board, and a scenario with cores enough for the curves is one.
+        """
+        others, profile = self.costs.platform.cores - 1, self.costs.profile
+        chosen = self.costs.conditions
+        is_word = any(isinstance(chosen.get(c.name), str) for c in profile.interference.conditions)
+        if is_word or all(others >= curve.neighbours[-1] for curve in self._measured):
+            return min(len(cores), max(others, own, len(cores) - own))
+        return len(cores)
+
+    def _level(
+        self, curve: PressureCurve, cores: Loads, loaded: int, shield: Shield, worst: bool
+    ) -> float:
+        levels = [excess(curve, count, worst) for count in range(1, loaded + 1)]
         pressed = _combined(levels, self._parts(curve, cores, worst))
         alone = shield.alone * (curve.typical[-1] - 1)
         return alone + pressed * (shield.worst if worst else shield.share)
 
     def _parts(self, curve: PressureCurve, cores: Loads, worst: bool) -> list[float]:
         """A kind that only another curve has is borrowed from that, but not by a bound."""
-        parts: dict[str | None, float] = {}
-        if not worst:
-            parts = {k: part for other in self._measured for k, part in other.loads.items()}
-            parts |= {None: UNSTATED_LOAD, MEMORY: 1}
-        return [curve.loads.get(load or "", parts.get(load, 1)) for load in cores]
+        if worst:
+            parts = curve.loads | curve.worst_loads
+        else:
+            parts = {kind: part for other in self._measured for kind, part in other.loads.items()}
+            parts |= {MEMORY: 1} | curve.loads
+        unstated = 1 if worst else UNSTATED_LOAD
+        return [unstated if load is None else parts.get(load, 1) for load in cores]
 
 
 def _loaded(loads: Loads) -> list[str | None]:
@@ -290,9 +312,9 @@ def _work_excess(
     # Tasks whose working set is about to leave the cache slow down far faster than the others.
     steps = zip(pairwise(curve.neighbours), curve.growth, strict=False)
     growth = prod(step for (low, high), step in steps if high > slowdown.neighbours and low < count)
+    growth = max(growth, count / slowdown.neighbours)
     steepest = min(own * growth, excess(curve, count, True)) if count > slowdown.neighbours else 0
-    beyond = own if count >= slowdown.neighbours else 0
-    return max(scaled(False), scaled(True), steepest, beyond)
+    return max(scaled(False), scaled(True), steepest)
 
 
 def _assumptions(cores: Loads, shield: Shield) -> list[str]:
@@ -300,10 +322,10 @@ def _assumptions(cores: Loads, shield: Shield) -> list[str]:
     return found + [f"the effect of colouring is {shield.reason}"] * (shield.basis == "assumed")
 
 
-def _extrapolations(curve: PressureCurve, cores: Loads) -> tuple[str, ...]:
-    if curve.basis == "assumed" or len(cores) <= curve.neighbours[-1]:
+def _extrapolations(curve: PressureCurve, loaded: int) -> tuple[str, ...]:
+    if curve.basis == "assumed" or loaded <= curve.neighbours[-1]:
         return ()
     return (
-        f"{len(cores)} other cores are loaded, but the profile was measured beside at most "
+        f"{loaded} other cores are loaded, but the profile was measured beside at most "
         f"{curve.neighbours[-1]}, so their pressure is extrapolated",
     )

@@ -171,6 +171,8 @@ class PressureCurve(Evidence):
     its mean."""
     loads: dict[str, float] = {}
     """The part of this curve that each kind of load causes. A kind left out causes all of it."""
+    worst_loads: dict[str, float] = {}
+    """The same for `worst`. Default: `loads`."""
     coloured: dict[Colouring, Shield] = {}
     """The effect of colouring the `guests`, the `hypervisor` or `both`."""
 
@@ -187,7 +189,7 @@ class PressureCurve(Evidence):
                 raise ValueError(f'"{name}" must lie from 1 to {MOST_FACTOR}, and never fall')
         if not all(1 <= step <= MOST_FACTOR for step in self.growth):
             raise ValueError(f'"growth" must lie from 1 to {MOST_FACTOR}')
-        if not all(0 <= part <= 1 for part in self.loads.values()):
+        if not all(0 <= part <= 1 for part in (*self.loads.values(), *self.worst_loads.values())):
             raise ValueError('"loads" must lie from 0 to 1; give the curve of the heaviest kind')
         ends = ((0, 0), *self.spread, (1, MOST_FACTOR))
         if len(ends) < 4 or not all(a <= c and b <= d for (a, b), (c, d) in pairwise(ends)):
@@ -201,9 +203,9 @@ class LoadCondition(Description):
     name: str
     """The condition's name."""
     value: str | None = None
-    """Its word. Without one, the condition's number is the number of loaded cores."""
+    """Its word. Without one, a number counts the loaded cores, and a word names their load."""
     neighbours: int = Field(default=1, ge=0, le=CORES)
-    """How many loaded cores that word means."""
+    """How many loaded cores a word means."""
     load: str = "memory"
     """Their kind of load."""
 
