@@ -111,7 +111,7 @@ def calibrate(
     """`native` holds runs of the same machine without virtualisation, for comparison. `board`
     holds benchmarks under any other software on it, which add to the pressure curves alone."""
     setup, notes = setup or Setup(), Notes()
-    _check_conditions(runs, setup)
+    _check_conditions(runs, board, setup)
     measurements = _without_responses(gather(runs, setup, notes), notes)
     references = _without_responses(gather(native, setup, notes), Notes())
     kind = setup.kind or _kind_shown(runs, measurements, bool(native), setup, notes)
@@ -218,7 +218,7 @@ def _without_responses(measurements: Sequence[Measurement], notes: Notes) -> lis
     return [measurement for measurement in measurements if measurement.quantity != "response"]
 
 
-def _check_conditions(runs: Sequence[Run], setup: Setup) -> None:
+def _check_conditions(runs: Sequence[Run], board: Sequence[Run], setup: Setup) -> None:
     stated = [conditions_of(run, series) for run in runs for series in run.series.values()]
     names = {name for conditions in stated for name in conditions}
     for name in sorted(names - {name.casefold() for name in setup.pool}):
@@ -232,6 +232,9 @@ def _check_conditions(runs: Sequence[Run], setup: Setup) -> None:
     for name in (*setup.pool, *setup.conditions):
         if name.casefold() not in names:
             raise InputError(f'no run has the condition "{name}"; {suggest(name, names)}')
+    names |= {name for run in board for name in folded(run.conditions)}
+    for name in (meaning.name for meaning in setup.loads if meaning.name not in names):
+        raise InputError(f'no run has the condition "{name}"; {suggest(name, names)}')
     for name, value in folded(setup.conditions).items():
         known = {str(conditions[name]) for conditions in stated if name in conditions}
         if isinstance(value, str) and value not in known:
@@ -275,7 +278,7 @@ def _usual_vwfi(runs: Sequence[Run]) -> Vwfi:
 
 
 def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Conditions:
-    """The words of the first latency, or failing that of the first series.
+    """The words of the first latency with the fewest neighbours, or else of the first series.
 
     A scenario's own tasks make its neighbours, so their count starts at its lowest. Nothing tells
     another number, so that takes its dearest value.
@@ -283,8 +286,10 @@ def _default_conditions(measurements: Sequence[Measurement], setup: Setup) -> Co
     usable = [m for m in measurements if not paths.is_direct(m)]
     latencies = [m for m in usable if m.quantity in END_TO_END]
     points = in_order([CalibrationPoint(m.conditions, Curve.flat(0)) for m in latencies or usable])
-    first = points[0].when if points else {}
-    counts = {meaning.name for meaning in meanings_in(measurements, setup)}
+    meanings = meanings_in(measurements, setup)
+    loads = [point.when for point in points]
+    first = min(loads, key=lambda when: len(stands_for(meanings, when)), default={})
+    counts = {meaning.name for meaning in meanings}
     fixed = {name: v for name, v in first.items() if isinstance(v, str) or name in counts}
     alike = [m for m in latencies or usable if fixed.items() <= m.conditions.items()]
     timed = [m for m in alike if m.count and m.conditions.keys() == first.keys()]

@@ -59,10 +59,26 @@ def _summarise(profile: "Profile") -> None:
     title = f"Costs (kind = {profile.kind}, vwfi = {profile.vwfi}{defaults})"
     say(f"\n{title}")
     table("", ["Cost", ">Mean", ">Largest", "Basis"], rows)
+    _show_pressure(profile)
     for name, values in _calibrated(profile).items():
         say(f"Calibrated for {name} = {', '.join(values)}")
     for origin, credit in dict.fromkeys((s.origin, s.credit) for s in profile.fitted_on):
         say(f"Fitted on {origin} data{f': {credit}' if credit else ''}")
+
+
+def _show_pressure(profile: "Profile") -> None:
+    own = profile.interference
+    named = {"Work": own.work, "Interrupts": own.path, "Direct interrupts": own.direct}
+    curves = {name: curve for name, curve in named.items() if curve}
+    rows = [
+        (name, count, f"{typical:.2f}", f"{worst:.2f}")
+        for name, curve in curves.items()
+        for count, typical, worst in zip(curve.neighbours, curve.typical, curve.worst, strict=True)
+    ]
+    if rows:
+        table("Slowdown beside loaded cores", ["Of", ">Cores", ">Typical", ">Worst"], rows)
+    if kinds := dict.fromkeys(kind for curve in curves.values() for kind in curve.loads):
+        say(f"Kinds of load: {', '.join(kinds)}")
 
 
 def _calibrated(profile: "Profile") -> dict[str, dict[str, None]]:

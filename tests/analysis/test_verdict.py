@@ -166,8 +166,9 @@ def test_ample_slack_is_met_on_a_bundled_profile(profile):
 
 
 def test_a_bound_under_stress_takes_the_worst_slowdown():
-    platform = {"profile": "zcu104-xen", "conditions": {"cache_stress": "on"}}
-    found = analyze(alone({"t": task(10, 1, deadline=1.6)}, platform=platform))
+    work = {"basis": "measured", "cases": [{"factor": 1.33, "worst": 2.09}]}
+    profile = Profile.from_document({"name": "board", "slowdown": {"work": work}})
+    found = analyze(alone({"t": task(10, 1, deadline=1.6)}), profile)
     assert found.tasks["vm.t"].terms_ns["own_work"] == pytest.approx(2.09 * MS, rel=0.01)
     assert found.verdict == "inconclusive"
 

@@ -11,6 +11,7 @@ from hyperlag.calibration.fitting.calibrate import calibrate, profile_text
 from hyperlag.calibration.fitting.review import assess
 from hyperlag.calibration.fitting.single_costs import costs_under
 from hyperlag.calibration.readers import read_measurements
+from hyperlag.model.platform.interference import Pressure
 from hyperlag.model.platform.profile import bundled_profiles, load_profile
 from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
@@ -77,7 +78,7 @@ def test_zcu104_has_stress_colouring_direct_delivery_and_slowdown():
     assert latency("zcu104-bao", vwfi='delivery = "direct"').mean == pytest.approx(223, rel=0.01)
     assert latency("zcu104-baremetal", busy=False).p50 == pytest.approx(220, rel=0.01)
     costs = costs_under(load_profile("zcu104-bao"), {"cache_stress": "on"})
-    assert costs.slowdown("work") == pytest.approx(1.33, abs=0.01)
+    assert Pressure(costs).work([], None, None).typical == pytest.approx(1.33, abs=0.01)
 
 
 def test_imx95_at_three_aggressors_from_one_and_five():
@@ -90,7 +91,7 @@ def test_imx95_at_three_aggressors_from_one_and_five():
             (fit,) = assess(calibrate(runs[1:2]).measurements, profile)
             errors.append(abs(fit.figures["mean"].error))
             straight.append(abs((one + five) / 2 / three - 1))
-    assert np.median(errors) == pytest.approx(0.21, abs=0.005)  # as docs/reference/profiles.md says
+    assert np.median(errors) == pytest.approx(0.21, abs=0.005)
     assert np.median(straight) == pytest.approx(0.86, abs=0.005)
 
 
