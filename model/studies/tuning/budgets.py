@@ -26,6 +26,8 @@ Test = Callable[[Settings, set[str]], Failures]
 _LEAST_BUDGET = 10_000  # Xen's
 _LADDER = (1, 0.9, 0.75, 0.6, 0.45, 0.3, 0.15, 0.05)
 _ROUNDS = 4
+_ABOVE_LOAD = 1.02
+"""A budget that only equals the load has an endless busy window, which is slow to analyse."""
 WORTH_A_CHANGE = 0.8
 """A candidate further from the user's settings must cost less than this part of the nearest."""
 _WORTH_ANOTHER = 0.95
@@ -49,7 +51,9 @@ class Sizing:
         """Budgets that just cover the mean work, below which nothing can pass."""
         sizing = cls(planner, candidate, pool, {})
         budgets = {
-            name: sizing.fitted(name, need.load * period / planner.system.vms[name].vcpus)
+            name: sizing.fitted(
+                name, _ABOVE_LOAD * need.load * period / planner.system.vms[name].vcpus
+            )
             for name, need in planner.needs.items()
             if (period := candidate.periods.get(name))
         }
@@ -225,8 +229,9 @@ class SettingsSearch:
 
     def cheapest(self, rejected: list[Candidate]) -> list[Sizing] | None:
         self._settled, sizings = {}, []
+        margin = max(self.wanted.values(), default=0)
         for pool in self.system.pools:
-            planner = Planner(self.system, pool, self._needs, self.keep)
+            planner = Planner(self.system, pool, self._needs, self.keep, margin)
             if planner.needs:
                 if (sizing := self._cheapest_in(planner, rejected)) is None:
                     return None
@@ -298,7 +303,9 @@ class SettingsSearch:
                 if below == 0:
                     break
             if best and best.budgets and self.criterion.name == "bound":
-                lower = best.with_headroom(-2 * _PRECISION)
+                least = Sizing.least(best.planner, best.candidate, best.pool).budgets
+                near = best.with_headroom(-2 * _PRECISION).budgets
+                lower = replace(best, budgets={vm: max(least[vm], near[vm]) for vm in near})
                 best = size(lower, self._test, best.cost + _PRECISION, 0) or best
             return best and filled(best, self._test)
         except OutOfTimeError:

@@ -79,9 +79,14 @@ class Planner:
     """`needs` has the VMs with deadlines, the most urgent first, and `rest` the others."""
 
     def __init__(
-        self, system: System, pool: ResolvedPool, needs: Mapping[str, Need], keep: set[str]
+        self,
+        system: System,
+        pool: ResolvedPool,
+        needs: Mapping[str, Need],
+        keep: set[str],
+        margin: float = 0,
     ):
-        self.system, self.pool, self.keep = system, pool, keep
+        self.system, self.pool, self.keep, self.margin = system, pool, keep, margin
         members = pool.vms
         self.needs = {name: need for name, need in needs.items() if name in members}
         self.rest = [name for name in members if name not in needs]
@@ -175,6 +180,7 @@ class Planner:
         deadline = min(need.deadline for need in self.needs.values())
         common = [stated[name] for name in self.needs if name in stated]
         common += [min(deadline, SECOND) // part // grain * grain for part in (1, 2, 4, 5, 10)]
+        common.append(int(min(deadline, SECOND) * (1 - self.margin)) // grain * grain)
         for period in dict.fromkeys(common):
             equal = dict.fromkeys(names, period)
             if period >= max(min(_SHORTEST_PERIOD, deadline), 2 * grain) and equal != stated:

@@ -35,7 +35,7 @@ from hyperlag.model.studies.tuning.criteria import (
 MARGIN = 0.1
 _HEADROOM = (0, 0.03, 0.1, 0.25, 0.6)
 _SHARE_OF_TIME = 0.6
-"""One search leaves the rest of the time that remains to those for smaller margins."""
+"""Of the time that remains. The rest is for the searches with smaller margins."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class _Tuner:
 
     def _timed(self, search: SettingsSearch) -> _Answer | None:
         name, started = search.criterion.name, time.process_time()
-        self._stop_at = started + _SHARE_OF_TIME * self._seconds_left[name]
+        self._stop_at = started + _SHARE_OF_TIME * max(self._seconds_left[name], self.seconds / 2)
         try:
             return self._confirmed(search)
         except OutOfTimeError:
@@ -248,7 +248,7 @@ class _Tuner:
                 missing = scheduler.not_provided("a list of settings to try")
                 yield f"{missing}, so only pinning and the guests' priorities were searched"
         if self.ran_out:
-            yield f"a search ran out of its {self.seconds:g} s of CPU; raise --time-limit to go on"
+            yield "a search was cut short; raise --time-limit to go on"
         if answer is None:
             return
         if answer.criterion.name == "simulation" and self.binding.get("bound"):
