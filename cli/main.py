@@ -29,6 +29,7 @@ COMMANDS = {
     "inspect": "inspect",
     "import": "importing",
     "measure": "measure",
+    "slowdown": "slowdown",
     "firmware": "firmware",
     "calibrate": "calibrate",
     "wcet": "wcet",

@@ -24,7 +24,6 @@ from hyperlag.calibration.fitting.evidence import (
 from hyperlag.calibration.fitting.frames import fit_frames, fit_power
 from hyperlag.calibration.fitting.latency import fit_path
 from hyperlag.calibration.fitting.pressure import (
-    WORKING_SET,
     find_knee,
     fit_interference,
     meanings_in,
@@ -50,7 +49,7 @@ from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.measurements.runs import Run
-from hyperlag.model.platform.interference import COLOURING, COLOURINGS, stands_for
+from hyperlag.model.platform.interference import COLOURING, COLOURINGS, WORKING_SET, stands_for
 from hyperlag.model.platform.profile import (
     COSTS,
     PARTITIONING,

@@ -17,11 +17,19 @@ from hyperlag.calibration.fitting.cases import (
 from hyperlag.calibration.fitting.curve import Curve, rounded
 from hyperlag.calibration.fitting.evidence import END_TO_END, Measurement, Notes, grouped
 from hyperlag.calibration.fitting.setup import Setup
+from hyperlag.calibration.fitting.stalls import stall_limit
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform import interference
-from hyperlag.model.platform.interference import COLOURING, COLOURINGS, MEMORY, stands_for
+from hyperlag.model.platform.interference import (
+    COLOURING,
+    COLOURINGS,
+    MEMORY,
+    NEIGHBOURS,
+    WORKING_SET,
+    stands_for,
+)
 from hyperlag.model.platform.profile import (
     MOST_FACTOR,
     Colouring,
@@ -31,11 +39,8 @@ from hyperlag.model.platform.profile import (
     Shield,
 )
 
-COUNTS = ("neighbours", "aggressors")
+COUNTS = (NEIGHBOURS, "aggressors")
 """Conditions that count memory-loaded cores without being declared to."""
-WORKING_SET = "working_set_kib"
-"""Work with this condition is a memory probe, and no typical program."""
-_COUNT = COUNTS[0]
 _PARTS = 10**6
 """A curve holds whole numbers, so a factor goes through it in millionths."""
 _SLOWED = 0.05
@@ -48,6 +53,8 @@ class _Trial:
     """A measurement, with what its conditions say of the neighbours."""
 
     curve: Curve
+    """Without stalls, which do not grow with the interrupt rate."""
+    longest: float
     count: int
     load: str
     colouring: Colouring | None
@@ -74,7 +81,8 @@ class _Victim:
         def trial(m: Measurement) -> _Trial:
             loads = stands_for(meanings, m.conditions)
             colouring = COLOURINGS.get(m.conditions.get(COLOURING))
-            return _Trial(m.curve, len(loads), next(iter(loads), MEMORY), colouring)
+            curve = m.curve.up_to(stall_limit(m)) if m.quantity in END_TO_END else m.curve
+            return _Trial(curve, m.curve.maximum, len(loads), next(iter(loads), MEMORY), colouring)
 
         alike = grouped(measurements, lambda m: (m.quantity, m.state, m.subject, str(rest(m))))
         victims = [cls(own[0], rest(own[0]), [trial(m) for m in own]) for own in alike]
@@ -102,8 +110,12 @@ class _Victim:
 
     def excess(self, trial: _Trial, worst: bool = False) -> float:
         """A job's own spread is in its cost, so only a latency's worst is its maximum."""
-        longest = worst and self.measurement.quantity != "work"
-        return max((trial.curve.maximum if longest else trial.curve.mean) / self.unloaded - 1, 0)
+        time = trial.curve.mean
+        if worst and self.measurement.quantity != "work":
+            # A stall that the unloaded run lacks is in no other part of the profile.
+            known = any(t.longest >= trial.longest for t in self.trials if not t.count)
+            time = trial.curve.maximum if known else trial.longest
+        return max(time / self.unloaded - 1, 0)
 
     def line(self, load: str, worst: bool = False) -> dict[int, float]:
         own = sorted((t for t in self.loaded if t.load == load), key=lambda trial: trial.count)
@@ -224,11 +236,14 @@ def _path_curve(
     tables, heavier, longer = _loads([victim])
     means, maxima = (victim.line(_reference([victim]), worst) for worst in (False, True))
     points = [
-        CalibrationPoint({_COUNT: count}, Curve.flat(_PARTS * (1 + heavier * excess)))
+        CalibrationPoint({NEIGHBOURS: count}, Curve.flat(_PARTS * (1 + heavier * excess)))
         for count, excess in ({0: 0.0} | means).items()
     ]
     between = filled_in(points, "", Notes(), knee)
-    known = [float(p.when[_COUNT]) for p in between], [p.curve.mean / _PARTS - 1 for p in between]
+    known = (
+        [float(p.when[NEIGHBOURS]) for p in between],
+        [p.curve.mean / _PARTS - 1 for p in between],
+    )
     counts = range(min(means), max(means) + 1)
     # A bound cannot rest on an interpolation, so it takes the next count that was measured.
     worst = [longer * maxima[min(n for n in maxima if n >= count)] for count in counts]

@@ -223,7 +223,7 @@ def _on_coverage(measurements: Sequence[Measurement], profile: Profile) -> Itera
         yield "Measure beside loaded cores (the plan `pressure`): their effect is assumed."
     for name in sorted({n for m in latencies for n in m.conditions}):
         values = {v for m in latencies if not isinstance(v := m.conditions.get(name, ""), str)}
-        if len(values) == 2:
+        if len(values) == 2 and max(values) - min(values) != 1:
             yield f"Measure near {name} = {sum(values) / 2:g}: two values cannot show the bend."
     if profile.kind == "vm" and not any(m.quantity == "stages" for m in measurements):
         yield "Trace the host, if you need the stages one by one: only their sum is measured."

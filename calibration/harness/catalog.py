@@ -24,6 +24,7 @@ from hyperlag.calibration.harness.linux_target import open_local, open_ssh
 from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.serial_target import open_serial
 from hyperlag.calibration.harness.taskset import TaskSet
+from hyperlag.calibration.harness.work_probes import CommandProbe, MemoryProbe
 from hyperlag.model.base.errors import InputError
 
 PROBES: dict[str, type[Probe]] = {
@@ -33,6 +34,8 @@ PROBES: dict[str, type[Probe]] = {
     "switch": Switch,
     "gaps": Gaps,
     "ping": Ping,
+    "memory": MemoryProbe,
+    "command": CommandProbe,
     "taskset": TaskSet,
     "camera": CameraProbe,
     "firmware-latency": FirmwareLatency,

@@ -16,6 +16,7 @@ from hyperlag.model.base.description import Description
 from hyperlag.model.base.errors import TargetError
 
 Workers = Annotated[int | Literal["each"], count_or("each", 1024)]
+_NEIGHBOUR_MIB = 64  # for each core; more than a last-level cache holds
 _GOVERNORS = "/sys/devices/system/cpu/cpufreq/policy*/scaling_governor"
 _INTERRUPTS = "/proc/irq/*/smp_affinity_list"
 # Arguments are pairs of a file and its value. A file that already holds the value is left alone.
@@ -130,6 +131,18 @@ def running(
                 f"{shell.address}: the load ended before the probe ({process.wait().complaint}); "
                 "check the target's free memory, then repeat the command to resume"
             )
+
+
+def neighbours(trial: Repetition, count: int, seconds: float) -> AbstractContextManager[None]:
+    """Have the cores nearest to the probe's copy memory for the block."""
+    if (own := trial.core) is None:
+        raise Unsupported("neighbours need a pinned probe; use a tuning with a core")
+    others = sorted(set(trial.survey.cores) - {own}, key=lambda core: abs(core - own))
+    if count > len(others):
+        raise Unsupported(f"the target has {len(others)} cores beside the probe's; load fewer")
+    program = trial.programs.install(trial.shell, "neighbours")
+    command: Command = [program, READY, math.ceil(seconds), _NEIGHBOUR_MIB, *others[:count]]
+    return trial.shell.keep(command, seconds)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Protocol, Self
@@ -44,6 +45,18 @@ def count_or(word: str, most: int) -> BeforeValidator:
         return text if text == word else int(text)
 
     return BeforeValidator(read)
+
+
+def _read_counts(given: object) -> tuple[int, ...] | str:
+    if str(given).strip().casefold() == "each":
+        return "each"
+    counts = given if isinstance(given, list | tuple) else [given]
+    if not counts or not all(type(n) is int and 0 <= n < limits.CORES for n in counts):
+        raise ValueError('write numbers of cores, like [0, 1, 3], or "each"')
+    return tuple(dict.fromkeys(int(str(count)) for count in counts))
+
+
+Counts = Annotated[tuple[int, ...] | Literal["each"], BeforeValidator(_read_counts)]
 
 
 @dataclass(frozen=True)
@@ -154,6 +167,8 @@ class Probe(Description):
     """The loads to run it under; by default none."""
     tunings: Names = ("none",)
     """The tunings to run it under; by default none."""
+    neighbours: Counts | None = None
+    """The numbers of other cores that copy memory meanwhile, or "each" for none up to all."""
     duration: Length | None = None
     """Default: the plan's."""
     warmup: Warmup | None = None
@@ -168,12 +183,16 @@ class Probe(Description):
     meters_itself: ClassVar[bool] = False
     """It reads `Repetition.meter` for each series; otherwise power is taken over the whole run."""
 
+    def counts(self, cores: int) -> Sequence[int | None]:
+        """Its numbers of neighbours, on a target with so many cores."""
+        return range(max(cores, 1)) if self.neighbours == "each" else self.neighbours or [None]
+
     def check(self, duration_ns: int) -> None:
         """Raise ValueError, as the plan is read, if it cannot run for this long."""
 
     def identity(self) -> str:
         """All that shapes a run. A plan resumes only over runs for which this is unchanged."""
-        return self.model_dump_json(exclude={"loads", "tunings", "repeats"})
+        return self.model_dump_json(exclude={"loads", "tunings", "neighbours", "repeats"})
 
     def prepare(self, trial: Repetition) -> None:
         """Build and copy what it needs, before the load starts."""

@@ -18,6 +18,7 @@ from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.measurements.runs import Run, load_run, save_run
+from hyperlag.model.platform.interference import NEIGHBOURS
 
 _MARGIN_SECONDS = 60
 _MACHINE = ("board", "cpu", "architecture", "cores", "kernel", "hypervisor", "container")
@@ -29,10 +30,12 @@ class Step:
     load: str
     tuning: str
     repeat: int
+    neighbours: int | None = None
 
     @property
     def configuration(self) -> str:
-        return f"{self.measurement}.{self.load}.{self.tuning}"
+        beside = "" if self.neighbours is None else f".beside-{self.neighbours}"
+        return f"{self.measurement}.{self.load}.{self.tuning}{beside}"
 
     @property
     def name(self) -> str:
@@ -50,7 +53,7 @@ class Outcome:
     """The reason and the remedy, by configuration."""
 
 
-def schedule(plan: Plan, only: Collection[str] = ()) -> list[Step]:
+def schedule(plan: Plan, only: Collection[str] = (), cores: int = 1) -> list[Step]:
     """Every configuration once, then again in reverse, so that drift falls on all of them alike."""
     only = [name.casefold() for name in only]
     for name in only:
@@ -62,10 +65,11 @@ def schedule(plan: Plan, only: Collection[str] = ()) -> list[Step]:
     steps: list[Step] = []
     for repeat in range(1, max(repeats.values()) + 1):
         turn = [
-            Step(name, load, tuning, repeat)
+            Step(name, load, tuning, repeat, count)
             for name, probe in chosen.items()
             for load in probe.loads
             for tuning in probe.tunings
+            for count in probe.counts(cores)
             if repeat <= repeats[name]
         ]
         steps += turn if repeat % 2 else turn[::-1]
@@ -197,6 +201,8 @@ class Runner:
                 cores = environment.load_cores(load, self.survey.cores, trial.core, tuning.shield)
                 stack.enter_context(environment.running(shell, load, cores, seconds))
                 trial = replace(trial, core_state=environment.core_state(load, cores, trial.core))
+            if step.neighbours:
+                stack.enter_context(environment.neighbours(trial, step.neighbours, seconds))
             if plan.power is None or probe.meters_itself:
                 return trial, probe.measure(trial)
             with plan.power.measuring(self.target.shell, plan.folder, seconds) as power:
@@ -210,6 +216,8 @@ class Runner:
         probe = self.plan.measurements[step.measurement]
         load, tuning = self.plan.all_loads[step.load], self.plan.all_tunings[step.tuning]
         conditions: Conditions = {"stress": step.load, "tuning": step.tuning}
+        if step.neighbours is not None:
+            conditions[NEIGHBOURS] = step.neighbours
         procedure = {
             "hyperlag": __version__,
             "load": load.model_dump_json(exclude_defaults=True),

@@ -1,9 +1,7 @@
 """`hyperlag measure`: take fresh runs on a target."""
 
 import shlex
-import signal
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,24 +10,19 @@ import click
 
 from hyperlag.cli.options import PATH, json_option, pairs
 from hyperlag.cli.terminal import output
+from hyperlag.cli.terminal.measuring import carry_out, target_options, termination_as_interrupt
 from hyperlag.model.base.serialization import plain
 
 if TYPE_CHECKING:
     from hyperlag.calibration.harness.plan import Plan
     from hyperlag.calibration.harness.probe import Survey
-    from hyperlag.calibration.harness.runner import Runner, Step
+    from hyperlag.calibration.harness.runner import Runner
     from hyperlag.model.measurements.statistics import Stats
 
 
 @click.command("measure")
 @click.argument("plan_name", metavar="PLAN")
-@click.option(
-    "--target",
-    "address",
-    default="local",
-    show_default=True,
-    help="local, ssh://[USER@]HOST[:PORT] or serial:///dev/DEVICE.",
-)
+@target_options
 @click.option("-o", "--output", "folder", type=PATH, metavar="DIR", help="The folder for the runs.")
 @click.option("--only", multiple=True, metavar="NAME", help="Take only this measurement.")
 @click.option(
@@ -43,8 +36,6 @@ if TYPE_CHECKING:
     "--condition", "conditions", multiple=True, metavar="NAME=VALUE", help="Record it in every run."
 )
 @click.option("--emulated", is_flag=True, help="Declare that the target is an emulator.")
-@click.option("--compiler", metavar="CC", help="Cross-build the probes here, statically, with CC.")
-@click.option("--ssh-config", type=PATH, help="Use this file in place of ~/.ssh/config.")
 @click.option("--preflight", "check_only", is_flag=True, help="Check the target; measure nothing.")
 @click.option("--force", is_flag=True, help="Measure again instead of resuming.")
 @json_option
@@ -64,8 +55,8 @@ def command(
 ) -> None:
     """Measure a target, and store runs for `calibrate`.
 
-    PLAN is a file, or one of quick, kvm, minnowboard, ultrazed and sead3. Repeat a command that
-    was cut short, and it resumes.
+    PLAN is a file, or one of quick, pressure, kvm, minnowboard, ultrazed and sead3. Repeat a
+    command that was cut short, and it resumes.
     """
     from hyperlag.calibration.harness.catalog import open_target
     from hyperlag.calibration.harness.runner import Runner, preflight, schedule
@@ -76,7 +67,7 @@ def command(
     if folder is None and not check_only:
         raise click.UsageError("Give -o DIR, the folder for the runs.", click.get_current_context())
     programs = Programs(compiler)
-    with _termination_as_interrupt(), closing(open_target(address, ssh_config)) as target:
+    with termination_as_interrupt(), closing(open_target(address, ssh_config)) as target:
         survey = preflight(plan, target, steps)
         survey = replace(survey, emulated=survey.emulated or emulated)
         if folder is None or check_only:
@@ -84,7 +75,7 @@ def command(
             return
         output.warn(map(str, survey.findings))
         runner = Runner(plan, target, survey, folder, programs, force)
-        _carry_out(runner, steps)
+        carry_out(runner, schedule(plan, only, len(survey.cores)))
     if as_json:
         output.emit_json(_document(runner))
     else:
@@ -100,35 +91,6 @@ def _open_plan(name: str, settings: tuple[str, ...], conditions: tuple[str, ...]
     for key, value in pairs("--condition", conditions).items():
         changes[f"conditions.{key}"] = parse_condition(value)
     return load_plan(name, changes)
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """So that a supervisor's `kill` also waits for the target to be restored."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-def _carry_out(runner: "Runner", steps: list["Step"]) -> None:
-    from hyperlag.model.base.errors import TargetError
-
-    outcome = runner.outcome
-    try:
-        runner.run(steps, lambda i, step: output.note(f"[{i + 1}/{len(steps)}] {step.name}"))
-    except (TargetError, KeyboardInterrupt):
-        output.note(
-            f"{len(outcome.runs)} of {len(steps)} runs are kept in {runner.folder}; "
-            "repeat the command, without --force, to resume"
-        )
-        raise
-    finally:
-        output.warn(f"skipped {name}: {reason}" for name, reason in outcome.skipped.items())
-    if not outcome.runs:
-        reasons = "\n".join(dict.fromkeys(outcome.skipped.values()))
-        raise TargetError(f"nothing in the plan can be measured on this target: {reasons}")
 
 
 def _survey_document(survey: "Survey") -> dict[str, object]:

@@ -32,6 +32,10 @@ Loads = Sequence[str | None]
 """The `load` of the task on each other busy core; None where it is not stated."""
 
 NO_LOAD, MEMORY = "none", "memory"
+NEIGHBOURS = "neighbours"
+"""The condition that counts the memory-loaded cores beside a run."""
+WORKING_SET = "working_set_kib"
+"""Work with this condition is a memory probe, and no typical program."""
 COLOURING = "colouring"
 COLOURINGS: dict[object, Colouring] = {
     "guests": "guests",
