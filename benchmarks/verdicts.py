@@ -39,7 +39,8 @@ SLOTS = """
 # Each with the durations to try, and its true miss ratio; None takes that from one very long run.
 BURSTY = {
     "a stall of 200 ms every 20 s": (STALLS, ("10s", "200s"), None),
-    "a queue at load 0.92": (QUEUE, ("100s", "500s"), None),
+    # A D/M/1 queue: exp(-25 x / 0.92), where x = 1 - exp(-x / 0.92).
+    "a queue at load 0.92": (QUEUE, ("100s", "500s"), 0.014572),
     "the stall, in drawn phasings": (STALLS + RIVAL, ("200s",), None),
     # Late if due from 49 to 52 ms into the frame.
     "3% of phasings miss every job": (SLOTS, ("10s",), 0.03),

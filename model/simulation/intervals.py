@@ -30,11 +30,12 @@ def _wilson(ratio: float, spread: float, jobs: int) -> Interval:
 
 
 def _among_bursts(ratios: Sequence[float], jobs: int) -> Interval:
-    """The upper limit allows for one more trial as bad as the worst, since the sum is skewed."""
+    """A sum of bursts is skewed, so the limits allow for the worst trial coming twice more, or
+    for an average one in its place."""
     ratio, spread = fmean(ratios), variance(ratios) / len(ratios)
-    low, high = _wilson(ratio, spread, jobs)
-    more = (max(ratios) - ratio) / len(ratios)
-    return low, max(high, _wilson(ratio + more, spread + more**2, jobs)[1])
+    step = (max(ratios) - ratio) / len(ratios)
+    low = _wilson(ratio - step, spread, jobs)[0]
+    return low, _wilson(min(ratio + 2 * step, 1), spread + 2 * step**2, jobs)[1]
 
 
 def over_phasings(ratios: Sequence[float], jobs: int, worst: float) -> Interval:
