@@ -105,6 +105,11 @@ _READING_OPTIONS = (
         help="The decimal mark, where numbers like 1,234 leave it open.",
     ),
     click.option(
+        "--skip-unreadable",
+        is_flag=True,
+        help="Leave out a table's rows that cannot be read, instead of refusing the file.",
+    ),
+    click.option(
         "--thread",
         "threads",
         type=int,

@@ -108,10 +108,10 @@ class Meter(Description):
         yield power
         if path.is_file():
             content = path.read_bytes()
-            encoding = detect_encoding(content[:4096])
+            encoding = detect_encoding(content[:4096], path)
             known = content[:start].decode(encoding, "ignore").count("\n")
             # The last line may be half written.
-            lines = content.decode(encoding, "replace").split("\n")[known:-1]
+            lines = content.decode(encoding, "replace").replace("\0", "").split("\n")[known:-1]
             power.watts = self.mean_of("\n".join(lines))
         power.explain("a meter's log", "the log gained no line with a reading")
 

@@ -16,6 +16,7 @@ from hyperlag.calibration.readers import (
     perf,
     perf_sched,
     ping,
+    rt_app,
     rtla,
     stress_ng,
     table,
@@ -59,7 +60,7 @@ FORMATS: dict[str, tuple[str, Reader]] = {
     "perf-kvm-stat": (perf.KVM_SIGNATURE, perf.read_kvm),
     "perf-stat": (perf.STAT_SIGNATURE, perf.read_stat),
     "kvm-unit-tests": (bare_metal.KVM_UNIT_TESTS_SIGNATURE, bare_metal.read_kvm_unit_tests),
-    "rt-app-log": (table.RT_APP_SIGNATURE, table.read_rt_app),
+    "rt-app-log": (rt_app.SIGNATURE, rt_app.read),
     "ping": (ping.SIGNATURE, ping.read),
     "bucket-table": (buckets.SIGNATURE, buckets.read),
 }
@@ -73,6 +74,7 @@ def read_measurements(
     by: Sequence[str] | None = None,
     counts: Sequence[str] | None = None,
     decimal: Decimal | None = None,
+    skip_unreadable: bool = False,
     threads: Collection[int] = (),
     progress: Progress | None = None,
     name: str | None = None,
@@ -87,10 +89,12 @@ def read_measurements(
     `unit` is for files that state none: "us", "10ns" or "cycles@1.2GHz". `column` keeps one column
     or series. `by` names the columns that group a table's rows; an empty one pools them all.
     `counts` names a histogram's columns of counts; an empty one makes each row a sample.
+    `skip_unreadable` leaves out the rows of a table that cannot be read, instead of refusing it.
     `threads` limits a trace to those thread IDs. The arguments from `name` on declare
     what the content cannot tell.
     """
-    options = Options(parse_unit(unit) if unit else None, column, by, decimal, threads, counts)
+    scale = parse_unit(unit) if unit else None
+    options = Options(scale, column, by, decimal, threads, counts, skip_unreadable)
     with open_source(Path(path), progress) as source:
         run = _read(source, options)
     series = run.series
@@ -144,7 +148,9 @@ def _recognise(source: TextSource, options: Options) -> tuple[str, Reading]:
         for kind, (signature, reader) in FORMATS.items():
             if re.search(signature, start, re.IGNORECASE | re.MULTILINE):
                 return kind, reader(source, options)
-        if size == 2**15 and (found := open_table(source, options.decimal)):
+        if size == 2**15 and (
+            found := open_table(source, options.decimal, options.skip_unreadable)
+        ):
             return "table", table.read(found, options)
     if not source.head.strip():
         raise source.error("is empty; check that the measurement ran")

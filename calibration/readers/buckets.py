@@ -19,9 +19,10 @@ from hyperlag.calibration.readers.common import (
 from hyperlag.model.measurements.runs import Series
 from hyperlag.model.measurements.source import TextSource
 from hyperlag.model.measurements.statistics import Tallies, Tally, check_series_count
-from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, unit_word, words
+from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, header_unit, unit_word, words
 
-_EDGE = rf"{INTEGER}(?:\.{INTEGER})?[kmg]?(?: ?[nuµμm]?s\b)?"
+# A leading zero marks a date.
+_EDGE = rf"(?!0[0-9]){INTEGER}(?:\.{INTEGER})?[kmg]?(?: ?[nuµμm]?s\b)?"
 _RANGE = rf"\[?{_EDGE} *(?:->|-|–|\.\.|to) *{_EDGE}[)\]]?|\[{_EDGE}, +{_EDGE}[)\]]"
 _APART = r"""["']?[ \t]*[ \t:,;|][ \t"']*"""
 _START = r"""[ \t|"']{0,40}"""
@@ -75,6 +76,7 @@ def _finish(source: TextSource, table: _Table, tally: Tally, is_px4: bool) -> Se
 def read(source: TextSource, options: Options) -> Reading:
     tables: list[_Table] = []
     name, unit, is_px4, headed = "latency", options.unit, False, True
+    above = ""
     for written in source.lines():
         line = written[:400].casefold()
         if ";" in line or "\t" in line:  # only then is a comma no delimiter
@@ -88,6 +90,7 @@ def read(source: TextSource, options: Options) -> Reading:
                 name, headed = label[0].strip(), True
             elif not headed and _DAMAGED.match(line):
                 raise source.error(f'"{written.strip()[:60]}" is no bucket; mend it, or delete it')
+            above = line
             units = [scale for word in words(line) if word != "s" and (scale := unit_word(word))]
             if len(units) == 1 and (label or not re.search("[0-9]", line)):
                 unit, headed = stated_unit(source, options, units[0]), True
@@ -97,6 +100,8 @@ def read(source: TextSource, options: Options) -> Reading:
         if _FURTHER_COUNT.match(row["rest"]):
             raise source.error("has several counts for each bucket; keep one column of them")
         edges = _edges(source, row["range"] or row["open"] or row["upper"] or row["bare"], unit)
+        if headed and any(map(header_unit, re.split("[,;|\t]", above.strip("| "))[1:])):
+            raise source.error("the ranges stand beside times, not counts; delete their column")
         if headed:
             tables.append(_Table(name))
             check_series_count(source, len(tables))

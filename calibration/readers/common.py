@@ -27,6 +27,7 @@ class Options:
     threads: Collection[int] = ()
     """In a trace, the only threads to follow; all if empty."""
     counts: Sequence[str] | None = None
+    skip_unreadable: bool = False
 
 
 @dataclass

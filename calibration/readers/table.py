@@ -4,21 +4,27 @@ import math
 import re
 from collections.abc import Sequence
 
-from hyperlag.calibration.readers.common import Options, Reading, make_series, stated_unit, tallied
+from hyperlag.calibration.readers.common import Options, Reading, make_series, tallied
 from hyperlag.model.base.description import Conditions, parse_condition
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.measurements.runs import Quantity, Series
-from hyperlag.model.measurements.source import TextSource
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats, check_series_count
-from hyperlag.model.measurements.tables.cells import header_unit, is_time, words
+from hyperlag.model.measurements.tables.cells import (
+    MISSING,
+    header_unit,
+    is_number,
+    is_time,
+    unit_word,
+    words,
+)
 from hyperlag.model.measurements.tables.columns import (
     bare_words,
     column_unit,
     find_column,
-    read_times,
+    find_name,
     tally_columns,
 )
-from hyperlag.model.measurements.tables.rows import Chunk, TableRows, open_table
+from hyperlag.model.measurements.tables.rows import TableRows
 
 _TIMES = {
     "min": "min minimum best",
@@ -45,10 +51,6 @@ _QUANTITIES: dict[str, Quantity] = {
     r"\bexec(?:ution)? ?time\b": "work",
 }
 
-RT_APP_SIGNATURE = r"^[# ]*idx[ \t]+perf[ \t]+run[ \t]+period"
-
-_RT_APP_COLUMNS = {"run": "work", "period": "unknown", "slack": "unknown", "wu_lat": "timer_wakeup"}
-
 
 def _quantity(*names: object) -> Quantity:
     """By the first of the names that says what was timed."""
@@ -74,7 +76,8 @@ def _statistics(table: TableRows, options: Options) -> dict[str, dict[str, str]]
     layout, subjects = table.layout, dict[str, dict[str, str]]()
     others = []
     for name, numeric in zip(layout.header, layout.numeric, strict=True):
-        if numeric and (found := _statistic(name)):
+        has_figures = header_unit(name) or any(map(is_number, layout.columns[name]))
+        if has_figures and (found := _statistic(name)):
             earlier = subjects.setdefault(found[1], {}).setdefault(found[0], name)
             if earlier != name and not options.column:
                 raise table.source.error(
@@ -123,19 +126,24 @@ def _row_names(rows: Sequence[Conditions]) -> list[str]:
     return list(names)
 
 
+def _figure(table: TableRows, cell: str, name: str, unit: float | None) -> float:
+    """A summary may lack any of its statistics."""
+    return math.nan if cell.casefold() in MISSING else table.number(cell, name, unit)
+
+
 def _read_figures(
-    table: TableRows, chunk: Chunk, names: dict[str, str], options: Options
-) -> list[dict[str, float]]:
-    """Each row's figures, with times in nanoseconds."""
-    plain = {_PLAIN[key]: name for name in chunk.header if (key := " ".join(words(name))) in _PLAIN}
-    columns = {key: table.numbers(chunk, chunk.header.index(n), 1) for key, n in plain.items()}
+    table: TableRows, row: dict[str, str], names: dict[str, str], options: Options
+) -> dict[str, float]:
+    """A row's figures, with times in nanoseconds."""
+    plain = {_PLAIN[key]: name for name in row if (key := " ".join(words(name))) in _PLAIN}
+    figures = {key: _figure(table, row[name], name, 1) for key, name in plain.items()}
     # A unit that is written once, as in "min, avg, max (us)", holds for all.
     units = {header_unit(name) for name in names.values()} - {None}
-    unit = options.unit or (units.pop() if len(units) == 1 else None)
+    own = unit_word(row[column]) if (column := find_name("unit", row)) else None
+    unit = own or options.unit or (units.pop() if len(units) == 1 else None)
     for key, name in names.items():
-        columns[key] = read_times(table, chunk, name, column_unit(table, name, unit))
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in rows]
+        figures[key] = _figure(table, row[name], name, column_unit(table, name, unit))
+    return figures
 
 
 def _read_summaries(
@@ -150,14 +158,12 @@ def _read_summaries(
     for chunk in table.chunks():
         if chunk.header != header:
             raise source.error("holds a second table with other columns; save each on its own")
-        cells = {key: chunk.texts(header.index(name)) for key, name in labels.items()}
-        for row in range(len(chunk.columns[0])):
-            rows.append(
-                {k: parse_condition(texts[row]) for k, texts in cells.items() if texts[row]}
-            )
+        for cells in zip(*map(chunk.texts, range(len(header))), strict=True):
+            row = dict(zip(header, cells, strict=True))
+            rows.append({key: parse_condition(row[n]) for key, n in labels.items() if row[n]})
             check_series_count(source, len(rows) * len(subjects))
-        for subject, names in subjects.items():
-            figures[subject] += _read_figures(table, chunk, names, options)
+            for subject, names in subjects.items():
+                figures[subject].append(_read_figures(table, row, names, options))
     series = {}
     for place, name in enumerate(_row_names(rows) if rows else ()):
         for subject, found in figures.items():
@@ -181,8 +187,7 @@ def _read_upright(table: TableRows, options: Options) -> Reading | None:
         figures = {}
         for key, row in zip(keys, rows, strict=True):
             unit = header_unit(row[0]) or column_unit(table, name, options.unit)
-            cell = Chunk((name,), [[row[place]]])
-            figures[key] = float(table.numbers(cell, 0, 1 if key in _PLAIN.values() else unit)[0])
+            figures[key] = _figure(table, row[place], name, 1 if key in _PLAIN.values() else unit)
         series[name] = _summary(table, figures, quantity=_quantity(name))
     return Reading(series, "summary-table")
 
@@ -201,24 +206,3 @@ def read(table: TableRows, options: Options) -> Reading:
         for name, one in columns.items()
     }
     return Reading(series, "table")
-
-
-def read_rt_app(source: TextSource, options: Options) -> Reading:
-    """rt-app's log: a table in microseconds, with one row for each turn of a task."""
-    table = open_table(source, "point")
-    if table is None:
-        return Reading({})
-    wanted = [options.column] if options.column else list(_RT_APP_COLUMNS)
-    columns = tally_columns(table, wanted, stated_unit(source, options, 1000), options.by or (), ())
-    return Reading(
-        {
-            name: tallied(
-                source,
-                one.tally,
-                quantity=_RT_APP_COLUMNS.get(one.column.casefold(), "unknown"),
-                conditions=one.conditions,
-                resolution_ns=1000,
-            )
-            for name, one in columns.items()
-        }
-    )

@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
 import os
+import re
 import secrets
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,9 @@ from typing import Any
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_BLANK_ASCII = bytes.maketrans(bytes(range(128)), b"0" * 128)
+_LONE_NUL = re.compile(r"\0(?<!\0\0)(?!\0)")
 _inputs: ContextVar[set[Path]] = ContextVar("inputs")
 
 
@@ -27,14 +30,23 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
-def detect_encoding(head: bytes) -> str:
-    """The codec for a file that starts with `head`."""
-    if head.isascii() and b"\0" not in head:  # the detector takes 0.1 s to load
-        return "utf-8"
+def detect_encoding(head: bytes, path: Path) -> str:
+    """The codec for a file that starts with `head`.
+
+    Only the bytes beyond ASCII decide, so a console's control codes do not pass for binary data.
+    UTF-16 without a byte-order mark decodes with a NUL beside each letter, which callers drop.
+    """
     import chardet
 
-    found = chardet.detect(head, include_encodings=_ENCODINGS, max_bytes=len(head))
-    return found["encoding"] or "utf-8"  # it calls a log with many colour codes binary
+    found = chardet.detect(
+        head.translate(_BLANK_ASCII),
+        include_encodings=_ENCODINGS,
+        no_match_encoding="utf-8",
+        max_bytes=len(head) + 1,
+    )
+    if found["encoding"] is None:
+        raise InputError(f"{path}: is not text; give a text file, best saved as UTF-8")
+    return found["encoding"]
 
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
@@ -48,7 +60,8 @@ def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
         raise InputError(f"{path}: cannot be read ({reason}); check the path") from None
     if len(content) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB; check the path")
-    text = content.decode(detect_encoding(content), errors="replace")
+    text = content.decode(detect_encoding(content, path), errors="replace")
+    text = _LONE_NUL.sub("", text)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

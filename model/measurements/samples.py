@@ -88,10 +88,10 @@ def _read_table(source: "TextSource", column: str | None, unit: str | None) -> H
     from hyperlag.model.measurements.runs import pick
     from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, parse_unit
     from hyperlag.model.measurements.tables.columns import tally_columns
-    from hyperlag.model.measurements.tables.rows import open_table
+    from hyperlag.model.measurements.tables.rows import CUT, open_table
 
     try:
-        table = open_table(source, strict=True)
+        table = open_table(source)
         if table is None or any(mark in source.head for mark in ("# Histogram", "icmp_seq=")):
             raise source.error(
                 "is not a table of times; if a tool wrote it, store it with `hyperlag import` first"
@@ -99,6 +99,8 @@ def _read_table(source: "TextSource", column: str | None, unit: str | None) -> H
         tallied = tally_columns(
             table, [column] if column else [], parse_unit(unit) if unit else None
         )
+        if source.skipped[CUT]:  # a scenario has no place for the warning
+            raise source.error("no row may be left out, and the last may be cut; add a line end")
     except InputError as error:  # its remedy names options, which a scenario does not have
         message = str(error).replace(UNIT_REMEDY, 'add a key like unit = "us" or "cycles@1.2GHz"')
         message = message.replace("by --column", 'with a key like column = "2"')

@@ -132,7 +132,7 @@ class TextSource:
                 raise self.error(f"is {kind}")
         if head[257:262] == b"ustar":
             raise self.error("is a tar archive; unpack it, and give one of its files")
-        decoder = codecs.getincrementaldecoder(detect_encoding(head))(errors="replace")
+        decoder = codecs.getincrementaldecoder(detect_encoding(head, self.path))(errors="replace")
         return io.IncrementalNewlineDecoder(decoder, translate=True)
 
 

@@ -100,6 +100,7 @@ def test_an_open_bucket_leaves_the_maximum_unknown(read):
         ("us,count\n0-10,900\n10-20,80\n20-,4\n", "is no bucket"),
         ("us,count\n0-10,900\n10-20,80\nabove 20 us,4\n", "is no bucket"),
         ("us,count\n0-10,900\n10-20,80\n20-30,1 200\n", "several counts"),
+        ("window,latency_us\n0-10,90\n10-20,80\n", "beside times"),
         ("us,count\n0-10,900\n5-20,80\n", "out of order"),
     ],
 )

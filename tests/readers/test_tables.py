@@ -25,13 +25,14 @@ from hyperlag.model.measurements.tables.cells import header_unit, parse_unit
         "Board 2,,\nDate,2024,\n,,\nn,latency,x\n,us,\n1,1.5,9\n2,1200.25,9\n3,7,9\n",
         "latency in microseconds\n1,5\n1200,25\n7\n",
         "# unit: us\nlatency\n1.5\n1.20025e3\n7\n",
+        "took: 1.5 us\ntook: 1200.25 us\ntook: 7 us\nDone.\n",
         "1500 ns\n1.20025ms\n7 \N{GREEK SMALL LETTER MU}s\n",
         "n  wake latency (us)\n1  1.5\n2  1200.25\n3  7\n",
         "| n | delay_us |\n|---|---|\n| 1 | 1.5 |\n| 2 | 1200.25 |\n| 3 | 7 |\n",
         "time_s\tlatency_us\n0.1\t1.5\n0.2\t1200.25\n0.3\t7\n",
         "latency,unit\n1500,ns\n1.20025,ms\n7,us\n",
-        "n,latency_us\n0,#DIV/0!\n1,1.5\n2,1200.25\nn,latency_us\n3,\N{FULLWIDTH DIGIT SEVEN}\n",
-        "latency_us\nNaN\n1.5\n12[   57.000001] random: ready\n00.25\n7\n",
+        "n,latency_us\n1,1.5\n2,1200.25\nn,latency_us\n3,\N{FULLWIDTH DIGIT SEVEN}\n",
+        "latency_us\n1.5\n12[   57.000001] random: ready\n00.25\n7\n",
         "latency_us,cycles\n1.5,1\n1200.25,2\n7,3\n8",
     ],
 )
@@ -52,6 +53,7 @@ def test_tables_as_people_save_them(read, text):
         ("n;latency_us\n1;1,234\n2;980\n", {}, '"1,234" could mark decimals or thousands'),
         ("n;latency_us\n1;1.234\n2;980\n", {}, '"1.234" could mark decimals or thousands'),
         ("a,latency_us\n1,2\n", {"column": "latncy_us"}, 'did you mean "latency_us"'),
+        ("vm,min_us,max_us\na,1,9\nb,1,>5000\n", {}, '">5000" in column "max_us"'),
         ("t_s\n1700000000\n", {}, "more than a year"),
         ("", {}, "is empty"),
         ("cpu,latency_us\n0,\n1,\n", {}, "no rows of numbers"),
@@ -100,7 +102,10 @@ def test_a_header_is_not_read_for_a_unit_that_it_does_not_state():
 
 def test_what_was_skipped_is_counted(read):
     rows = "".join(f"{i},{100 + i}\n" for i in range(25))
-    run = read(f"A title\nn,t_us\n{rows}\nrebooting\n[    1.000000] up\n25,>999\n26,1")
+    run = read(
+        f"A title\nn,t_us\n{rows}\nrebooting\n[    1.000000] up\n25,>999\n26,1",
+        skip_unreadable=True,
+    )
     assert run.pick()[1].stats.count == 25
     assert run.skipped == dict.fromkeys(
         [
@@ -108,12 +113,10 @@ def test_what_was_skipped_is_counted(read):
             "empty rows",
             "lines of text",
             "kernel messages",
-            "cells without a number",
             "cut last line",
         ],
         1,
-    )
-    assert any('">999"' in note for note in run.notes)
+    ) | {"unreadable rows or cells": 2}
 
 
 def test_blocks_with_other_columns_are_pooled_by_name(read):
@@ -210,7 +213,7 @@ LATENCIES = [12, 15, 11, 48, 13] * 6
     ("header", "row"),
     [
         (",0\n", "{n},{x}"),
-        ("", "2024-05-01T10:00:{n:02} {x}"),
+        ("time latency\n", "2024-05-01T10:00:{n:02} {x}"),
         ("elapsed_s,latency_us\n", "{n}.5,{x}"),
         ("i,us\n", "{n},{x}"),
         ("loop,value\n", "{n}0,{x}"),
@@ -231,7 +234,7 @@ def test_a_histogram_may_count_by_core(read):
 
 
 def test_shapes_that_would_pass_for_samples_are_refused(read):
-    with pytest.raises(InputError, match="single row"):
+    with pytest.raises(InputError, match="its own line"):
         read("12, 15, 11, 48, 13\n", unit="us")
     bins = "".join(f"{time} {LATENCIES.count(time)}\n" for time in range(60))
     with pytest.raises(InputError, match="no header says"):
@@ -288,12 +291,24 @@ def test_a_column_that_no_header_calls_a_time_is_not_read_unasked(read, text):
     ["3,1,250", "3,>5000", "3,inf", "3,NaN", "3,", "3,#DIV/0!", "timeout", "max,9", "it timed out"],
 )
 @pytest.mark.parametrize("place", [0, 15])
-def test_a_cost_leaves_no_row_out(tmp_path, bad, place):
+def test_no_row_is_left_out_unasked(tmp_path, read, bad, place):
     rows = [f"{n},{x}" for n, x in enumerate(LATENCIES)]
     rows.insert(place, bad)
     (tmp_path / "cost.csv").write_text("\n".join(["n,cost_us", *rows, ""]))
     with pytest.raises(InputError, match=r"cost\.csv: no row may be left out"):
         Samples.from_document({"file": "cost.csv"}, folder=tmp_path)
+    text = (tmp_path / "cost.csv").read_text()
+    with pytest.raises(InputError, match="--skip-unreadable"):
+        read(text)
+    assert read(text, skip_unreadable=True).pick()[1].stats.count == len(LATENCIES)
+
+
+def test_rt_app_loses_only_the_column_that_underflowed(read):
+    run = read(EXAMPLES["rt-app"].text + "0 5 200 990 9010 10000 770 18446744073709541687\n")
+    assert {name: one.stats.count for name, one in run.series.items()} == dict.fromkeys(
+        ["run", "period", "slack"], 3
+    )
+    assert "wu_lat" in run.notes[0]
 
 
 @pytest.mark.parametrize("text", [">5000\n12\n15\n11\n", "12\n15\n11\n>5000\n", "120\n" * 30 + "9"])

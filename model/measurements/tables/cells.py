@@ -11,7 +11,7 @@ from hyperlag.model.base.units import NANOSECONDS, parse_rate, time_unit
 
 Decimal = Literal["point", "comma"]
 
-MISSING = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "?"}
+MISSING = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "?"}
 UNIT_REMEDY = "give the unit, like --unit us, --unit 10ns or --unit cycles@1.2GHz"
 
 _PREFIXES = {"nano": "ns", "micro": "us", "milli": "ms", "": "s"}

@@ -6,6 +6,7 @@ Only what the header makes plain is read unasked. The rest is refused, with the 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ from hyperlag.model.measurements.tables.cells import (
     unit_word,
     words,
 )
+from hyperlag.model.measurements.tables.layout import TableLayout
 from hyperlag.model.measurements.tables.rows import Chunk, TableRows
 
 # Patterns for a column's whole name, without its unit.
@@ -33,11 +35,11 @@ _INDEX = "i|no|nr|id|idx|index|iter|iteration|loop|sample|seq|run|row|frame|job"
 _STAMP = "(time ?)?stamp|ts|date|epoch"
 _STAMP_IF_RISING = "((t|time|start|end|begin|elapsed|expected|actual) ?)+"
 _COUNT = f"n|counts?|freq(uency)?|occurrences|hits|samples|({_PLACE}|t) ?[0-9]+"
+_VALUES = r"values?|.*\b(cycles|ticks)\b.*"
 _WEIGHT = r".*\b(counts?|events|number|num|samples|weight|share|percent\w*|prob\w*)\b.*"
 
-_LABELLED = re.compile(r".{0,60}[^\W\d][:=](\s+[0-9].*)?")
-_DATE = re.compile(r"[0-9][0-9:./TZ+ -]*[0-9Z]")
 _TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
+Role = Literal["text", "group", "index", "stamp", "time", "count", "other"]
 _PICK = "pick the column of times by --column"
 
 
@@ -86,71 +88,60 @@ def _named(pattern: str, name: str) -> bool:
     return re.fullmatch(pattern, " ".join(bare_words(name))) is not None
 
 
-def _cells(table: TableRows, name: str) -> list[str]:
-    """A column's first cells; none if it belongs to a later block of rows."""
-    header = table.layout.header
-    return [row[header.index(name)] for row in table.layout.rows] if name in header else []
+def _first_numbers(layout: TableLayout, name: str) -> list[tuple[float, int | None]]:
+    """With their own units; none if the column belongs to a later block of rows."""
+    cells = layout.columns.get(name, ())
+    return [read for cell in cells if (read := read_cell(cell, "point"))]
 
 
-def _numbers(table: TableRows, name: str) -> Floats:
-    return np.array([read[0] for cell in _cells(table, name) if (read := read_cell(cell, "point"))])
+def _steps(layout: TableLayout, name: str) -> Floats:
+    return np.diff([number for number, _ in _first_numbers(layout, name)])
 
 
-def _has_unit(table: TableRows, name: str) -> bool:
-    cells = (read_cell(cell, "point") for cell in _cells(table, name)[:20])
-    return bool(header_unit(name)) or any(read and read[1] for read in cells)
-
-
-def _rises(table: TableRows, name: str) -> bool:
-    steps = np.diff(_numbers(table, name))
-    return len(steps) > 1 and bool((steps > 0).all())
-
-
-def _is_index(table: TableRows, name: str) -> bool:
-    """Whether a column numbers the rows, as its name says or as it counts up in first place."""
-    if _has_unit(table, name) or is_time(name):
-        return False
-    if _named(_INDEX, name) or name != table.layout.header[0]:
-        return _named(_INDEX, name)
-    steps = np.diff(_numbers(table, name))
-    counts_up = len(steps) > 1 and (steps == 1).mean() > 0.5
-    return bool(counts_up or (_named("n", name) and (steps >= 0).all()))
-
-
-def _is_stamp(table: TableRows, name: str) -> bool:
-    return _named(_STAMP, name) or (_named(_STAMP_IF_RISING, name) and _rises(table, name))
+def _role(layout: TableLayout, name: str) -> Role:
+    """By its name. The values only tell a clock or a counter from what is named like one."""
+    numbers, steps = _first_numbers(layout, name), _steps(layout, name)
+    rises = len(steps) > 1 and (steps > 0).all()
+    if name.casefold() in _GROUP.split("|") and not any(number % 1 for number, _ in numbers):
+        return "group"  # a load or a CPU with decimals is a reading, not a label
+    if _named(_STAMP, name) or (_named(_STAMP_IF_RISING, name) and rises):
+        return "stamp"
+    if header_unit(name) or any(unit for _, unit in numbers):
+        return "time"
+    if name in layout.header and not numbers:
+        # Figures that cannot be read must not be passed over. A "time" of that kind holds dates.
+        has_digits = re.search("[0-9]", "".join(layout.columns[name]))
+        return "time" if has_digits and is_time(name) and "time" not in name.casefold() else "text"
+    if is_time(name):
+        return "time"
+    by_ones = len(steps) > 1 and (steps == 1).mean() > 0.5
+    counts_up = by_ones or (_named("n", name) and (steps >= 0).all())
+    if _named(_INDEX, name) or (name == layout.header[0] and counts_up):
+        return "index"
+    return "count" if _named(_COUNT, name) else "other"
 
 
 def _time_columns(table: TableRows, header: Sequence[str], unit_given: bool) -> list[str]:
     """The columns to read when the user names none."""
-    layout, error = table.layout, table.source.error
-    texts = [name for name, is_one in zip(layout.header, layout.numeric, strict=True) if not is_one]
-    numeric = [name for name in header if name not in texts or header_unit(name)]
     if len(header) == 1:
-        return numeric
-    if not layout.has_header:
-        if len(layout.rows) == 1 and len(numeric) >= 4:
-            raise error("holds a single row of numbers; put each sample on its own line")
-        varying = [set(cells) for name in texts if len(set(cells := _cells(table, name))) > 1]
-        if len(numeric) > 1 or not all(all(map(_DATE.fullmatch, cells)) for cells in varying):
-            raise error(f"no header says what its {len(header)} columns hold; add one, or {_PICK}")
-        return numeric
-    for name in texts:
-        labelled = list(filter(_LABELLED.fullmatch, _cells(table, name)))
-        if 2 * len(labelled) > len(layout.rows):
-            raise error(f'cells like "{labelled[0][:40]}" are those of a report; {_PICK}')
-    names = [name for name in numeric if header_unit(name) or not _named(_GROUP, name)]
-    stamps = [name for name in names if _is_stamp(table, name)]
-    rest = [name for name in names if name not in stamps and not _is_index(table, name)]
-    if timed := [name for name in rest if is_time(name) or _has_unit(table, name)]:
-        return timed
-    if timed := [name for name in rest if {"cycles", "ticks"} & set(words(name))]:
-        return timed
-    if len(rest) == 1 and _named("values?|0", rest[0]):  # pandas heads a nameless column "0"
-        return rest
-    if len(stamps) == 1 and all(_named(_COUNT, name) for name in rest):
+        return list(header)
+    if not table.layout.has_header:
+        varying = [name for name, cells in table.layout.columns.items() if len(set(cells)) > 1]
+        if len(varying) == sum(table.layout.numeric) == 1 and _steps(table.layout, varying[0]).size:
+            return varying  # lines like "latency: 12 us"
+        raise table.source.error(
+            f"no header says what its {len(header)} columns hold; add one, or {_PICK}, or put "
+            "each sample on its own line"
+        )
+    roles = {name: _role(table.layout, name) for name in header}
+    times, stamps, others = (
+        [n for n in header if roles[n] == r] for r in ("time", "stamp", "other")
+    )
+    if found := times or [name for name in others if _named(_VALUES, name)]:
+        return found
+    if len(stamps) == 1 and not others:
         return stamps  # the bins of a histogram, or samples that happen to rise
-    return numeric if unit_given and _are_alike(header) else []
+    return list(header) if unit_given and _are_alike(header) else []
 
 
 def _are_alike(names: Sequence[str]) -> bool:
@@ -161,24 +152,22 @@ def _are_alike(names: Sequence[str]) -> bool:
 def _count_columns(table: TableRows, times: Sequence[str], groups: Sequence[str]) -> list[str]:
     """The columns that say how often each time came; none in a table of samples."""
     layout = table.layout
-    others = [n for n, numeric in zip(layout.header, layout.numeric, strict=True) if numeric]
-    others = [n for n in others if n not in (*times, *groups)]
-    numbering = [n for n in others if _is_index(table, n) or _is_stamp(table, n)]
-    others = [n for n in others if not (n in numbering or is_time(n) or _has_unit(table, n))]
-    counts = [n for n in others if _named(_COUNT, n)]
-    if not others or not times:
+    roles = {name: _role(layout, name) for name in layout.header if name not in (*times, *groups)}
+    counts, others = ([n for n in roles if roles[n] == role] for role in ("count", "other"))
+    if not times or not (counts or others):
         return []
-    rows = list(zip(*(_cells(table, name) for name in (times[0], *groups)), strict=False))
+    rows = list(zip(*(layout.columns.get(name, ()) for name in (times[0], *groups)), strict=False))
     distinct = len(set(rows)) == len(rows)
+    numbered = bool({"index", "stamp"} & set(roles.values()))
     leading_n = _named("n", layout.header[0])  # as often an index as a count
-    if _are_alike(counts) and distinct and len(times) == 1 and not (numbering or leading_n):
-        steps = np.diff(_numbers(table, counts[0]))
-        if len(steps) < 3 or not (steps == 1).all():
+    if _are_alike(counts) and distinct and len(times) == 1 and not (numbered or leading_n):
+        steps = _steps(layout, counts[0])
+        if len(steps) < 3 or (steps != 1).any():
             return counts
-    steps = np.diff(_numbers(table, times[0]))
+    steps = _steps(layout, times[0])
     is_sorted = len(steps) > 1 and ((steps > 0).all() or (steps < 0).all())
-    weights = counts or [n for n in others if is_sorted or (_named(_WEIGHT, n) and not numbering)]
-    if weights and (distinct or not numbering):
+    weights = counts or [n for n in others if is_sorted or (_named(_WEIGHT, n) and not numbered)]
+    if weights and (distinct or not numbered):
         raise table.source.error(
             f'could be samples, or a histogram of "{times[0]}"; add --counts "{weights[0]}" if '
             "that column says how often each time came, or --counts none if each row is a sample"
@@ -237,9 +226,10 @@ def tally_columns(
     """
     source, tallies, first = table.source, Tallies(table.source), table.layout.header
     columns = [find_column(name, first) or name for name in columns]
-    if by is None:  # a load or a CPU with decimals is a reading, not a label
-        by = [n for n in first if re.fullmatch(_GROUP, n.casefold()) and n not in columns]
-        by = [n for n in by if not (_numbers(table, n) % 1).any()]
+    if by is None:
+        by = [
+            name for name in first if _role(table.layout, name) == "group" and name not in columns
+        ]
 
     def choose(header: tuple[str, ...]) -> list[str]:
         named = [name for wanted in columns if (name := find_name(wanted, header))]
@@ -258,12 +248,9 @@ def tally_columns(
         members = list(_groups(chunk, groups))
         for name in (name for name in chosen[chunk.header] if name not in weights):
             times = read_times(table, chunk, name, unit)
-            source.skip("cells without a number", int(np.isnan(times).sum()))
             for column in weights or [name]:
                 label = column if len(weights) > 1 else name
                 how_often = table.numbers(chunk, first.index(column), 1) if weights else None
-                if how_often is not None:
-                    source.skip("cells without a number", int(np.isnan(how_often).sum()))
                 for key, rows in members:
                     known = ~np.isnan(times[rows])
                     tally = found[label, key] = tallies["/".join((*key, label))]
@@ -276,7 +263,8 @@ def tally_columns(
         problem = f'no column "{columns[0]}"' if columns else f"no header names a time; {_PICK}"
         raise source.error(f"{problem}; {suggest(''.join(columns[:1]), seen)}")
     used = {*groups, *weights, *(name for names in chosen.values() for name in names)}
-    if not columns and (rest := [n for n in seen if n not in used and not _is_index(table, n)]):
+    rest = [name for name in seen if name not in used and _role(table.layout, name) != "index"]
+    if rest and not columns:
         source.note(f"columns not read: {', '.join(rest[:12])}{', ...' * (len(rest) > 12)}")
     return _name(found, groups)
 

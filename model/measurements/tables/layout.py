@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress, zip_longest
 
 from hyperlag.model.measurements.tables.cells import (
     MISSING,
@@ -19,8 +21,12 @@ WHITESPACE, NO_DELIMITER = " ", ""
 COLUMNS = 4096
 
 _RULE = re.compile(r"[\s#|+:]*[-=_*]{3}[-=_*\s|+:]*")
-_PROMPT = re.compile(r"\S{0,60}@\S{1,80}[#$]|\[\S+@[^\]]*\][#$]|\$( |$)|\S{1,20}> |PS |~ ?[#$]")
-_DAMAGED = re.compile(r"-+|n/?a|nan|-?inf|null|#?\S+[!?]|(?:[<>~]|about) ?[0-9.,]+", re.IGNORECASE)
+_PROMPT = re.compile(
+    r"\S{0,60}@\S{1,80}[#$]|\[\S+@[^\]]*\][#$]|\$( |$)|\S{1,20}> |PS |~ ?[#$]|```|\^C"
+)
+_DAMAGED = re.compile(
+    r"-?inf(inity)?|timed? ?out|#?\S+[!?]|(?:[<>~]|about) ?[0-9.,]+", re.IGNORECASE
+)
 _QUOTED = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,2000}+"(?![^,;\t\n])')
 _LOOSE_UNIT = re.compile(r"(?<=[0-9]) (?=[nuµμm]?s(?:ec)?(?!\S))", re.IGNORECASE)
 
@@ -39,19 +45,24 @@ class TableLayout:
     rows: tuple[list[str], ...]
     """The first rows."""
 
+    @cached_property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        return dict(zip(self.header, zip(*self.rows, strict=True), strict=True))
+
 
 def is_rule(line: str) -> bool:
     return bool(_RULE.fullmatch(line[:2000]))
 
 
-def is_remark(line: str) -> bool:
-    """Whether a line is a rule, a prompt or a comment, and so never a row."""
-    return is_rule(line) or bool(_PROMPT.match(line.strip())) or line.startswith(("# ", "//"))
+def is_comment(line: str) -> bool:
+    """A shell's prompt, a Markdown fence and a program's last word count as one."""
+    closes = line.strip(" .!").casefold() in ("done", "end", "finished")
+    return closes or bool(_PROMPT.match(line.strip())) or line.startswith(("# ", "//"))
 
 
 def _is_figure(cell: str) -> bool:
     """A number, or what a tool or a spreadsheet writes in place of one."""
-    return is_number(cell) or bool(_DAMAGED.fullmatch(cell))
+    return is_number(cell) or cell.casefold() in MISSING or bool(_DAMAGED.fullmatch(cell))
 
 
 def split_lines(text: str) -> list[str]:
@@ -91,55 +102,43 @@ def read_header(line: str, delimiter: str, width: int) -> list[str] | None:
         fits = len(names) == width or (delimiter.strip(" ") and len(names) > width)
         if delimiter == WHITESPACE and any(is_number(n) or n.endswith(":") for n in names[1:]):
             continue  # a sentence that happens to have as many words
-        if fits and not all(_is_figure(name) or name in ("", "#") for name in names):
+        if fits and not all(_is_figure(name) or name == "#" for name in names):
             return names
     return None
 
 
-def _is_row(cells: list[str], numeric: Sequence[bool], delimiter: str) -> bool:
-    if delimiter == WHITESPACE and len(cells) != len(numeric):
-        return False
-    wanted = [cell for cell, is_numeric in zip(cells, numeric, strict=False) if is_numeric]
-    numbers = sum(map(is_number, wanted))
-    missing = sum(cell.casefold() in MISSING for cell in wanted)
-    return 2 * numbers >= sum(numeric) and numbers + missing == len(wanted)
+def _units(line: str, delimiter: str) -> list[str]:
+    """The cells of a row of units, or nothing if it is none."""
+    units = [cell.strip("()[]") for cell in split(line, delimiter)]
+    is_row = any(map(unit_word, units)) or set(units) - {""} == {"-"}
+    return units if is_row and not any(len(u) > 6 or is_number(u) for u in units) else []
 
 
-def _counts_positions(cells: list[str]) -> bool:
-    """Whether cells only count up from 0 or 1."""
-    numberings = ([str(first + place) for place in range(len(cells))] for first in (0, 1))
-    return len(cells) >= 4 and cells in numberings
+def _find_header(lines: list[str], first: int, delimiter: str, width: int) -> tuple[list[str], int]:
+    """The names among the last lines above the first row, and the index of the line below them.
 
-
-def _find_header(above: list[str], delimiter: str, width: int) -> tuple[list[str], int]:
-    """The header among the last lines above the first clean row, and its index.
-
-    The nearest line is not always it: rows with a damaged cell may lie between.
+    The nearest line is not always it: units, a comment or a damaged row may lie between.
     """
+    above = lines[:first]
     places = [i for i, line in enumerate(above) if split(line, delimiter) and not is_rule(line)]
     found = {i: names for i in places[-6:] if (names := read_header(above[i], delimiter, width))}
     if not found:
-        return [], len(above)
+        return [], first
 
     def merit(place: int) -> tuple[bool, bool, int]:
-        names = found[place]
-        is_row = any(map(_is_figure, names))
-        return not (is_row or _units(names)), any(map(header_unit, names)), place
+        is_row = any(map(is_number, found[place])) or _units(above[place], delimiter)
+        return (
+            not is_row,
+            any(header_unit(n) or is_time(n) or n == "value" for n in found[place]),
+            place,
+        )
 
     place = max(found, key=merit)
-    names, below = found[place], split("".join(above[place + 1 : place + 2]), delimiter)
-    if (units := _units(below)) and (delimiter != WHITESPACE or len(units) == width):
-        pairs = zip(names, units + [""] * len(names), strict=False)
-        names = [f"{name} ({unit})" if unit_word(unit) else name for name, unit in pairs]
-    elif any(cell[0] in "([" and unit_word(cell[1:-1]) for cell in below if cell):
-        return [], len(above)  # units that cannot be matched to the names above them
-    return names, place
-
-
-def _units(cells: list[str]) -> list[str]:
-    """The cells of a row of units, or nothing if it is none."""
-    units = [cell.strip("()[]") for cell in cells]
-    return units if any(map(unit_word, units)) and all(len(u) <= 6 for u in units) else []
+    units = _units(lines[place + 1], delimiter)
+    if not units or (delimiter == WHITESPACE and len(units) != width):
+        return found[place], place + 1
+    pairs = zip_longest(found[place], units[: len(found[place])], fillvalue="")
+    return [f"{name} ({unit})" if unit_word(unit) else name for name, unit in pairs], place + 2
 
 
 def name_columns(names: Sequence[str], width: int) -> tuple[str, ...]:
@@ -152,77 +151,64 @@ def name_columns(names: Sequence[str], width: int) -> tuple[str, ...]:
 
 
 def _try_delimiter(lines: list[str], delimiter: str) -> TableLayout | None:
+    """The table that this delimiter gives, if most lines from its first row on are rows."""
     table = [split(line, delimiter) for line in lines]
-    shapes = Counter(tuple(map(is_number, cells)) for cells in table if len(cells) <= COLUMNS)
-    usual = [shape for shape in shapes if any(shape) and (len(shape) > 1) == bool(delimiter)]
+    shapes = [tuple(map(is_number, cells)) if len(cells) <= COLUMNS else () for cells in table]
+    usual = Counter(shape for shape in shapes if any(shape) and (len(shape) > 1) == bool(delimiter))
     if not usual:
         return None
-    numeric = max(usual, key=lambda shape: (shapes[shape], sum(shape)))
-    start = next(i for i, cells in enumerate(table) if _is_row(cells, numeric, delimiter))
-    if delimiter == WHITESPACE:  # an earlier block may have other columns than the usual one
-        for place, cells in enumerate(table[1:start], 1):
-            headed = len(cells) > 1 and read_header(lines[place - 1], delimiter, len(cells))
-            if headed and all(map(is_number, cells)):
-                start, numeric = place, (True,) * len(cells)
-                break
-    names, place = _find_header(lines[:start], delimiter, len(numeric))
-    ending = lines[start].rstrip(" ")[-1:]
+    shape = max(usual, key=lambda shape: (usual[shape], sum(shape)))
+    if all(shape) and delimiter == WHITESPACE:  # blocks of rows may differ in their columns
+        shape = next(shape for shape in usual if all(shape))
+    first = shapes.index(shape)
+    # Rows that are damaged or incomplete are rows all the same, and no titles.
+    while (
+        first and (cells := list(compress(table[first - 1], shape))) and all(map(_is_figure, cells))
+    ):
+        first -= 1
+    if 2 * sum(other in usual for other in shapes[first:]) < sum(map(bool, table[first:])):
+        return None
+    names, start = _find_header(lines, first, delimiter, len(shape))
+    ending = lines[first].rstrip(" ")[-1:]
     if delimiter == NO_DELIMITER and ending in ",;\t" and ending in "".join(names):
         return None  # a wider table, whose other columns are empty
-    # pandas heads a column without a name like this.
-    if not names and (_counts_positions(table[start]) or table[start] == ["", "0"]):
-        names, start = table[start], start + 1
-    while not names and place and table[place - 1] and all(map(_is_figure, table[place - 1])):
-        place -= 1  # a damaged first row is no title
-    titles = [line for line in lines[:place] if split(line, delimiter) and not is_rule(line)]
-    header = name_columns(names, len(numeric))
-    rows = [cells for cells in table[start:] if _is_row(cells, numeric, delimiter)]
-    rows = [(cells + [""] * len(header))[: len(header)] for cells in rows]
-    alike = sum(count for shape, count in shapes.items() if len(shape) > 1 and all(shape))
-    if not rows or 2 * max(len(rows), alike) < sum(map(bool, table[start:])):
+    numbering = [str(place) for place in range(len(shape) + 1)]
+    if not names and len(shape) >= 4 and table[first] in (numbering[:-1], numbering[1:]):
+        names, start = table[first], first + 1
+    elif not names and table[first] == ["", "0"]:  # as pandas heads a column without a name
+        names, start = ["index", "value"], first + 1
+    header = name_columns(names, len(shape))
+    rows = [cells + [""] * (len(header) - len(cells)) for cells in table[max(start, first) :]]
+    rows = [cells for cells in rows if len(cells) == len(header) and any(map(is_number, cells))]
+    if not rows:
         return None
     numeric = tuple(
         2 * sum(map(is_number, column)) > sum(cell.casefold() not in MISSING for cell in column)
         for column in zip(*rows, strict=True)
     )
-    start = place + bool(names)
+    titles = [x for x in lines[: start - bool(names)] if split(x, delimiter) and not is_rule(x)]
     return TableLayout(delimiter, header, bool(names), numeric, start, tuple(titles), tuple(rows))
 
 
 def find_layout(lines: list[str], decimal: Decimal | None) -> TableLayout | None:
-    """The likeliest reading of a file's first lines; ValueError if two are equally likely."""
-    delimiters = [mark for mark in "\t;|," if any(mark in line for line in lines)]
-    tried = {mark: _try_delimiter(lines, mark) for mark in (*delimiters, NO_DELIMITER, WHITESPACE)}
-    layouts = {mark: layout for mark, layout in tried.items() if layout}
-    if "," in layouts and NO_DELIMITER in layouts:
-        del layouts["," if _is_one_column(layouts[","], layouts[NO_DELIMITER], decimal) else ""]
-    if not layouts:
-        return None
-    most = max(len(layout.rows) for layout in layouts.values())
-
-    def merit(layout: TableLayout) -> tuple[bool, bool, float]:
-        share = sum(layout.numeric) / len(layout.numeric)
-        explicit = layout.has_header and layout.delimiter not in (WHITESPACE, NO_DELIMITER)
-        return len(layout.rows) >= 0.6 * most, explicit, share
-
-    return max(layouts.values(), key=merit)
-
-
-def _is_one_column(two: TableLayout, one: TableLayout, decimal: Decimal | None) -> bool:
-    """Whether lines like "1,25" hold one number or two."""
-    # "latency, us" may be one column's name.
-    if two.has_header and not (is_time(two.header[0]) and unit_word(two.header[-1].strip("()[]"))):
-        return False
-    without_comma = sum("," not in row[0] for row in one.rows) > 1
-    if decimal:
-        return decimal == "comma" or without_comma
-    if len(one.rows) < 0.9 * len(two.rows):
-        return False
-    numbered = _counts_positions([row[0] for row in two.rows[:50]])
-    if without_comma or (one.has_header and not two.has_header and not numbered):
-        return True
-    example = next((row[0] for row in one.rows if "," in row[0]), "1,5")
-    raise ValueError(
-        f'"{example}" could be one number or two columns; add a header line, or '
-        "--decimal comma for one number, or --decimal point and --column for two columns"
-    )
+    """By the first delimiter that gives a table; ValueError if a comma could be either mark."""
+    for delimiter in "\t;|":
+        if any(delimiter in line for line in lines) and (found := _try_delimiter(lines, delimiter)):
+            return found
+    commas, single, spaced = (_try_delimiter(lines, d) for d in (",", NO_DELIMITER, WHITESPACE))
+    if commas and commas.has_header:
+        first, last = commas.header[0], commas.header[-1].strip("()[]")
+        if not (single and is_time(first) and unit_word(last)):  # "latency, us" may be one name
+            return commas
+    if not (commas and single):
+        return single or (spaced if spaced and spaced.has_header else commas or spaced)
+    name, example = single.header[0], ",".join(commas.rows[0])
+    is_plain = "," not in name and (is_time(name) or header_unit(name))
+    if decimal == "comma" or sum("," not in row[0] for row in single.rows) > 1:
+        return single
+    if not (decimal or is_plain):
+        raise ValueError(
+            f'"{example}" could be one number or two columns; add a header line, or '
+            "--decimal comma for one number, or --decimal point and --column for two columns"
+        )
+    return commas if decimal else single

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.measurements.source import TextSource, strip_console
 from hyperlag.model.measurements.tables.cells import (
-    MISSING,
     UNIT_REMEDY,
     Decimal,
     find_decimal,
@@ -19,11 +19,10 @@ from hyperlag.model.measurements.tables.cells import (
 )
 from hyperlag.model.measurements.tables.layout import (
     COLUMNS,
-    NO_DELIMITER,
     WHITESPACE,
     TableLayout,
     find_layout,
-    is_remark,
+    is_comment,
     is_rule,
     name_columns,
     read_header,
@@ -34,6 +33,7 @@ from hyperlag.model.measurements.tables.layout import (
 Column = Floats | Sequence[str]
 
 HEAD_LINES = 500
+CUT = "cut last line"
 _HEAD_CHARACTERS = 200_000
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|avg:?|mean:?|max:?|min:?", re.IGNORECASE)
 _AMBIGUOUS = "could mark decimals or thousands; add --decimal comma or --decimal point"
@@ -54,21 +54,22 @@ class Chunk:
 
 
 class TableRows:
-    """What cannot be read is counted and left out or, if `strict`, refused."""
+    """A row that cannot be read may be the worst, so it is refused unless `skip_unreadable`."""
 
     def __init__(
-        self, source: TextSource, layout: TableLayout, decimal: Decimal | None, strict: bool
+        self,
+        source: TextSource,
+        layout: TableLayout,
+        decimal: Decimal | None,
+        skip_unreadable: bool,
     ) -> None:
-        self.source, self.layout, self._strict = source, layout, strict
-        self._footer = ""
-        """A sentence or a row of totals, which is harmless unless a row follows it."""
-        self._ended: set[str] = set()
-        """Columns with an empty cell, which likewise may only be their end."""
+        self.source, self.layout, self._skip_unreadable = source, layout, skip_unreadable
         self._header, self._numeric = layout.header, layout.numeric
-        self._dirty: set[str] = set()
-        self._candidates: list[str] = []
-        """The lines since the last row, one of which may head the next block."""
-        columns = [c for c, n in zip(zip(*layout.rows), layout.numeric) if n]  # noqa: B905
+        self._between: list[str] = []
+        """The lines since the last row: a footer, or the head of another block of rows."""
+        self._ended: set[str] = set()
+        """Columns with an empty cell, which may only be their end."""
+        columns = list(compress(layout.columns.values(), layout.numeric))
         self._decimal = decimal or find_decimal(cell for column in columns for cell in column)
         if self._decimal is None and layout.delimiter == ";":
             # Where semicolons are usual, so is 1.234 for a thousand; beside 980 it is likely.
@@ -84,56 +85,52 @@ class TableRows:
             lines = split_lines(block)[start:]
             start = 0
             if lines and self.source.unfinished and self._is_cut(lines):
-                self.source.skip("cut last line")
-                self.unreadable(lines.pop(), "may be cut short; if it is whole, add a line end")
-            if not (self._strict and self._footer) and (chunk := self._read_clean(lines, block)):
+                self.source.skip(CUT)
+                lines.pop()
+            if chunk := self._read_clean(lines, block):
                 yield chunk
             else:
                 yield from self._read_untidy(lines)
+        for line in self._between:  # only a total or a sentence passes for a footer
+            first = split(line, self.layout.delimiter)[0].split(" ")[0]
+            if is_number(first) or not (
+                is_rule(line) or _TOTAL.match(first) or line.count(" ") > 1
+            ):
+                self.unreadable(line)
 
-    def unreadable(self, text: str, remedy: str = "cannot be read; mend it, or delete it") -> None:
-        if self._strict:
-            raise self.source.error(f'no row may be left out, and "{text.strip()[:60]}" {remedy}')
+    def unreadable(self, text: str, problem: str = "cannot be read") -> float:
+        if not self._skip_unreadable:
+            raise self.source.error(
+                f'no row may be left out, and "{text.strip()[:60]}" {problem}; mend it, or add '
+                "--skip-unreadable if it cannot hide a long time"
+            )
+        self.source.skip("unreadable rows or cells")
+        return np.nan
 
     def numbers(self, chunk: Chunk, place: int, scale: float | None) -> Floats:
         """A column times `scale`, or times each cell's own unit; NaN where there is no number."""
         column, name = chunk.columns[place], chunk.header[place]
-        if self._strict:
-            self._refuse_gaps(name, column)
-        if not isinstance(column, np.ndarray):
-            return np.array([self._number(cell, name, scale) for cell in column], dtype=float)
-        for number in column[~np.isfinite(column)][:1]:
-            self.unreadable(str(number))
-        with np.errstate(over="ignore"):
-            return np.where(np.isfinite(column), column, np.nan) * self._known(scale, name)
+        if isinstance(column, np.ndarray) and scale and name not in self._ended:
+            with np.errstate(over="ignore"):
+                return column * scale
+        return np.array([self.number(cell, name, scale) for cell in chunk.texts(place)], float)
 
-    def _refuse_gaps(self, name: str, column: Column) -> None:
-        for cell in column[:1] if isinstance(column, np.ndarray) else column:
-            if cell == "":
-                self._ended.add(name)
-            elif name in self._ended:
-                self.unreadable(name, f'has an empty cell above "{cell}"; fill it, or delete it')
-
-    def _known(self, scale: float | None, name: str) -> float:
-        if scale is None:
-            raise self.source.error(f'column "{name}" states no unit; {UNIT_REMEDY}')
-        return scale
-
-    def _number(self, cell: str, name: str, scale: float | None) -> float:
+    def number(self, cell: str, name: str, scale: float | None) -> float:
+        if not cell:
+            self._ended.add(name)
+            return np.nan
+        if name in self._ended:
+            self._ended.remove(name)
+            self.unreadable(name, f'has an empty cell above "{cell}"')
         if scale and len(cell) < 20 and cell.isascii() and cell.isdigit():
             return int(cell) * scale
         if self._decimal is None and is_ambiguous(cell, ","):
             raise self.source.error(f'column "{name}": the comma in "{cell}" {_AMBIGUOUS}')
         if (read := read_cell(cell, self._decimal or "point")) is None:
-            if cell:
-                self.unreadable(cell)
-            if cell.casefold() not in MISSING and name not in self._dirty:
-                self._dirty.add(name)
-                self.source.note(
-                    f'column "{name}" has cells that are no number, like "{cell[:40]}"'
-                )
-            return np.nan
-        return read[0] * self._known(read[1] or scale, name)
+            return self.unreadable(cell, f'in column "{name}" (see --column) is no number')
+        if (scale := read[1] or scale) is None:
+            raise self.source.error(f'column "{name}" states no unit; {UNIT_REMEDY}')
+        return read[0] * scale
 
     def _is_cut(self, lines: list[str]) -> bool:
         """A last line without a line end is whole, unless it is shorter than all before it."""
@@ -148,7 +145,7 @@ class TableRows:
 
     def _read_clean(self, lines: list[str], block: str) -> Chunk | None:
         delimiter = self.layout.delimiter
-        if self._candidates or '"' in block or not any(map(str.strip, lines)):
+        if self._between or '"' in block or not any(map(str.strip, lines)):
             return None
         if self._decimal == "comma":
             if "." in block or delimiter == ",":
@@ -163,7 +160,8 @@ class TableRows:
             rows[name] if numeric else [cell.strip() for cell in rows[name]]
             for name, numeric in zip(kinds.names or (), self._numeric, strict=True)
         ]
-        if not self._numeric[0] and _TOTAL.fullmatch(str(columns[0][-1])):
+        finite = all(np.isfinite(one).all() for one in columns if isinstance(one, np.ndarray))
+        if not finite or _TOTAL.fullmatch(str(columns[0][-1])):
             return None
         self.source.skip("empty rows", len(lines) - len(rows))
         return Chunk(self._header, columns)
@@ -174,46 +172,36 @@ class TableRows:
             cells = split(line, delimiter)
             if not cells:
                 self.source.skip("empty rows")
-            elif not any(map(is_number, cells)):
-                self.source.skip("lines of text")
-                self._candidates = [*self._candidates[-1:], line]
-                if not is_remark(line) and not set(cells) <= set(self._header):
-                    self._footer = line
-                    if len(line.split()) < 3 and not _TOTAL.match(line):
-                        self.unreadable(line)
-            elif _TOTAL.fullmatch(cells[0]):
-                self.source.skip("rows of totals")
-                self._footer = line
+                continue
+            is_row = any(map(is_number, cells)) and not _TOTAL.fullmatch(cells[0])
+            if is_row and (names := self._next_header(cells)):
+                yield from self._gather(rows)
+                rows, self._between = [], []
+                self._header, self._numeric = names, tuple(map(is_number, cells))
+            missing = len(self._header) - len(cells)
+            if is_row and (not missing or (missing > 0 and delimiter != WHITESPACE)):
+                for text in self._between:
+                    if not is_rule(text):
+                        self.unreadable(text)
+                self._between = []
+                rows.append(cells + [""] * missing)
             else:
-                if self._footer:
-                    self.unreadable(self._footer)
-                if names := self._next_header(cells):
-                    yield from self._gather(rows)
-                    rows = []
-                    self._header, self._numeric = names, tuple(map(is_number, cells))
-                if self._fits(cells):
-                    rows.append(cells + [""] * (len(self._header) - len(cells)))
-                else:
-                    self.source.skip("lines that do not fit the columns")
-                    if not is_remark(line):
-                        self.unreadable(line, "does not fit the columns; mend it, or delete it")
+                self.source.skip("lines of text")
+                if len(self._between) > HEAD_LINES:
+                    self.unreadable(self._between.pop(0))
+                if not is_comment(line) and not set(cells) <= set(self._header):
+                    self._between.append(line)
         yield from self._gather(rows)
-
-    def _fits(self, cells: list[str]) -> bool:
-        if self.layout.delimiter in (WHITESPACE, NO_DELIMITER):
-            return len(cells) == len(self._header)
-        return len(cells) <= len(self._header)
 
     def _next_header(self, cells: list[str]) -> tuple[str, ...] | None:
         """The header of a new block of rows: it follows a rule or repeats a name."""
-        lines, self._candidates = self._candidates, []
-        texts = [line for line in lines if not is_rule(line)]
+        texts = [line for line in self._between if not is_rule(line)]
         if not texts or not 1 < len(cells) <= COLUMNS:
             return None
         names = read_header(texts[-1], self.layout.delimiter, len(cells))
-        if not names or len(names) != len(cells):
+        if not names or len(names) != len(cells) or any(map(is_number, names)):
             return None
-        if len(texts) == len(lines) and not set(names) & set(self._header):
+        if texts == self._between and not set(names) & set(self._header):
             return None
         self.source.skipped["lines of text"] -= 1
         return name_columns(names, len(cells))
@@ -224,7 +212,7 @@ class TableRows:
 
 
 def open_table(
-    source: TextSource, decimal: Decimal | None = None, strict: bool = False
+    source: TextSource, decimal: Decimal | None = None, skip_unreadable: bool = False
 ) -> TableRows | None:
     """None if the file holds no table of numbers."""
     if re.match(r"[\s\[]*\{", source.head):  # indented JSON has rows of a sort
@@ -234,4 +222,4 @@ def open_table(
         layout = find_layout(lines, decimal)
     except ValueError as error:
         raise source.error(str(error)) from None
-    return TableRows(source, layout, decimal, strict) if layout else None
+    return TableRows(source, layout, decimal, skip_unreadable) if layout else None
