@@ -1,6 +1,6 @@
 """Where each vCPU may run, and the host scheduler's settings with their defaults filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError, suggest
@@ -137,7 +137,11 @@ def place(scenario: Scenario) -> tuple[ResolvedPool, ...]:
     for name, cores in pool_cores.items():
         given = scenario.pools.get(name, scenario.hypervisor)
         scheduler = given.described(f"{scenario.where}: {_key(name)}")
-        vcpus = tuple(scheduler.place(members[name], scenario.where))
+        own = [
+            replace(v, cores=scheduler.reachable(v.cores, scenario.vms[v.vm].scheduling_class))
+            for v in members[name]
+        ]
+        vcpus = tuple(scheduler.place(own, scenario.where))
         if cores:
             pools.append(ResolvedPool(name, cores, scheduler.completed(vcpus, scenario.vms), vcpus))
     return tuple(pools)

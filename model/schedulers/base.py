@@ -103,6 +103,10 @@ class Scheduler(Description):
     def vm_defaults(self, vm: Vm) -> dict[str, int | None]:
         return {}
 
+    def reachable(self, cores: tuple[int, ...], scheduling_class: str) -> tuple[int, ...]:
+        """Those cores of an affinity to which a thread is ever moved."""
+        return cores
+
     def place(self, vcpus: list[ResolvedVcpu], where: str) -> list[ResolvedVcpu]:
         """The vCPUs with the cores that they will really use."""
         return vcpus
@@ -218,6 +222,10 @@ class Scheduler(Description):
     def rank(self, vm: Vm) -> tuple[int, int]:
         """A vCPU is never put before one of higher rank."""
         return 0, 0
+
+    def real_time_limit(self) -> tuple[int, int]:
+        """After how much of which period its real-time classes can be stopped on a core."""
+        return SECOND, SECOND
 
     def overrun(self) -> int:
         """How late it can notice that a budget has ended."""

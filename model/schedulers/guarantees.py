@@ -156,9 +156,17 @@ def late_switch(overhead: int) -> tuple[Load, ...]:
 
 
 def share_by_weight(
-    sharing: Sharing, vcpu: ResolvedVcpu, turn: int, cap: Fraction, cap_period: int = 0
+    sharing: Sharing,
+    vcpu: ResolvedVcpu,
+    turn: int,
+    cap: Fraction,
+    cap_period: int = 0,
+    per_vm: bool = False,
 ) -> Guarantee:
-    """One turn in each round, as if every neighbour were busy: an estimate, and no bound."""
+    """One turn in each round, as if every neighbour were busy: an estimate, and no bound.
+
+    With `per_vm`, the vCPUs of a VM share its weight.
+    """
     topology, vms = sharing.topology, sharing.system.vms
     scheduler = topology.scheduler(vcpu)
     if not sharing.workload.assumptions.estimate:
@@ -166,7 +174,10 @@ def share_by_weight(
     peers = [
         other for other in topology.vcpus_on(vcpu.cores) if topology.scheduler(other) is scheduler
     ]
-    weights = {peer: filled(vms[peer.vm].weight) for peer in peers}
+    weights = {
+        peer: Fraction(filled(vms[peer.vm].weight), vms[peer.vm].vcpus if per_vm else 1)
+        for peer in peers
+    }
     share = min(Fraction(len(vcpu.cores) * weights[vcpu], sum(weights.values())), Fraction(1))
     period = turn * max(2, len(peers) // len(vcpu.cores))
     if 0 < (limit := cap / vms[vcpu.vm].vcpus) < share:

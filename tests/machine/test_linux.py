@@ -150,3 +150,46 @@ def test_a_posted_interrupt_wakes_a_vcpu_whose_polling_ends_at_that_instant():
     posted = {"hypervisor.delivery": "posted", "interrupts.irq.period": "10us", "duration": "2ms"}
     result = run(IDLE, posted)
     assert latencies(result, "irq") == [0] * 100
+
+
+def test_only_debugfs_turns_the_fair_server_off():
+    server = {"vms.a.class": "fifo", "hypervisor.kernel": "6.12", "hypervisor.rt_runtime": "1s"}
+    assert shares(run(TWO, server)) == [0.95, 0.05]
+    assert shares(run(TWO, server, {"hypervisor.fair_server_runtime": "0ms"})) == [1, 0]
+
+
+@pytest.mark.parametrize(("period", "start"), [("1500ms", 950), ("1s", 1000), ("10ms", 955)])
+def test_the_fair_server_preempts_only_deadline_threads_that_are_due_later(period, start):
+    budget = "5ms" if period == "10ms" else "600ms"
+    servers = {"class": "deadline", "budget": budget, "period": period}
+    busy = {"busy": True, "offset": "0ms" if period == "10ms" else "500ms"}
+    if period == "1s":
+        servers["deadline"] = servers["budget"] = "500ms"
+    more = {"vms.c": servers | {"tasks": {"t": busy}}, "vms.a.class": "fifo", "duration": "1s"}
+    result = run(TWO, more, {"hypervisor.kernel": "6.12"})
+    assert [*stretches(result, "b/0"), (1000, 1000)][0][0] == start
+
+
+def test_deadline_time_counts_towards_rt_throttling():
+    result = run(TWO, DEADLINE, {"vms.b.class": "fifo", "duration": "20s"})
+    assert shares(result) == pytest.approx([0.25, 0.70], abs=0.002)
+
+
+def test_a_vms_weight_is_shared_by_its_vcpus():
+    wide = {"vcpus": 4, "tasks": {name: {"busy": True} for name in "wxyz"}}
+    assert shares(run(TWO, {"vms.a": wide})) == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cores"),
+    [
+        ({"cores": [1, 2, 3]}, 1),
+        ({}, 1),
+        ({"pinning": [[1], [2], [3]]}, 3),
+        ({"cores": [1, 2, 3], "class": "fifo"}, 3),
+    ],
+)
+def test_fair_threads_are_not_balanced_across_isolated_cores(settings, cores):
+    wide = {"vcpus": 3, "tasks": {name: {"busy": True} for name in "xyz"}} | settings
+    host = {"platform.cores": 4, "hypervisor.isolcpus": [1, 2, 3], "duration": "100ms"}
+    assert shares(run(TWO, host, {"vms.a": wide, "vms.b": None})) == pytest.approx([cores])

@@ -1,4 +1,4 @@
-"""Linux as the host: the deadline class over FIFO and RR over the fair class.
+"""Linux, as a host or a guest: the deadline class over FIFO and RR over the fair class.
 
 The two upper classes share one queue, which stands for the kernel's pushing and pulling. Budgets,
 quotas and slices are enforced when the kernel would notice: at ticks and scheduling events.
@@ -19,19 +19,20 @@ from hyperlag.model.machine.timers import NEVER, Timer, Timers
 
 _FAIR_RANK: Final = 0  # FIFO and RR rank from -99 to -1, and deadlines below those
 _IDLE_RANK: Final[i64] = 1
+_DEADLINE_PRIORITY: Final = 100  # against the ceiling of a lock
 
 
 @final
 class Settings:
     def __init__(self) -> None:
         self.tick: i64 = 0
-        self.rt_runtime: i64 = 0
+        self.rt_runtime: i64 = 0  # with the fair server, what that leaves of its period
         self.rt_period: i64 = 0
         self.rr_timeslice: i64 = 0
         self.hrtick: bool = False
         self.has_fair_server: bool = False  # 6.12, with EEVDF; else RT throttling and CFS
         self.round_robin: list[bool] = []  # by unit
-        self.quotas: list[Quota | None] = []  # by unit; a VM's vCPUs share one
+        self.quotas: list[list[Quota]] = []  # by unit: its own, and the one that its VM shares
 
 
 @final
@@ -39,8 +40,15 @@ class CoreState:
     def __init__(self) -> None:
         self.period_end: i64 = 0
         self.real_time_used: i64 = 0
-        self.closed: bool = False  # to FIFO and RR, until the period ends
+        self.closed: bool = False  # to FIFO and RR, or by the fair server, until the period ends
         self.slice_over: bool = False
+        self.holders: list[Unit] = []  # a guest's tasks that are in sections, the latest last
+
+
+def _gives_way(current: Unit | None, waker: Unit) -> bool:
+    if current is None or current.rank >= _FAIR_RANK:
+        return True
+    return len(current.allowed) > 1 or (waker.budget > 0 and not current.budget)
 
 
 @final
@@ -66,7 +74,7 @@ class Linux(Policy):
     def wake(self, unit: Unit, now: i64) -> None:
         if self.release_timers[unit.index].when != NEVER:
             return
-        if unit.budget:
+        if unit.budget and unit.processor is None:  # else it went on without sleeping
             linux_deadline.admit_wake_up(unit, now)
         if not self._throttle_if_spent(unit, now):
             self._enqueue(unit, now)
@@ -76,18 +84,24 @@ class Linux(Policy):
         if unit.budget and not unit.throttled:
             self._throttle_if_spent(unit, now)
 
+    def reconsider(self, unit: Unit, now: i64) -> None:
+        holders = self.cores[unit.last.index].holders
+        if unit.ceiling != -NEVER:
+            holders.append(unit)
+        else:
+            holders.remove(unit)
+            self.tickle(unit.last)
+
     def charge(self, unit: Unit, ran: i64, now: i64) -> None:
         core = self.cores[unit.last.index]
         if not unit.weight:
             unit.remaining -= ran
-            if not unit.budget or self.settings.has_fair_server:
-                core.real_time_used += ran
+            core.real_time_used += ran
             return
         entity = self.fair.entities[unit.index]
         if entity.queue is not None:
             entity.queue.charge(entity, ran)
-        quota = self.settings.quotas[unit.index]
-        if quota is not None:
+        for quota in self.settings.quotas[unit.index]:
             quota.refill(now - ran)
             quota.left -= ran
 
@@ -203,6 +217,8 @@ class Linux(Policy):
             self.urgent.add_ahead(unit)
 
     def _pick_fair(self, processor: Processor, core: CoreState) -> Unit | None:
+        if core.holders:
+            return core.holders[-1]
         queue = self.fair.queues[processor.index]
         if not queue.members:
             self.fair.pull(processor)
@@ -222,14 +238,15 @@ class Linux(Policy):
         return self._may_run(unit, processor, now) and not (own.tickled and own.unit is None)
 
     def _weakest(self, unit: Unit, now: i64) -> Processor | None:
-        """Its last core, unless that runs an upper class; else the core with the worst rank."""
+        """Its last core, if what runs there is of a lower class or can be pushed away; else the
+        core with the worst rank."""
         weakest: Processor | None = None
         worst = unit.rank
         for processor in unit.allowed:
             current = processor.unit
             rank: i64 = _IDLE_RANK if current is None else current.rank
             if rank > unit.rank and self._may_run(unit, processor, now):
-                if rank >= _FAIR_RANK and processor is unit.last:
+                if processor is unit.last and _gives_way(current, unit):
                     return processor
                 if rank > worst:
                     weakest = processor
@@ -239,19 +256,18 @@ class Linux(Policy):
     # Limits.
 
     def _throttle_if_spent(self, unit: Unit, now: i64) -> bool:
-        quota = self.settings.quotas[unit.index]
-        if quota is not None:
+        until: i64 = 0
+        for quota in self.settings.quotas[unit.index]:
             quota.refill(now)
-            if quota.left > 0:
-                return False
-            until = quota.period_end
-        elif unit.budget and unit.remaining <= 0:
+            if quota.left <= 0:
+                until = quota.period_end
+        if unit.budget and unit.remaining <= 0 and unit.ceiling == -NEVER:
             until = linux_deadline.next_period(unit)
             if until <= now:
                 linux_deadline.replenish(unit, now)
                 unit.rank = unit.deadline - NEVER
                 return False
-        else:
+        if not until:
             return False
         self._dequeue(unit)
         unit.throttle(True, now)
@@ -275,7 +291,17 @@ class Linux(Policy):
         if not unit.may_run_on(processor):
             return False
         own, other = self.cores[unit.last.index], self.cores[processor.index]
-        return unit.budget > 0 or not (own.closed or other.closed)
+        if other.holders:
+            holder = other.holders[-1]
+            if holder is unit:
+                return True
+            if (_DEADLINE_PRIORITY if unit.budget else unit.priority) <= holder.ceiling:
+                return False
+        if not unit.budget:
+            return not (own.closed or other.closed)
+        # The fair server is a deadline entity, which is due at the end of its period.
+        serving = other.closed and self.settings.has_fair_server
+        return not serving or unit.deadline <= other.period_end
 
     def _update_limit(self, processor: Processor, core: CoreState, now: i64) -> None:
         settings = self.settings
@@ -311,7 +337,7 @@ class Linux(Policy):
         until = now - now % settings.tick + settings.tick
         if now < core.period_end < until:
             until = core.period_end
-        if settings.hrtick and unit.budget and now + unit.remaining < until:
+        if settings.hrtick and unit.budget and now < now + unit.remaining < until:
             until = now + unit.remaining
         if settings.has_fair_server and not unit.weight:
             start = self._server_start(processor, core, now)

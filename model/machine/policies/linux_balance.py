@@ -1,11 +1,12 @@
-"""Linux's fair class across cores: placement, balancing and cgroup quotas."""
+"""Linux's fair class across cores: placement, balancing, and the weights and quotas of cgroups."""
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import larger
 from hyperlag.model.machine.policies.base import Processor, Unit
 from hyperlag.model.machine.policies.linux_fair import (
     CompletelyFair,
@@ -13,6 +14,8 @@ from hyperlag.model.machine.policies.linux_fair import (
     Entity,
     FairQueue,
 )
+
+_LEAST_WEIGHT: Final = 2
 
 
 @final
@@ -38,6 +41,7 @@ class FairClass:
         scale = min(len(processors), 8).bit_length()
         self.processors: list[Processor] = processors
         self.entities: list[Entity] = [Entity(unit) for unit in units]
+        self.groups: list[list[Entity]] = [[] for _ in units]  # the runnable members of each
         self.queues: list[FairQueue] = [
             EligibleDeadline(scale) if eevdf else CompletelyFair(scale) for _ in processors
         ]
@@ -58,6 +62,9 @@ class FairClass:
             lightest = self._lightest(unit)
             if not self.load(lightest):
                 processor = lightest
+        if entity.queue is None:
+            self.groups[unit.group].append(entity)
+            self._divide_weight(unit)
         self._move(entity, processor)
         return processor
 
@@ -66,6 +73,17 @@ class FairClass:
         queue = entity.queue
         if queue is not None:
             queue.remove(entity)
+            self.groups[unit.group].remove(entity)
+            self._divide_weight(unit)
+
+    def _divide_weight(self, unit: Unit) -> None:
+        """A group's weight is shared by those of its threads that are runnable."""
+        members = self.groups[unit.group]
+        for entity in members:
+            weight = larger(unit.weight // len(members), _LEAST_WEIGHT)
+            if entity.queue is not None:
+                entity.queue.weight += weight - entity.weight
+            entity.weight = weight
 
     def pull(self, processor: Processor) -> None:
         """A core that is about to idle takes a waiting thread from another."""
@@ -93,7 +111,8 @@ class FairClass:
         return lightest
 
     def _move(self, entity: Entity, processor: Processor) -> None:
-        self.dequeue(entity.unit)
+        if entity.queue is not None:
+            entity.queue.remove(entity)
         queue = self.queues[processor.index]
         entity.virtual_time += queue.floor - self.queues[entity.home].floor
         entity.home = processor.index

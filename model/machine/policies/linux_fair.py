@@ -17,6 +17,7 @@ class Entity:
 
     def __init__(self, unit: Unit) -> None:
         self.unit: Unit = unit
+        self.weight: i64 = unit.weight  # its part of its group's
         self.queue: FairQueue | None = None  # while it is runnable and not throttled
         self.home: i64 = unit.last.index
         self.virtual_time: int = 0
@@ -25,7 +26,7 @@ class Entity:
         self.ran: i64 = 0  # since it was picked
 
     def virtual(self, time: i64) -> int:
-        return int(time) * _NICE_0 // int(self.unit.weight)
+        return int(time) * _NICE_0 // int(self.weight)
 
 
 class FairQueue:
@@ -55,12 +56,12 @@ class FairQueue:
         self.place(entity)
         entity.queue = self
         self.members.append(entity)
-        self.weight += entity.unit.weight
+        self.weight += entity.weight
 
     def remove(self, entity: Entity) -> None:
         entity.queue = None
         self.members.remove(entity)
-        self.weight -= entity.unit.weight
+        self.weight -= entity.weight
 
     def charge(self, entity: Entity, ran: i64) -> None:
         entity.ran += ran
@@ -94,7 +95,7 @@ class CompletelyFair(FairQueue):
     def slice_is_over(self, running: Entity) -> bool:
         threads: i64 = len(self.members)
         round_length = 750_000 * self.scale * (threads if threads > 8 else 8)
-        return running.ran > round_length * running.unit.weight // self.weight
+        return running.ran > round_length * running.weight // self.weight
 
 
 @final
@@ -104,7 +105,7 @@ class EligibleDeadline(FairQueue):
     def place(self, entity: Entity) -> None:
         entity.virtual_time = self._average()
         if self.members:  # joining moves the average, so the lag is widened to survive that
-            total = int(self.weight + entity.unit.weight)
+            total = int(self.weight + entity.weight)
             entity.virtual_time -= entity.lag * total // int(self.weight)
         self._request_slice(entity)
 
@@ -142,5 +143,5 @@ class EligibleDeadline(FairQueue):
             return self.floor
         total = 0
         for entity in self.members:
-            total += (entity.virtual_time - self.floor) * int(entity.unit.weight)
+            total += (entity.virtual_time - self.floor) * int(entity.weight)
         return self.floor + total // int(self.weight)

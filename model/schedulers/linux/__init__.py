@@ -1,4 +1,4 @@
-"""Linux as the host, and its scheduling classes: deadline, over FIFO and RR, over fair."""
+"""Linux as a host or a guest, and its scheduling classes: deadline, over FIFO and RR, over fair."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from hyperlag.model.base.description import Duration, PositiveDuration
+from hyperlag.model.base.description import CoreNumber, Duration, PositiveDuration
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.schedulers.base import (
     MICROSECOND,
@@ -20,6 +20,7 @@ from hyperlag.model.schedulers.base import (
     Scheduler,
     filled,
     outside,
+    reservation,
     some,
 )
 from hyperlag.model.schedulers.guarantees import (
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from hyperlag.model.analysis.sharing import Sharing
     from hyperlag.model.converters.export import Exporter
     from hyperlag.model.machine.policies.base import Policy, Unit
+    from hyperlag.model.machine.policies.linux_balance import Quota
     from hyperlag.model.scenario.guests import Vm
     from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
     from hyperlag.model.scenario.system import System
@@ -69,9 +71,18 @@ class LinuxScheduler(Scheduler):
     hz: int = Field(default=250, ge=10, le=10_000)
     """linux: ticks per second."""
     rt_runtime: PositiveDuration = 950_000_000
-    """linux: what FIFO and RR threads may use of each rt_period; equal to it, there is no limit."""
+    """linux: what the deadline class may reserve of each rt_period, and on 6.1 the use of a core by
+    the three upper classes at which FIFO and RR threads stop. Equal to it, there is no limit."""
     rt_period: PositiveDuration = 1_000_000_000
     """linux: the period over which rt_runtime is counted."""
+    fair_server_runtime: Duration = 50_000_000
+    """linux 6.12: what starving fair threads get of each fair_server_period; 0 turns that off. It
+    is set in debugfs, whatever rt_runtime is."""
+    fair_server_period: PositiveDuration = 1_000_000_000
+    """linux 6.12: the period of the fair server."""
+    isolcpus: tuple[CoreNumber, ...] = ()
+    """linux: isolated cores. A thread uses them only if it may use no other, and a fair thread
+    then stays on the first of them."""
     rr_timeslice: PositiveDuration = 100_000_000
     """linux: the turn of an RR thread among those of its priority."""
     hrtick: bool = False
@@ -89,6 +100,19 @@ class LinuxScheduler(Scheduler):
     def has_fair_server(self) -> bool:
         return self.kernel == "6.12"
 
+    def real_time_limit(self) -> tuple[int, int]:
+        if self.has_fair_server:
+            return self.fair_server_period - self.fair_server_runtime, self.fair_server_period
+        return self.rt_runtime, self.rt_period
+
+    @property
+    def limit_remedy(self) -> str:
+        return (
+            'fair_server_runtime = "0ms"'
+            if self.has_fair_server
+            else "rt_runtime equal to rt_period"
+        )
+
     @cached_property
     def _classes(self) -> dict[str, Scheduler]:
         settings = {key: getattr(self, key) for key in LinuxScheduler.model_fields}
@@ -98,40 +122,59 @@ class LinuxScheduler(Scheduler):
     def for_class(self, scheduling_class: str) -> Scheduler:
         return self._classes[scheduling_class]
 
-    def problems(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
-        if self.rt_runtime > self.rt_period:
-            yield f"{pool.key}.rt_runtime: exceeds rt_period; make them equal to lift the limit"
-        yield from super().problems(pool, vms)
-        yield from self._admission_problems(pool, vms)
+    def reachable(self, cores: tuple[int, ...], scheduling_class: str) -> tuple[int, ...]:
+        """Isolated cores share a root domain, within which only the upper classes are pushed."""
+        ordinary = tuple(core for core in cores if core not in self.isolcpus)
+        return ordinary or (cores[:1] if scheduling_class == "fair" else cores)
 
-    def _admission_problems(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
-        """Deadline threads are admitted per root domain; an affinity stands for a partition."""
+    def problems(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
+        yield from self._setting_problems(pool.key, pool.cores)
+        yield from super().problems(pool, vms)
+        yield from self._admission_problems(
+            (f"vms.{vcpu.vm}", "cores", vcpu.cores, Fraction(*reservation(vms[vcpu.vm])))
+            for vcpu in pool.vcpus
+            if vms[vcpu.vm].scheduling_class == "deadline"
+        )
+
+    def _setting_problems(self, key: str, cores: Sequence[int]) -> Iterator[str]:
+        if self.rt_runtime > self.rt_period:
+            yield f"{key}.rt_runtime: exceeds rt_period; make them equal to lift the limit"
+        if self.fair_server_runtime >= self.fair_server_period:
+            yield f"{key}.fair_server_runtime: must be below fair_server_period; lower it"
+        if strays := set(self.isolcpus).difference(cores):
+            yield f"{key}.isolcpus: it has no core {min(strays)}; choose from {list(cores)}"
+
+    def _admission_problems(
+        self, threads: Iterable[tuple[str, str, tuple[int, ...], Fraction]]
+    ) -> Iterator[str]:
+        """Deadline threads are admitted per root domain; an affinity stands for a partition.
+
+        Each comes with its table, the key and the value of its affinity, and its bandwidth.
+        """
         if self.rt_runtime == self.rt_period:
             return
         share = Fraction(self.rt_runtime, self.rt_period)
         if self.has_fair_server:
-            share -= 1 - share  # the fair server's bandwidth counts in the sum
+            share -= Fraction(self.fair_server_runtime, self.fair_server_period)
         loads: dict[tuple[int, ...], Fraction] = {}
-        for vcpu in pool.vcpus:
-            vm = vms[vcpu.vm]
-            if vm.scheduling_class != "deadline" or not vm.budget or not vm.period:
-                continue
-            if any(set(vcpu.cores) & set(cores) for cores in loads if cores != vcpu.cores):
+        for table, key, own, bandwidth in threads:
+            if any(set(own) & set(cores) for cores in loads if cores != own):
                 yield (
-                    f"vms.{vcpu.vm}.cores: deadline threads share a whole cpuset partition or "
+                    f"{table}.{key}: deadline threads share a whole cpuset partition or "
                     "none of it; make the affinities equal or disjoint"
                 )
-            load = loads[vcpu.cores] = loads.get(vcpu.cores, 0) + Fraction(vm.budget, vm.period)
-            if load > share * len(vcpu.cores):
+            load = loads[own] = loads.get(own, 0) + bandwidth
+            if load > share * len(own):
                 yield (
-                    f"vms.{vcpu.vm}.budget: SCHED_DEADLINE's admission test refuses it, as the "
+                    f"{table}.budget: SCHED_DEADLINE's admission test refuses it, as the "
                     f"budgets take {float(load):.3g} cores of the "
-                    f"{float(share * len(vcpu.cores)):.3g} allowed; lower a budget"
+                    f"{float(share * len(own)):.3g} allowed; lower a budget"
                 )
 
     def unknowns(self, system: System, pool: ResolvedPool) -> Iterator[str]:
         """These are no errors, so that a sweep over schedulers can include this one."""
-        vms = {name: system.scenario.vms[name] for name in sorted(pool.vms)}
+        stated = system.scenario.vms  # without the threads of interrupts
+        vms = {name: stated[name] for name in sorted(pool.vms) if name in stated}
         cores = {name: {c for vcpu in system.vcpus[name] for c in vcpu.cores} for name in vms}
         real_time = [name for name, vm in vms.items() if vm.scheduling_class in ("fifo", "rr")]
         ranked = {c for name in real_time if vms[name].priority is not None for c in cores[name]}
@@ -152,33 +195,45 @@ class LinuxScheduler(Scheduler):
 
     def warnings(self, system: System, pool: ResolvedPool) -> Iterator[str]:
         real_time = [n for n in pool.vms if system.vms[n].scheduling_class in ("fifo", "rr")]
-        if real_time and self.rt_runtime < self.rt_period:
-            gap = format_duration(self.rt_period - self.rt_runtime)
+        for name in pool.vms:
+            vm = system.vms[name]
+            if vm.cores and (used := system.vcpus[name][0].cores) != vm.cores and self.isolcpus:
+                yield (
+                    f"vms.{name}: Linux does not balance across isolcpus, so it stays on cores "
+                    f'{list(used)}; give each vCPU its core with "pinning"'
+                )
+        runtime, period = self.real_time_limit()
+        if real_time and runtime < period:
+            gap = format_duration(period - runtime)
             cause = "the fair server" if self.has_fair_server else "RT throttling"
             yield (
                 f"{cause} can stop {some(real_time)} for {gap} at a time if real-time "
-                f"threads fill the core; set {pool.key}.rt_runtime equal to rt_period"
+                f"threads fill the core; set {pool.key}.{self.limit_remedy}"
             )
 
     def host_policy(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Policy:
-        return self.policy_for([(vcpu.vm, vms[vcpu.vm]) for vcpu in pool.vcpus])
-
-    def policy_for(self, threads: Sequence[tuple[str, Vm]]) -> Policy:
-        """`threads` has each unit's cgroup and settings."""
-        from hyperlag.model.machine.policies.linux import Linux, Settings
         from hyperlag.model.machine.policies.linux_balance import Quota
+
+        def quota(vm: Vm, cpus: float | None) -> list[Quota]:
+            if cpus is None or vm.scheduling_class != "fair":
+                return []
+            return [Quota(round(cpus * vm.quota_period), vm.quota_period)]
+
+        shared = {name: quota(vms[name], vms[name].cpus) for name in pool.vms}
+        return self._policy(
+            [vms[vcpu.vm].scheduling_class for vcpu in pool.vcpus],
+            [shared[vcpu.vm] for vcpu in pool.vcpus],
+        )
+
+    def _policy(self, classes: Sequence[str | None], quotas: list[list[Quota]]) -> Policy:
+        from hyperlag.model.machine.policies.linux import Linux, Settings
 
         settings = Settings()
         settings.tick, settings.hrtick = self.tick, self.hrtick
-        settings.rt_runtime, settings.rt_period = self.rt_runtime, self.rt_period
+        settings.rt_runtime, settings.rt_period = self.real_time_limit()
         settings.rr_timeslice, settings.has_fair_server = self.rr_timeslice, self.has_fair_server
-        quotas = {
-            group: Quota(round(given.cpus * given.quota_period), given.quota_period)
-            for group, given in threads
-            if given.cpus and given.scheduling_class == "fair"
-        }
-        settings.round_robin = [given.scheduling_class == "rr" for _, given in threads]
-        settings.quotas = [quotas.get(group) for group, _ in threads]
+        settings.round_robin = [name == "rr" for name in classes]
+        settings.quotas = quotas
         return Linux(settings)
 
     def keeps_idle_vcpus(self, native_wait: bool) -> bool:
@@ -199,10 +254,11 @@ class LinuxScheduler(Scheduler):
         return busy * self.hz / 1e9, contended / _FAIR_SLICE
 
     def recurring(self, pool: ResolvedPool) -> Iterator[tuple[str, int, int]]:
-        yield f"{pool.key}.rt_period", self.rt_period, len(pool.cores)
+        key = "fair_server_period" if self.has_fair_server else "rt_period"
+        yield f"{pool.key}.{key}", self.real_time_limit()[1], len(pool.cores)
 
     def cycle(self, pool: ResolvedPool) -> tuple[int, tuple[int, ...]]:
-        return self.rt_period, ()
+        return self.real_time_limit()[1], ()
 
     def has_guarantee(self) -> bool:
         return True
@@ -220,6 +276,8 @@ class LinuxScheduler(Scheduler):
         if budgets[0].periods:
             yield from (candidate | planner.set_pool(hrtick=True) for candidate in budgets)
         unthrottled = planner.set_pool(rt_runtime=write_duration(self.rt_period))
+        if self.has_fair_server:
+            unthrottled = planner.set_pool(fair_server_runtime="0ms")
         floor = max(filter(None, (vms[name].priority for name in planner.rest)), default=0)
         top = min(max(_FIFO_TOP, floor + count), 99)
         # As few VMs as will do: a FIFO thread that stays busy starves the host's own.
@@ -276,7 +334,7 @@ class _FairClass(_SchedulingClass):
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         vm = sharing.system.vms[vcpu.vm]
         quota = Fraction() if vm.cpus is None else Fraction(vm.cpus)
-        return share_by_weight(sharing, vcpu, _FAIR_SLICE, quota, vm.quota_period)
+        return share_by_weight(sharing, vcpu, _FAIR_SLICE, quota, vm.quota_period, per_vm=True)
 
 
 class _FifoClass(_SchedulingClass):
@@ -333,4 +391,4 @@ class _DeadlineClass(_SchedulingClass):
         return [Load("other_vms", Arrivals(period, period), budget), ahead]
 
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
-        return constant_bandwidth(sharing, vcpu)
+        return constant_bandwidth(self, sharing, vcpu)

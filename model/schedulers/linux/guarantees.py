@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from hyperlag.model.schedulers.base import (
     deadline,
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
     from hyperlag.model.analysis.sharing import Sharing
     from hyperlag.model.scenario.placement import ResolvedVcpu
     from hyperlag.model.schedulers.linux import LinuxScheduler
+
+
+class Server(NamedTuple):
+    """A thread of the deadline class, and how far it can run past its budget."""
+
+    budget: int
+    period: int
+    deadline: int
+    overrun: int
 
 
 def real_time(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
@@ -52,7 +62,8 @@ def _throttling(
 ) -> Load | None:
     """RT throttling (6.1) or the fair server (6.12), if real-time threads can set it off."""
     topology, vms = sharing.topology, sharing.system.vms
-    gap = linux.rt_period - linux.rt_runtime
+    runtime, period = linux.real_time_limit()
+    gap = period - runtime
     fair = [
         other for other in topology.neighbours(vcpu) if vms[other.vm].scheduling_class == "fair"
     ]
@@ -60,10 +71,15 @@ def _throttling(
         return None
     used = attempt(_real_time_use, linux, sharing, vcpu)
     tick = linux.tick
-    if not isinstance(used, NoBound) and used + tick <= linux.rt_runtime:
+    if not isinstance(used, NoBound) and used + tick <= runtime:
         return None
     cost = gap + tick + hold + sharing.hold(vcpu) + 4 * sharing.host.dispatch(frozenset(vcpu.cores))
-    return Load("throttling", Arrivals(linux.rt_period, tick), cost)
+    if not linux.has_fair_server:
+        # Deadline threads run on while the core is closed, and that is owed in the next period.
+        servers = [o for o in topology.neighbours(vcpu) if vms[o.vm].scheduling_class == "deadline"]
+        owed = [load for other in servers for load in sharing.taken_by(other, vcpu)]
+        cost = Leftover(DEDICATED, (*owed,)).time_for(cost)
+    return Load("throttling", Arrivals(period, tick), cost)
 
 
 def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> int:
@@ -81,35 +97,44 @@ def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) 
             if cost:
                 wakeups = sharing.host.wakeups(other)
                 demands += [Load("", arrivals.delayed(poll), cost) for arrivals in wakeups]
-    return sum(demand.within(linux.rt_period) for demand in demands)
+    return sum(demand.within(linux.real_time_limit()[1]) for demand in demands)
 
 
-def constant_bandwidth(sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
+def constant_bandwidth(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
     """A constant-bandwidth server under EDF. Each may overrun by a tick, which it then repays."""
     vms = sharing.system.vms
-    budget, period = sharing.reservation(vcpu)
-    due, processors = deadline(vms[vcpu.vm]), len(vcpu.cores)
-    others = sharing.preemptors(vcpu)
+    others, processors = sharing.preemptors(vcpu), len(vcpu.cores)
     late = _hold(sharing, vcpu)
     if late:
         holding = [*_holders_handlers(sharing, vcpu), *sharing.host_demands(vcpu, 0)]
         late = Leftover(DEDICATED, tuple(holding)).time_for(late)
-    debt = sharing.overrun(vcpu)
+    if linux.has_fair_server and (gap := _throttling(linux, sharing, vcpu, late)):
+        late += gap.cost
+
+    def server(each: ResolvedVcpu) -> Server:
+        return Server(*sharing.reservation(each), deadline(vms[each.vm]), sharing.overrun(each))
+
+    return server_guarantee(server(vcpu), [*map(server, others)], processors, late)
+
+
+def server_guarantee(
+    own: Server, others: Sequence[Server], processors: int, late: int
+) -> Guarantee:
+    """`late` is how long anything but the other servers can hold it up."""
+    budget, period, due, debt = own
     if len(others) < processors:
         within = budget + late
     else:
-        servers = [vcpu, *others]
         densities = [
-            Fraction(sharing.reservation(s)[0] + sharing.overrun(s) * (processors > 1))
-            / deadline(vms[s.vm])
-            for s in servers
+            Fraction(each.budget + each.overrun * (processors > 1), each.deadline)
+            for each in (own, *others)
         ]
         if sum(densities) > processors - (processors - 1) * max(densities):
             raise NoBound(
                 "the deadline threads on its cores fail the density test of EDF; lower their "
                 "budgets, give each a core, or set hrtick = true"
             )
-        within = due + late + sum(map(sharing.overrun, others)) * (processors == 1)
+        within = due + late + sum(other.overrun for other in others) * (processors == 1)
     # A server that falls a whole period behind starts afresh, and loses what it was owed.
     supply = Periodic(budget, period if within <= due + period else within, within, debt)
     model = supply.describe() + (", less an overrun to repay" if debt else "")
