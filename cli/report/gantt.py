@@ -46,10 +46,10 @@ def _draw_row(
         start, end = max(span.start_ns, window[0]), min(span.end_ns, window[1])
         # A stage a thousandth of the window long would otherwise vanish.
         bars[_kind(span, task)].append((start - origin, max(end - start, width / 700)))
-        name = label(span.subject)
+        name = label(f"from {span.source}" if span.source else span.subject)
         fits = (len(name) + 2) * width < _CHARACTERS_ACROSS * (end - start)
-        if fits and span.cause == "work" and row.kind != "Tasks":
-            colour = "white" if span.subject == task else style.INK
+        if fits and (span.source or (span.cause == "work" and row.kind != "Tasks")):
+            colour = "white" if _kind(span, task) == "its task" else style.INK
             middle = (start + end) / 2 - origin
             axes.text(middle, height, name, ha="center", va="center", size=7.5, color=colour)
     for kind in sorted(bars, key=list(LOOKS).index):

@@ -47,7 +47,7 @@ def _lanes(track: Track) -> Iterator[tuple[str, list[Span]]]:
 
 
 def _slice(span: Span, thread: Event) -> Event:
-    details = {"core": span.core, "vcpu": span.vcpu, "subject": span.subject}
+    details = {"core": span.core, "vcpu": span.vcpu, "subject": span.subject, "from": span.source}
     return {
         "name": span.subject if span.cause == "work" and span.subject else span.cause,
         "cat": span.cause,

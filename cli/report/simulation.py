@@ -14,7 +14,6 @@ from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import (
     CORE_TIME,
-    WAITING,
     ChainResult,
     InterruptResult,
     Result,
@@ -46,7 +45,9 @@ def _rivals(spans: list[Span], name: str, job: WorstJob) -> list[tuple[str, int]
 
 def _first_stages(spans: list[Span], due: int) -> int:
     """When the first unbroken run of overheads after `due` ends."""
+    tasks = {span.subject for span in spans if span.cause == "work"}
     stages = [s for s in spans if s.cause not in (*_NO_OVERHEAD, "stall") and s.end_ns > due]
+    stages = [s for s in stages if not (s.source and s.subject in tasks)]
     stages.sort(key=lambda span: span.start_ns)
     end = stages[0].start_ns if stages else due
     for span in stages:
@@ -73,6 +74,9 @@ def _timelines(scenario: Scenario, result: Result, profile: Profile | None) -> I
     elif rivals := _rivals(spans, name, job):
         ran = ", ".join(f"{rival} for {duration(time)}" for rival, time in rivals)
         caption += f"Meanwhile its cores ran {ran}. "
+    if job.interference_ns:
+        lost = ", ".join(f"{duration(ns)} from {vm}" for vm, ns in job.interference_ns.items())
+        caption += f"Interference is drawn ahead of the work that it slowed: {lost}. "
     figure = gantt(spans, window, name, due, marks)
     yield picture(figure, f"Around the worst job of {name}", caption + _HAIRLINE)
     path = _first_stages(spans, due) - due
@@ -143,7 +147,6 @@ def write_simulation_page(
         worst=worst_tasks(result),
         explain=explain,
         replay_options=" ".join(replay_options(result)) if result.phasing.trials else "",
-        waiting=WAITING,
         timelines=list(_timelines(scenario, result, profile)),
         responses=list(_responses(result)),
         latencies=list(_latencies(result.interrupts)),

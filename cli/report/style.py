@@ -173,6 +173,7 @@ LOOKS = {
     "vcpu_switch": (PURPLE, "////"),
     "scheduler_tick": (PURPLE, "xxxx"),
     "stall": (INK, None),
+    "interference": (YELLOW, "////"),
     "halt_polling": (_SILVER, "xxxx"),
     "guest_idle": (_SILVER, "////"),
     "waiting": (_SILVER, None),

@@ -7,7 +7,7 @@ from hyperlag.cli.formatting import duration, percent
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.simulation.results import WAITING, Result, Span, TaskResult
+from hyperlag.model.simulation.results import Result, Span, TaskResult
 
 Window = tuple[int, int]
 
@@ -64,7 +64,7 @@ def explain(name: str, task: TaskResult) -> str:
         return f"The worst job of {name} {took}; all of that was its own work."
     role = "the main cause" if late else "its longest delay"
     size = f"{duration(part)}, {percent(part / job.response_ns, 2)}"
-    return f"The worst job of {name} {took}; {role} was {WAITING[cause]} ({size})."
+    return f"The worst job of {name} {took}; {role} was {job.meaning(cause)} ({size})."
 
 
 def longest_window(result: Result, events: int) -> int:

@@ -9,7 +9,7 @@ from hyperlag.model.analysis import Analysis
 from hyperlag.model.base.units import format_duration as time
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import STAGES
-from hyperlag.model.simulation.results import WAITING, Result, TaskResult
+from hyperlag.model.simulation.results import Result, TaskResult
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.uncertainty import Interval, Spread
@@ -50,6 +50,8 @@ def show(result: Result, analysis: Analysis) -> None:
     if result.assumed_costs:
         costs = ", ".join(f"{c.name} ({time(c.mean_ns)})" for c in result.assumed_costs)
         paragraph(f"Costs that are assumed, not measured: {costs}.")
+    for assumption in result.assumptions:
+        paragraph(f"Assumption: {assumption}")
 
 
 def _show_tasks(result: Result, analysis: Analysis) -> None:
@@ -108,6 +110,9 @@ def _show_devices(result: Result, analysis: Analysis) -> None:
                 for name, i in lines.items()
             ),
         )
+        if lost := [(n, i.interference_ns) for n, i in lines.items() if i.interference_ns.max]:
+            rows = ([name, *_times(stats)] for name, stats in lost)
+            table("Interference, on top of the stages", ["Interrupt", *_TIMES], rows)
     if result.cameras:
         table(
             "Cameras",
@@ -157,7 +162,7 @@ def _show_worst_job(result: Result) -> None:
         assert job is not None
         paragraph(explain(name, result.tasks[name]))
         parts = sorted(job.breakdown_ns.items(), key=lambda part: -part[1])
-        rows = [[time(ns), WAITING[cause]] for cause, ns in parts if ns]
+        rows = [[time(ns), job.meaning(cause)] for cause, ns in parts if ns]
         if len(rows) > 1:
             table("", [">Time", f"Cause, for the job due at {time(job.due_ns)}"], rows)
 

@@ -30,9 +30,13 @@ class Assumptions:
     """Move each assumed cost's mean to this end of its range."""
     headroom: bool = False
     """Let each sampled cost go beyond its largest sample."""
+    interference: bool = True
+    """False leaves the neighbours out, to see whether they are what stands in the way."""
     _worst: dict[int, tuple[ResolvedCost, int | None]] = field(default_factory=dict, init=False)
-    prices: dict[tuple[str, ...], int] = field(default_factory=dict, init=False)
-    """Sums of worst costs, by their names."""
+    prices: dict[tuple[frozenset[int], tuple[str, ...]], int] = field(
+        default_factory=dict, init=False
+    )
+    """Sums of worst costs, by their cores and names."""
     paths: dict[str, dict[str, int]] = field(default_factory=dict, init=False)
     """The stages of each interrupt source's dearest path. Neither changes from round to round."""
 

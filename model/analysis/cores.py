@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from hyperlag.model.analysis.assumptions import masses
 from hyperlag.model.analysis.topology import InterruptSource
@@ -34,9 +35,6 @@ class HostWork:
         self._loads: dict[Cores, list[Load] | NoBound] = {}
         self._busy: dict[Cores, int | NoBound] = {}
 
-    def _stages(self, names: Iterable[str]) -> dict[str, int]:
-        return {name: self.workload.price(name) for name in names}
-
     def path(self, source: InterruptSource) -> dict[str, int]:
         """The dearest way through the host, on the core where it lands."""
         paths = self.workload.assumptions.paths
@@ -45,6 +43,9 @@ class HostWork:
         return paths[source.name]
 
     def _find_path(self, source: InterruptSource) -> dict[str, int]:
+        def stages(names: Iterable[str]) -> dict[str, int]:
+            return {name: self.workload.price(source.lands, name) for name in names}
+
         topology = self.topology
         service = self.workload.service(source)
         if topology.is_threaded(source):
@@ -52,21 +53,21 @@ class HostWork:
         elif source.vm is None:
             service["host_handler"] = self.workload.handling(source)
         exits = topology.runs_vms(source.lands)
-        leave, enter = (self._stages(names if exits else ()) for names in (_EXIT, _ENTRY))
-        wake = self._stages(["host_scheduling"] if source.targets else [])
-        idle = self._stages(["idle_exit"])
+        leave, enter = (stages(names if exits else ()) for names in (_EXIT, _ENTRY))
+        wake = stages(["host_scheduling"] if source.targets else [])
+        idle = stages(["idle_exit"])
         paths = [idle | service | wake | enter]
         # A core that runs a guest has no blocked vCPU to wake, unless there is another vCPU.
         paths.append(leave | service | ({} if topology.is_private(source) else wake) | enter)
         if topology.may_bypass(source):
-            paths.append(self._stages(["direct_delivery"]))
-        return max(paths, key=lambda stages: sum(stages.values()))
+            paths.append(stages(["direct_delivery"]))
+        return max(paths, key=lambda path: sum(path.values()))
 
     def kick(self, source: InterruptSource, cores: Cores) -> int:
         """What it costs the core of its vCPU, where that is not the one that it landed on."""
         if not self.topology.may_kick(source):
             return 0
-        price, exits = self.workload.price, self.topology.runs_vms(cores)
+        price, exits = partial(self.workload.price, cores), self.topology.runs_vms(cores)
         cost = price(*_EXIT, *_ENTRY) * exits
         return max(cost, price("direct_delivery") if self.topology.may_bypass(source) else 0)
 
@@ -89,7 +90,7 @@ class HostWork:
             if cost := self.kick(source, cores):
                 delay = self.feedback("delay", source.name)
                 yield from workload.interrupt_load("interrupt_path", source, cost, delay)
-        if tick := workload.price("scheduler_tick"):
+        if tick := workload.price(cores, "scheduler_tick"):
             for pool in self.system.pools:
                 if shared := cores.intersection(pool.cores):
                     yield from (Load("switches", a, tick) for a in self._timers(pool, shared))
@@ -103,8 +104,10 @@ class HostWork:
         private = [s for s in sources if self.topology.is_private(s)]
         if not private or not self.topology.runs_vms(cores):
             return 0
-        exit_ = workload.price(*_EXIT) - workload.price("idle_exit")
-        extra = min(exit_, workload.price("host_scheduling"))
+        extra = max(
+            min(price(*_EXIT) - price("idle_exit"), price("host_scheduling"))
+            for price in (partial(workload.price, source.lands) for source in private)
+        )
         if extra <= 0 or all(workload.wakes_once(str(source.vm)) for source in private):
             return 0
         task = private[0].task
@@ -123,7 +126,7 @@ class HostWork:
 
     def dispatch(self, cores: Cores) -> int:
         """What it costs to put a vCPU on one of these cores."""
-        price, topology = self.workload.price, self.topology
+        price, topology = partial(self.workload.price, cores), self.topology
         shared = len(topology.vcpus_on(cores)) > 1
         return price("vcpu_switch") * shared + price(*_ENTRY) * topology.runs_vms(cores)
 

@@ -105,7 +105,7 @@ class _Job:
 
     def _occupancy(self, other: ResolvedTask, whole: bool) -> Load:
         """For how long its jobs, or only their sections, can be assigned a vCPU."""
-        sections = sum(section.length for section in other.given.sections)
+        sections = self.workload.slowed(other, sum(each.length for each in other.given.sections))
         work = self.workload.cost(other) if whole else sections
         cost, response = self.supplies.in_pieces(work), self.guests.feedback("response", other.name)
         # A job that reaches into the window with all its work cannot have begun any later.

@@ -192,7 +192,10 @@ def _job(guests: Guests, task: ResolvedTask, switches: int) -> Masses:
     if task.release == "busy":
         workload.cost(task)  # raises, with the reason
     overhead = workload.exits(task) + switches * workload.switch(task.vm)
-    parts = [_masses(cost) for cost in task.work]
+    factor = workload.slowdown(task)
+    if factor > 1:  # each part is rounded before it is slowed
+        overhead += workload.slowed(task, len(task.work))
+    parts = [_masses(replace(cost, peak=cost.peak * factor)) for cost in task.work]
     if sum(cost.together is not None for cost in task.work) > 1:  # they may move together
         parts[0] = Masses.fixed(int(parts[0].values[-1]))
     return add_up([*parts, Masses.fixed(overhead)])

@@ -11,6 +11,7 @@ TERMS = {
     "own_work": "its own work",
     "jitter": "its release coming late",
     "exits": "VM exits that it causes",
+    "interference": "what its work loses to other cores; the other terms hold their own losses",
     "earlier_jobs": "earlier jobs of the same task",
     "other_tasks": "other tasks of the same VM",
     "blocking": "a section of a less urgent job",

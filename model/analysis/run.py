@@ -182,6 +182,7 @@ class AnalysisBuilder:
             and "work" not in self.system.costs.profile.slowdown
         ):
             stated.append("The costs of tasks are stated as they are under that load.")
+        stated += self.system.neighbours.assumptions
         if lacking := self.system.costs.lacking(self.verdicts.assumptions.consulted):
             stated.append(f"What the profile lacks costs nothing: {', '.join(lacking)}.")
         if self.risk:
@@ -258,7 +259,10 @@ def analyze(
         },
         overhead=means.overhead(),
         assumptions=tuple(stated),
-        assumed_costs=tuple(cost.name for cost in builder.costs if cost.basis == "assumed"),
+        assumed_costs=(
+            *(cost.name for cost in builder.costs if cost.basis == "assumed"),
+            *(each.name for each in system.neighbours.exposures if each.assumptions),
+        ),
         warnings=system.warnings,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import HostWork, merged
-from hyperlag.model.analysis.topology import InterruptSource
+from hyperlag.model.analysis.topology import InterruptSource, cores_of
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.schedulers.base import reservation
 from hyperlag.model.theory.demand import (
@@ -76,7 +76,7 @@ class Sharing:
         for source in sources:
             cost = self.workload.handling(source)
             if stage == "handled" and self.topology.may_bypass(source):
-                cost += self.workload.price("direct_delivery")
+                cost += self.workload.price(cores_of(source.targets), "direct_delivery")
             if cost:
                 late = self.lateness(source, stage is not None)
                 if stage == "handled":

@@ -120,7 +120,9 @@ def _response(guests: Guests, name: str) -> Bound:
     guests.platform(first)  # no guarantee at all is the first reason to give
     bound = multiprocessor_bound(guests, task) if more else guests.uniprocessor_bound(task, first)
     exits, switch = guests.workload.exits(task), guests.workload.switch(task.vm)
-    bound = bound.plus({"own_work": -exits - switch, "exits": exits, "switches": switch})
+    lost = guests.workload.work(task) - guests.workload.work_alone(task)
+    parts = {"exits": exits, "switches": switch, "interference": lost}
+    bound = bound.plus({"own_work": -sum(parts.values()), **parts})
     if bound.total > LONGEST_TIME:
         raise NoBound("the bound would be longer than a year")
     return bound

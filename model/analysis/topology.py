@@ -106,6 +106,7 @@ class Topology:
             if thread_name(name) in system.vms
         }
         """The line that each interrupt thread serves."""
+        self.cores = {vm: cores_of(vcpus) for vm, vcpus in system.vcpus.items()}
         self.loops = _find_loops(system.tasks)
         self.tasks_of: dict[str, list[ResolvedTask]] = {vm: [] for vm in system.vms}
         for task in system.tasks.values():

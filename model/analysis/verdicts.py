@@ -1,7 +1,7 @@
 """From bounds to verdicts. A bound within the deadline is sufficient; one beyond it shows nothing,
 so a failure needs a necessary test of its own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -151,6 +151,14 @@ class Verdicts:
             return self.dearest
         return solve(self.stated.guests.topology, self.assumptions.with_margins())
 
+    @cached_property
+    def _alone(self) -> Solution:
+        return solve(self.stated.guests.topology, replace(self.assumptions, interference=False))
+
+    def _pressed(self, tasks: Sequence[str], bound: int | None) -> str:
+        advice = self.system.neighbours.advice(tasks)
+        return f"it {_loses(bound)} with interference at its worst; {advice}"
+
     def task(self, name: str) -> Conclusion | None:
         task = self.system.tasks[name]
         if task.deadline is None:
@@ -165,6 +173,8 @@ class Verdicts:
         if failure := _task_failure(self.stated, self._reached, task, task.deadline):
             deadline = format_duration(task.deadline)
             return Conclusion("failed", f"{failure}, and its deadline is {deadline}")
+        if self.system.neighbours.act and self._alone.meets(name):
+            return Conclusion("inconclusive", self._pressed([name], self.stated.response(name)))
         return _unproved(self.stated.response(name), task.deadline, self.stated.shortcoming(name))
 
     def chain(self, name: str) -> Conclusion | None:
@@ -185,6 +195,8 @@ class Verdicts:
                 "failed", "its tasks can take {}, and its deadline is {}".format(*times)
             )
         bound = self.stated.chain_bound(name)
+        if self.system.neighbours.act and self._alone.chain_meets(name):
+            return Conclusion("inconclusive", self._pressed(chain.tasks, bound))
         return _unproved(bound, chain.deadline, self.stated.chain_shortcoming(name))
 
     def _with_margins(
@@ -243,7 +255,7 @@ class Verdicts:
 
     def grounds(self) -> str:
         """What a system's `met` rests on."""
-        margins = []
+        margins = ["interference at its worst"] * self.system.neighbours.act
         if self.assumed:
             margins.append("assumed costs at the top of their ranges")
         if self.sampled:

@@ -1,9 +1,10 @@
 """When jobs and interrupts fall due at worst, what they cost, and how long they hold others up."""
 
+import math
 from collections.abc import Callable, Iterable
 
 from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions, Feedback, least
-from hyperlag.model.analysis.topology import InterruptSource, Topology
+from hyperlag.model.analysis.topology import InterruptSource, Topology, cores_of
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Section
 from hyperlag.model.scenario.system import ResolvedInterrupt
@@ -50,25 +51,59 @@ class Workload:
         self.by_vm, self.loops, self.threads = topology.tasks_of, topology.loops, topology.threads
         self._arrivals: dict[str, Arrivals | NoBound] = {}
         self._costs: dict[str, int] = {}
+        self.pressed = assumptions.interference and self.system.neighbours.act
 
-    def price(self, *names: str) -> int:
-        """The sum of these costs of the profile, each at its worst."""
+    def price(self, cores: frozenset[int], *names: str) -> int:
+        """The sum of these costs of the profile on any of these cores, each at its worst."""
         prices = self.assumptions.prices
-        if names not in prices:
-            prices[names] = sum(self.assumptions.worst(self.system.costs[name]) for name in names)
-        return prices[names]
+        if (cores, names) not in prices:
+            prices[cores, names] = sum(
+                self.assumptions.worst(self.system.costs[name]) + self._delay(name, cores)
+                for name in names
+            )
+        return prices[cores, names]
+
+    def _delay(self, name: str, cores: frozenset[int]) -> int:
+        return math.ceil(self.system.neighbours.on_cost(name, cores).worst) if self.pressed else 0
+
+    def slowdown(self, task: ResolvedTask) -> float:
+        """The factor on its work beside the most neighbours that can coincide."""
+        if not self.pressed:
+            return 1
+        return self.system.neighbours.on_task(task, self.topology.cores[task.vm]).worst
+
+    def slowed(self, task: ResolvedTask, work: int) -> int:
+        """The time for so much of its work. The machine rounds up at each edge of a section."""
+        if (factor := self.slowdown(task)) == 1:
+            return work
+        return math.ceil(work * factor) + 2 * len(task.given.sections)
+
+    def _line_work(self, source: InterruptSource, cores: frozenset[int], work: int) -> int:
+        """The time for a copy, a capture or a stated handler, which slow down as tasks do."""
+        if not (self.pressed and work):
+            return work
+        vm = source.vm
+        slowdown = self.system.handler_slowdown(source.line) if source.line else None
+        if source.kind == "message" and source.task:
+            sender = self.system.tasks[str(source.task.releaser)]
+            vm, slowdown = sender.vm, sender.given.slowdown
+        return math.ceil(work * self.system.neighbours.on_work(cores, vm, slowdown).worst)
+
+    def work_alone(self, task: ResolvedTask) -> int:
+        return sum(self.assumptions.worst(part, f'"{task.name}"') for part in task.work)
 
     def work(self, task: ResolvedTask) -> int:
-        return sum(self.assumptions.worst(part, f'"{task.name}"') for part in task.work)
+        return self.slowed(task, self.work_alone(task))
 
     def exits(self, task: ResolvedTask) -> int:
         if self.system.vms[task.vm].kind != "vm":
             return 0
         counts = {"kernel_exit": task.given.exits.kernel, "user_exit": task.given.exits.user}
-        return sum(count * self.price(name) for name, count in counts.items() if count)
+        cores = self.topology.cores[task.vm]
+        return sum(count * self.price(cores, name) for name, count in counts.items() if count)
 
     def switch(self, vm: str) -> int:
-        return self.price("task_switch") if len(self.by_vm[vm]) > 1 else 0
+        return self.price(self.topology.cores[vm], "task_switch") if len(self.by_vm[vm]) > 1 else 0
 
     def cost(self, task: ResolvedTask) -> int:
         """One job with its exits and the switch to it. Even an empty job needs its vCPU."""
@@ -76,7 +111,9 @@ class Workload:
             raise NoBound(f'"{task.name}" is busy all the time, and is not less urgent')
         if task.name not in self._costs:
             self._costs[task.name] = (
-                max(1, self.work(task)) + self.exits(task) + self.switch(task.vm)
+                self.slowed(task, max(1, self.work_alone(task)))
+                + self.exits(task)
+                + self.switch(task.vm)
             )
         return self._costs[task.name]
 
@@ -105,9 +142,9 @@ class Workload:
         longest = 0
         for task in tasks:
             for section in filter(counts, task.given.sections):
-                work = attempt(self.work, task)
+                work = attempt(self.work_alone, task)
                 left = section.length if isinstance(work, NoBound) else work - section.at
-                longest = max(longest, min(section.length, left))
+                longest = max(longest, self.slowed(task, min(section.length, left)))
         return longest
 
     def arrivals(self, task: ResolvedTask) -> Arrivals:
@@ -192,23 +229,29 @@ class Workload:
         return Arrivals(jobs.period, jobs.jitter + (jobs.burst - 1) * jobs.gap, jobs.burst * moves)
 
     def wire(self, source: InterruptSource) -> int:
-        return self.price("wire") if source.kind == "device" else 0
+        return self.price(source.lands, "wire") if source.kind == "device" else 0
 
     def handling(self, source: InterruptSource) -> int:
         """Its handler, and the guest's wake-up if it releases a job."""
-        wakeup = self.price("guest_wakeup") if source.releases else 0
-        return self.assumptions.worst(source.handler, source.name) + wakeup
+        cores = cores_of(source.targets) or source.lands
+        wakeup = self.price(cores, "guest_wakeup") if source.releases else 0
+        if source.targets and source.handler is self.system.costs["guest_handler"]:
+            return self.price(cores, "guest_handler") + wakeup
+        handler = self.assumptions.worst(source.handler, source.name)
+        return self._line_work(source, cores, handler) + wakeup
 
     def service(self, source: InterruptSource) -> dict[str, int]:
         """The host's work for it that every path shares."""
         if source.kind == "message" and source.task:
             size = self.system.tasks[str(source.task.releaser)].given.message_bytes
             rounded = self.system.costs["message_copy_per_kib"].scale != 1
-            per_kib = self.price("message_copy_per_kib") + rounded if size else 0
-            return {"host_isr": self.price("message_copy") + divide_up(per_kib * size, 1024)}
-        stages = {"host_isr": self.price("host_isr")}
+            per_kib = self.price(source.lands, "message_copy_per_kib") + rounded if size else 0
+            copy = self.price(source.lands, "message_copy") + divide_up(per_kib * size, 1024)
+            return {"host_isr": self._line_work(source, source.lands, copy)}
+        stages = {"host_isr": self.price(source.lands, "host_isr")}
         if source.line and source.line.capture:
-            stages["capture"] = self.assumptions.worst(source.line.capture, source.name)
+            capture = self.assumptions.worst(source.line.capture, source.name)
+            stages["capture"] = self._line_work(source, source.lands, capture)
         return stages
 
     def interrupt_load(

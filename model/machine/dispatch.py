@@ -35,6 +35,7 @@ def finish(agenda: Agenda, core: Core) -> i64:
     elif activity is core.host:
         _continue_host_work(agenda, core)
         if activity.left:
+            _note_change(agenda, core)
             return agenda.now + activity.left
         agenda.interrupted_cores.raise_(core.number)
     elif activity is core.stall:
@@ -66,6 +67,14 @@ def resume(agenda: Agenda, core: Core) -> None:
     core.activity = activity
     ends = NEVER if activity is core.idle else agenda.now + activity.left
     agenda.completions.set(core.completion, ends)
+    _note_change(agenda, core)
+
+
+def _note_change(agenda: Agenda, core: Core) -> None:
+    """Pressure may put off the end that was just set."""
+    pressure = agenda.pressure
+    if pressure is not None:
+        pressure.changed_cores.raise_(core.number)
 
 
 def _next_activity(agenda: Agenda, core: Core) -> Activity | None:

@@ -75,6 +75,8 @@ def draw(agenda: Agenda, line: InterruptSourceState) -> RaisedInterrupt:
     interrupt.raised_at = agenda.now
     interrupt.stage = IDLE
     interrupt.announced = IDLE_EXIT
+    interrupt.interference = 0
+    interrupt.has_spread = False
     costs = line.costs
     interrupt.wire = costs.next()
     interrupt.idle_exit = costs.next()
@@ -259,8 +261,8 @@ def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     outcomes.before_entry.add(interrupt.before_entry)
     outcomes.vm_entry.add(interrupt.vm_entry)
     outcomes.delays.add(delay)
-    outcomes.waits.add(
-        latency - delay - exit_time - host_isr - interrupt.host_scheduling - entry_time
-    )
+    outcomes.interference.add(interrupt.interference)
+    stages = exit_time + host_isr + interrupt.host_scheduling + entry_time
+    outcomes.waits.add(latency - delay - stages - interrupt.interference)
     if outcomes.samples is not None:
         outcomes.samples.append(latency)

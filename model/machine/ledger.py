@@ -6,6 +6,8 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.pressure import FULL_SPEED, Sensitivity
+
 WORK: Final = 0
 IDLE: Final = 1
 # An interrupt passes through these in rising order, skipping those that do not apply.
@@ -28,6 +30,7 @@ STALL: Final = 17
 MESSAGE_COPY: Final = 18
 HALT_POLLING: Final = 19
 GUEST_IDLE: Final = 20
+INTERFERENCE: Final = 21
 
 CAUSES: Final = (
     "work",
@@ -51,6 +54,7 @@ CAUSES: Final = (
     "message_copy",
     "halt_polling",
     "guest_idle",
+    "interference",
 )
 
 
@@ -71,6 +75,13 @@ class Activity:
         self.left: i64 = left
         self.spent: i64 = 0
         self.subject: str = subject
+        # Under pressure. `left` and `spent` stay in the time that it would take alone.
+        self.sensitivity: Sensitivity | None = None  # None: that of its cause
+        self.begun: bool = False
+        self.delay: i64 = 0  # passes before any of `left` does
+        self.speed: i64 = FULL_SPEED
+        self.carried: i64 = 0  # the part of a nanosecond that is done already
+        self.own_share: i64 = 0
 
 
 @final
@@ -86,6 +97,8 @@ class Waits:
         self.switches: i64 = 0
         self.exits: i64 = 0
         self.stalls: i64 = 0
+        self.interference: i64 = 0
+        self.blame: list[RunningTotal] = []  # the interference by its source
 
     def add(self, cause: i64, time: i64) -> None:
         if cause == WORK:
@@ -110,6 +123,9 @@ class Waits:
         self.switches = other.switches
         self.exits = other.exits
         self.stalls = other.stalls
+        self.interference = other.interference
+        for own, theirs in zip(self.blame, other.blame):  # noqa: B905  strict is not compiled
+            own.total = theirs.total
 
     def subtract_from(self, other: Waits) -> None:
         """Become `other` less this."""
@@ -121,3 +137,6 @@ class Waits:
         self.switches = other.switches - self.switches
         self.exits = other.exits - self.exits
         self.stalls = other.stalls - self.stalls
+        self.interference = other.interference - self.interference
+        for own, theirs in zip(self.blame, other.blame):  # noqa: B905
+            own.total = theirs.total - own.total

@@ -8,7 +8,8 @@ Within an instant, in this order:
 4. stalls begin;
 5. interrupts leave their wires, and lines are raised in the order of their names;
 6. the host takes interrupts, guests schedule their tasks, hosts schedule their vCPUs, and cores
-   go on. An earlier one of these four is always served first.
+   go on. An earlier one of these four is always served first;
+7. the loads of the tasks that now run set the pace of the other cores.
 
 So a job that ends on its deadline, or as its budget runs out, has made it. At the horizon only
 the first item happens.
@@ -20,7 +21,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs
+from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs, pacing
 from hyperlag.model.machine.cores import charge, touch
 from hyperlag.model.machine.state import (
     DEADLINE,
@@ -73,6 +74,9 @@ class Machine:
         while agenda.timers.first.when <= now:
             self._ring(agenda.timers.first)
         self._settle()
+        pressure = agenda.pressure
+        if pressure is not None:
+            pacing.pace_cores(agenda, self.cores, pressure)
         completion = agenda.completions.first.when
         timer = agenda.timers.first.when
         return completion if completion < timer else timer

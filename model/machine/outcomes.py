@@ -85,5 +85,6 @@ class LineOutcomes:
         self.before_entry: Recorder = Recorder()
         self.vm_entry: Recorder = Recorder()
         self.delays: Recorder = Recorder()
+        self.interference: Recorder = Recorder()
         self.waits: Recorder = Recorder()
         self.samples: list[int] | None = None

@@ -1,6 +1,6 @@
 """The machine's parts and their run state. They refer to each other, so they share a file.
 
-What they do is in `cores`, `host`, `jobs`, `interrupts`, `guests` and `dispatch`.
+What they do is in `cores`, `host`, `jobs`, `interrupts`, `guests`, `dispatch` and `pacing`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.ledger import Activity, RunningTotal, Waits
 from hyperlag.model.machine.outcomes import ChainOutcomes, LineOutcomes, TaskOutcomes
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
+from hyperlag.model.machine.pressure import PressureState, Sensitivity, TaskLoad
 from hyperlag.model.machine.timers import NEVER, Flags, Timer, Timers
 
 # Kinds of timer, in the order that they fire within an instant, after all completions.
@@ -43,6 +44,7 @@ class Agenda:
         # For observers: (line or task, stage or "completion", when it was raised or due).
         self.notices: list[tuple[str, str, int]] = []
         self.observed: bool = False
+        self.pressure: PressureState | None = None  # None where interference cannot act
         self.paid: i64 = 0  # a bit for each cause of the ledger whose cost came into play
 
 
@@ -52,7 +54,8 @@ class Trace:
         self.start: i64 = start
         self.end: i64 = end
         self.limit: i64 = limit
-        self.spans: list[tuple[int, int, int, int, str, str]] = []
+        # Core, start, end, cause, vCPU, subject, and the source of interference.
+        self.spans: list[tuple[int, int, int, int, str, str, str]] = []
 
 
 @final
@@ -102,6 +105,11 @@ class Core:
         self.entering: Vcpu | None = None
         self.entry_left: i64 = 0  # the vm_entry that follows a before_entry
 
+        self.sensitivities: list[Sensitivity | None] = []  # of the host's work, by cause
+        self.spreads: Draws = Draws([0])
+        self.blame: list[RunningTotal] = []  # its interference by source
+        self.pressure: PressureState | None = None  # set while its activity is sensitive
+
 
 @final
 class StallState:
@@ -125,6 +133,7 @@ class GuestState:
         self.virtualized: bool = True
         self.never_blocks: bool = False
         self.sections_hold_core: bool = False
+        self.sensitivities: list[Sensitivity | None] = []  # of its kernel, by cause
 
 
 @final
@@ -202,6 +211,7 @@ class TaskState:
         self.deadline: i64 = NEVER
         self.capacity: i64 = BACKLOG
         self.aborts: bool = False
+        self.load: TaskLoad | None = None
         self.sections: list[SectionState] = []
         self.successors: list[TaskState] = []
         self.messages: list[InterruptSourceState] = []
@@ -246,6 +256,8 @@ class InterruptSourceState:
         self.task: TaskState | None = None
         self.thread: TaskState | None = None
         self.outcomes: LineOutcomes | None = None
+        self.host_sensitivity: Sensitivity | None = None  # of its host work or its copy
+        self.handler_sensitivity: Sensitivity | None = None
         self.is_device: bool = False
         self.is_message: bool = False
         self.is_direct: bool = False
@@ -288,6 +300,9 @@ class RaisedInterrupt:
         self.direct_delivery: i64 = 0
         self.guest_handler: i64 = 0
         self.guest_wakeup: i64 = 0
+        self.interference: i64 = 0
+        self.has_spread: bool = False
+        self.spread: i64 = 0
 
 
 @final

@@ -9,6 +9,7 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.description import Cores, Description, Duration, Period, PositiveDuration
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.samples import Time
+from hyperlag.model.platform.interference import TaskSlowdown
 from hyperlag.model.platform.profile import Delivery, GuestKind
 from hyperlag.model.schedulers.fixed_priority import FixedPriorityScheduler
 from hyperlag.model.schedulers.table import Scheduled
@@ -29,6 +30,7 @@ References = Annotated[
     ),
 ]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
+_BUSY_KEYS = {"busy", "offset", "priority", "load", "slowdown"}
 
 
 class Section(Description):
@@ -95,11 +97,17 @@ class Task(Description):
     """Stretches of each job that hold others up."""
     exits: Exits = Exits()
     """The VM exits that each job causes."""
+    load: str | None = None
+    """What it does to the other cores while it runs: "none", "memory", or another kind that the
+    profile has. Left out, it is typical in a simulation, and the heaviest in a bound."""
+    slowdown: TaskSlowdown | None = None
+    """How much memory-loaded cores slow it. Left out, it is the profile's typical figure in a
+    simulation, and the worst in a bound."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = {key for key in self.model_fields_set if getattr(self, key)}
-        if self.busy and (extra := sorted(given - {"busy", "offset", "priority"})):
+        if self.busy and (extra := sorted(given - _BUSY_KEYS)):
             raise ValueError(f'a busy task has no jobs, so remove "{extra[0]}", or remove "busy"')
         if self.period is None and (extra := sorted(given & {"jitter", "extra_gap"})):
             raise ValueError(f'"{extra[0]}" needs a "period"; add one')
@@ -152,6 +160,8 @@ class Vm(Scheduled):
     """linux: how often the quota of `cpus` is refilled."""
     shielded: bool = False
     """Keeps every other VM, and interrupts that are not its own, off its cores."""
+    coloured: bool = False
+    """It has colours of the last-level cache to itself."""
     preemptible: bool = True
     """hellfire: fast delivery may take over its quantum."""
     delivery: Delivery | None = None

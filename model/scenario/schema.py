@@ -49,6 +49,8 @@ class Hypervisor(Scheduling):
     """trap: an idle guest's vCPU blocks. native: it keeps its core. Default: the profile's."""
     delivery: Delivery | None = None
     """How interrupts reach a running guest. Default: the profile's."""
+    coloured: bool = False
+    """It has colours of the last-level cache to itself."""
 
 
 class Pool(Scheduling):

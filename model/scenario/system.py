@@ -8,9 +8,11 @@ from functools import cache
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform.costs import Costs, ResolvedCost
+from hyperlag.model.platform.interference import NO_LOAD, TaskSlowdown
 from hyperlag.model.platform.profile import UNNAMED, Delivery, Profile, Vwfi, load_profile
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Task, Vm
+from hyperlag.model.scenario.neighbours import Neighbours
 from hyperlag.model.scenario.placement import (
     ResolvedPool,
     ResolvedVcpu,
@@ -59,6 +61,7 @@ class System:
     tasks: dict[str, ResolvedTask]
     lines: dict[str, ResolvedInterrupt]
     warnings: tuple[str, ...]
+    neighbours: Neighbours
 
     @property
     def unknowns(self) -> list[str]:
@@ -77,6 +80,7 @@ class System:
                 f'profile "{self.costs.profile.name}" shows no hypervisor, so its overhead is not '
                 "known; measure in a guest, and calibrate with --kind vm"
             )
+        unknowns += self.neighbours.unknowns
         unknowns += hypervisor_mismatches(self.pools, self.vms, self.costs.profile)
         for pool in self.pools:
             unknowns += pool.scheduler.unknowns(self, pool)
@@ -99,6 +103,10 @@ class System:
     def tick_handler(self, vm: str) -> ResolvedCost:
         own = self.vms[vm].tick_handler
         return self.costs["guest_handler"] if own is None else self.costs.work("handler", own)
+
+    def handler_slowdown(self, line: ResolvedInterrupt) -> TaskSlowdown | None:
+        """A device's handler and capture are as sensitive as the task that it releases."""
+        return self.tasks[line.task].given.slowdown if line.task else None
 
     def never_blocks(self, vm: str) -> bool:
         """Whether an idle guest keeps its vCPU runnable, once that has woken."""
@@ -140,9 +148,9 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     lines = _lines(scenario, costs, vms, vcpus, tasks)
     costs.stalls  # noqa: B018  looked up now, so that their warnings are in the list
     vwfi = scenario.hypervisor.vwfi or profile.vwfi
-    return System(
-        scenario, costs, vwfi, pools, vms, vcpus, tasks, lines, (*costs.warnings, *warnings)
-    )
+    neighbours = Neighbours(scenario, costs, vcpus, tasks)
+    warned = (*costs.warnings, *warnings, *neighbours.warnings)
+    return System(scenario, costs, vwfi, pools, vms, vcpus, tasks, lines, warned, neighbours)
 
 
 def _devices(scenario: Scenario) -> list[tuple[str, str, Interrupt | Camera]]:
@@ -235,8 +243,9 @@ def with_interrupt_threads(system: System) -> System:
             threads += vcpus[name]
             work = [line.handler if line.vm is None else system.costs["irq_thread"]]
             work += [line.capture] if line.capture else []
+            given = Task(load=NO_LOAD, slowdown=system.handler_slowdown(line))
             tasks[name] = ResolvedTask(
-                name, name, Task(), "interrupt", None, None, None, 0, (*work,), (), False
+                name, name, given, "interrupt", None, None, None, 0, (*work,), (), False
             )
             lines[line.name] = replace(line, core=core)
         pools.append(replace(pool, vcpus=(*pool.vcpus, *threads)))

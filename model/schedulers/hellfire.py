@@ -102,7 +102,7 @@ class HellfireScheduler(Scheduler):
                         f'with fast delivery an interrupt for "{other.vm}" can take any of its '
                         "quanta; set preemptible = false"
                     )
-        reload = 0 if others else sharing.workload.price("vcpu_switch")
+        reload = 0 if others else sharing.workload.price(frozenset(vcpu.cores), "vcpu_switch")
         overhead = slot_overhead(sharing, vcpu, reload)
         if overhead >= quantum:
             raise NoBound("the switch at the start of its quantum can take the whole quantum")

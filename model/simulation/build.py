@@ -16,6 +16,7 @@ from hyperlag.model.scenario.system import System, with_interrupt_threads
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential
+from hyperlag.model.simulation.pressure import PressureBuilder
 from hyperlag.model.simulation.size import backlog
 
 TRACE_SPANS = 500_000
@@ -90,6 +91,9 @@ class Build:
         self._add_lines()
         self._add_chains()
         self._add_stalls()
+        if system.neighbours.act:
+            pressure = PressureBuilder(self.system, self.machine)
+            pressure.install(self.guests, self.tasks, self.line_builder.work)
         self.machine.start()
 
     def keep_samples(self) -> None:

@@ -1,5 +1,6 @@
 """Reads the finished machines of a simulation into a result."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -8,7 +9,7 @@ import numpy as np
 
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.verdicts import Conclusion
-from hyperlag.model.machine import ledger, state
+from hyperlag.model.machine import ledger
 from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.platform.costs import ResolvedCost
@@ -79,8 +80,16 @@ def _stats(recorders: Iterable[Recorder]) -> Stats:
     return summarise(recorders)[0]
 
 
-def _worst_job(task: state.TaskState) -> results.WorstJob | None:
-    worst = task.outcomes.worst
+def _by_source(accounts: Iterable[tuple[Build, list[ledger.RunningTotal]]]) -> dict[str, int]:
+    times: Counter[str] = Counter()
+    for build, blame in accounts:
+        if (pressure := build.machine.agenda.pressure) is not None:
+            times.update({vm: each.total for vm, each in zip(pressure.sources, blame, strict=True)})
+    return dict((+times).most_common())
+
+
+def _worst_job(build: Build, name: str) -> results.WorstJob | None:
+    worst = build.tasks[name].outcomes.worst
     if worst.response < 0:
         return None
     parts = {
@@ -90,7 +99,8 @@ def _worst_job(task: state.TaskState) -> results.WorstJob | None:
         "other_tasks": worst.waits.work - worst.own_work,
     }
     breakdown = {c: parts[c] if c in parts else getattr(worst.waits, c) for c in results.WAITING}
-    return results.WorstJob(worst.due, worst.response, worst.completed, breakdown)
+    sources = _by_source([(build, worst.waits.blame)])
+    return results.WorstJob(worst.due, worst.response, worst.completed, breakdown, sources)
 
 
 def _is_bursty(run: FinishedRun) -> bool:
@@ -145,7 +155,8 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         released, missed = sum(s.started for s in showings), sum(s.missed for s in showings)
         ratio = fmean(counted.miss_ratios(subject))
         interval, withheld = _interval(counted, subject, bursty)
-        worst_job = _worst_job(tasks[showings.index(max(showings, key=lambda s: s.severity))])
+        worst = max(counted.runs, key=lambda run: run.showings[subject].severity)
+        worst_job = _worst_job(worst.build, name)
     return results.TaskResult(
         released=released,
         completed=sum(each.responses.count for each in outcomes),
@@ -186,6 +197,7 @@ def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
         latency_ns=latencies,
         stages_ns={stage: _stats(getattr(each, stage) for each in outcomes) for stage in STAGES},
         delay_ns=_stats(each.delays for each in outcomes),
+        interference_ns=_stats(each.interference for each in outcomes),
         waiting_ns=_stats(each.waits for each in outcomes),
         histogram=histogram,
         latencies_ns=np.concatenate(kept) if kept else None,
@@ -222,13 +234,15 @@ def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
     )
 
 
-def _core(runs: Sequence[state.Core]) -> results.CoreResult:
+def _core(builds: Sequence[Build], number: int) -> results.CoreResult:
+    runs = [build.machine.cores[number] for build in builds]
     times = {
         cause: sum(core.accounts[index].total for core in runs)
         for index, cause in enumerate(ledger.CAUSES)
     }
     times["idle"] += times.pop("idle_exit")  # a delay, during which nothing runs
-    return results.CoreResult(times)
+    blames = (core.blame for core in runs)
+    return results.CoreResult(times, _by_source(zip(builds, blames, strict=True)))
 
 
 def _power(system: System, result: results.Result) -> results.PowerResult | None:
@@ -262,6 +276,13 @@ def _assumed_costs(builds: Sequence[Build]) -> tuple[results.AssumedCost, ...]:
         for name, cost in used.items()
         if cost.basis == "assumed" and cost.reason
     ]
+    assumed += [
+        results.AssumedCost(
+            each.name, each.typical, (0, round(each.worst)), ". ".join(each.assumptions)
+        )
+        for each in builds[0].system.neighbours.exposures
+        if each.assumptions
+    ]
     order = {name: index for index, name in enumerate(COSTS)}
     return tuple(sorted(assumed, key=lambda c: (order.get(c.name, len(order)), c.name)))
 
@@ -284,8 +305,8 @@ def _overloads(build: Build, result: results.Result) -> Iterator[str]:
 def _spans(build: Build) -> tuple[results.Span, ...]:
     """Pieces that only bookkeeping parted are joined again."""
     spans: list[results.Span] = []
-    for core, start, end, cause, vcpu, subject in sorted(build.trace.spans if build.trace else []):
-        span = results.Span(core, start, end, ledger.CAUSES[cause], vcpu or None, subject or None)
+    for core, start, end, cause, *names in sorted(build.trace.spans if build.trace else []):
+        span = results.Span(core, start, end, ledger.CAUSES[cause], *(n or None for n in names))
         if spans and replace(spans[-1], start_ns=start, end_ns=end) == span:
             span = replace(spans.pop(), end_ns=end)
         spans.append(span)
@@ -316,9 +337,10 @@ def collect(
         interrupts={name: _interrupt(counted, name) for name in system.lines},
         cameras={name: _camera(counted, name) for name in scenario.cameras},
         chains={name: _chain(counted, name) for name in scenario.chains},
-        cores=tuple(map(_core, zip(*(build.machine.cores for build in builds), strict=True))),
+        cores=tuple(_core(builds, number) for number in range(scenario.platform.cores)),
         power=None,
         assumed_costs=_assumed_costs(builds),
+        assumptions=tuple(system.neighbours.assumptions),
         warnings=(),
         phasing=phasing,
     )

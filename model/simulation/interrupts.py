@@ -1,7 +1,7 @@
 """Builds the machine's interrupt lines: devices, timers, ticks, IPIs and messages."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from hyperlag.model.base.distributions import Exponential
@@ -9,6 +9,7 @@ from hyperlag.model.machine import state
 from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import LineOutcomes
 from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.interference import TaskSlowdown
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.system import ResolvedInterrupt, System, thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -35,6 +36,15 @@ def exponential(mean: int) -> Exponential:
     return Exponential.model_construct(mean=mean)
 
 
+@dataclass(frozen=True)
+class LineWork:
+    """A line's copy, host work or stated handler, which neighbours slow as they do a task."""
+
+    vm: str | None
+    slowdown: TaskSlowdown | None = None
+    own_handler: bool = False
+
+
 class LineBuilder:
     def __init__(self, system: System, machine: Machine, backlog: int) -> None:
         self.backlog = backlog
@@ -43,6 +53,7 @@ class LineBuilder:
         self.seed = system.scenario.seed
         self.costs: dict[state.InterruptSourceState, dict[str, Sequence[ResolvedCost]]] = {}
         """For each line, the costs of each part of its path."""
+        self.work: dict[state.InterruptSourceState, LineWork] = {}
 
     def _add(self, name: str, **replaced: Sequence[ResolvedCost]) -> state.InterruptSourceState:
         """A line that takes the profile's costs, without a wire, but for those `replaced`."""
@@ -91,6 +102,7 @@ class LineBuilder:
         if given.tick:
             tick = self._add(f"tick {vcpu.unit.name}", guest_handler=[self.system.tick_handler(vm)])
             tick.vcpu, tick.capacity = vcpu, 1
+            self.work[tick] = LineWork(vm, own_handler=given.tick_handler is not None)
             tick.is_direct = self._is_direct(vm, timer=True)
             first = given.tick if given.tick_offset is None else given.tick_offset
             tick.first, tick.gaps = streams.arrivals(self.seed, "", gap=given.tick, offset=first)
@@ -109,6 +121,7 @@ class LineBuilder:
             copy.append(replace(per_kib, scale=per_kib.scale * sender.given.message_bytes / 1024))
         line = self._add(f"message {receiver.unit.name}", host_isr=copy)
         line.task, line.needs_job, line.is_message = receiver, True, True
+        self.work[line] = LineWork(sender.vm, sender.given.slowdown)
         return line
 
     def device(
@@ -128,6 +141,8 @@ class LineBuilder:
             guest_wakeup=[self.system.costs["guest_wakeup"]] if device.task else (),
         )
         line.is_device = True
+        slowdown = self.system.handler_slowdown(device)
+        self.work[line] = LineWork(device.vm, slowdown, device.given.handler is not None)
         line.outcomes = LineOutcomes()
         line.core = None if device.core is None else self.machine.cores[device.core]
         line.task = tasks[device.task] if device.task else None

@@ -11,6 +11,7 @@ from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import COSTS, STAGES
+from hyperlag.model.schedulers.base import some
 
 WAITING = {
     "own_work": "its own work",
@@ -24,6 +25,7 @@ WAITING = {
     "switches": "switches between tasks or vCPUs, and the host scheduler",
     "exits": "VM exits that jobs cause",
     "stalls": "stalls of the core",
+    "interference": "interference in the shared cache and memory",
 }
 """The causes that a response divides into, with their meanings."""
 
@@ -43,6 +45,7 @@ CORE_TIME = {
     "message_copy": "copying messages between VMs",
     "halt_polling": "a halted vCPU polling before it sleeps",
     "guest_idle": "an idle guest that keeps its core",
+    "interference": "what work and interrupts lose to other cores' use of the cache and memory",
 }
 """The causes that a core's time divides into. A trace also shows "idle_exit" apart from "idle"."""
 
@@ -55,6 +58,14 @@ class WorstJob:
     completed: bool
     breakdown_ns: dict[str, int]
     """By the causes in `WAITING`. They add up to the response exactly."""
+    interference_ns: dict[str, int]
+    """Its interference by the VM that made it, the largest first."""
+
+    def meaning(self, cause: str) -> str:
+        """The cause in words, which for interference name its sources."""
+        if cause != "interference":
+            return WAITING[cause]
+        return f"{WAITING[cause]}, from {some(list(self.interference_ns))}"
 
     @property
     def main_cause(self) -> str:
@@ -113,11 +124,13 @@ class InterruptResult:
     lost: int
     """Dropped because too many were waiting: an interrupt storm."""
     latency_ns: Stats
-    """To the start of the guest's handler: the stages, the delay and the waiting together."""
+    """To the start of the guest's handler: the sum of the four figures below."""
     stages_ns: dict[str, Stats]
     """Each of the six, over all delivered interrupts; zero where a stage did not apply."""
     delay_ns: Stats
     """The wire, leaving an idle state, and direct delivery."""
+    interference_ns: Stats
+    """What other cores' loads added to its stages and its delay."""
     waiting_ns: Stats
     """Behind other interrupts, stalls, switches, and for the vCPU to get a core."""
     histogram: Histogram = field(repr=False, metadata={"json": False})
@@ -154,6 +167,8 @@ class ChainResult:
 class CoreResult:
     time_ns: dict[str, int]
     """By cause. It adds up to the duration exactly."""
+    interference_ns: dict[str, int]
+    """Its interference by the VM that made it, the largest first."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +200,9 @@ class Span:
     """As "VM/INDEX"."""
     subject: str | None
     """The task that ran, or the interrupt whose stage this was."""
+    source: str | None = None
+    """For interference, the VM that made it. Work loses that time evenly, but a trace shows it
+    ahead of each stretch of work."""
 
 
 @dataclass(frozen=True)
@@ -229,6 +247,8 @@ class Result:
     cores: tuple[CoreResult, ...]
     power: PowerResult | None
     assumed_costs: tuple[AssumedCost, ...]
+    assumptions: tuple[str, ...]
+    """What is not known about interference, each with its range and what would settle it."""
     warnings: tuple[str, ...]
     phasing: Phasings
     trace: tuple[Span, ...] = field(default=(), repr=False, metadata={"json": False})

@@ -87,6 +87,12 @@ def single(seed: int, source: str, cost: ResolvedCost) -> Draws:
     return rows(seed, source, [[cost]])
 
 
+def mapped(seed: int, source: str, function: Callable[[Floats], Floats]) -> Draws:
+    """A function of one uniform draw per event."""
+    stream = Stream(seed, source)
+    return _batched(lambda count: _whole(function(stream.uniform(count))))
+
+
 def repeated(seed: int, source: str, costs: Sequence[tuple[ResolvedCost, int]]) -> Draws:
     """Per event, the sum of so many independent draws of each cost."""
     parts = [(cost, times) for cost, times in costs if times and not cost.is_zero]

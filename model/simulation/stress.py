@@ -15,7 +15,7 @@ from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario.system import System
 
 _UNBOUNDED_QUANTILE = 1 - 1e-9
-_SHARE_OF_OVERHEADS = 1 / 8
+SHARE_OF_OVERHEADS = 1 / 8
 
 
 def largest(cost: ResolvedCost) -> int:
@@ -60,7 +60,7 @@ def _often_largest(cost: ResolvedCost) -> ResolvedCost:
     """Every one of thousands of interrupts at its worst would be an overload that never comes."""
     if not varies(cost):
         return cost
-    top, usual = largest(cost), 1 - _SHARE_OF_OVERHEADS
+    top, usual = largest(cost), 1 - SHARE_OF_OVERHEADS
     mean = min(cost.slowest.expectation, top)
     mixture = quantiles([0, usual - 1e-6, usual, 1], [mean, mean, top, top])
     return replace(cost, distribution=mixture, scale=1)
@@ -99,9 +99,11 @@ def with_assumed_costs_high(system: System) -> System:
 
 
 def with_highest_costs(system: System) -> System:
-    """As above; also, every job takes its largest cost, and so does one overhead in eight."""
+    """As above; also, every job takes its largest cost, and so does one overhead in eight.
+
+    Neighbours do their worst to every job, and to one interrupt in eight."""
     return _raised(
-        system,
+        replace(system, neighbours=replace(system.neighbours, at_worst=True)),
         lambda cost: _always_largest(_at_top_of_range(cost)),
         lambda cost: _often_largest(_at_top_of_range(cost)),
     )

@@ -55,6 +55,8 @@ def conclude(evidence: SimulatedEvidence) -> Conclusion:
         return Conclusion("met", f"{seen}, and the analytical bounds show that none can be")
     if any(stress.varies(cost) or stress.is_uncertain(cost) for cost in stress.costs_of(system)):
         seen += ", nor with the costs at their highest"
+    if system.neighbours.act:
+        seen += ", nor with interference at its worst"
     return Conclusion("met", f"{seen}; this rests on simulation, not on a bound")
 
 
@@ -152,14 +154,17 @@ def _peaks_at_end(run: FinishedRun, subject: Subject, period: int) -> bool:
     return showing.due + showing.longest + 2 * period > 0.9 * run.phasing.duration
 
 
+def _members(system: System, subject: Subject) -> Sequence[str]:
+    return [subject.name] if subject.kind == "tasks" else system.scenario.chains[subject.name].tasks
+
+
 def _lack_of_room(system: System, search: PhasingSearch, when: str) -> Iterator[str]:
     """The worst response seen must leave room for the longest stall, and for uncounted jitter."""
     stalls = [(stall, stress.largest(stall.length)) for stall in system.costs.stalls]
     for subject, run in search.worst.items():
         if subject.deadline is None:
             continue
-        names = [subject.name] if subject.kind == "tasks" else None
-        members = [system.tasks[n] for n in names or system.scenario.chains[subject.name].tasks]
+        members = [system.tasks[name] for name in _members(system, subject)]
         room = subject.deadline - run.showings[subject].longest
         if (jitter := members[0].unstated_jitter) > room:
             yield (
@@ -180,7 +185,7 @@ def _under_stress(evidence: SimulatedEvidence) -> Iterator[str]:
     system, lengths = evidence.system, evidence.lengths
     costs = list(stress.costs_of(system))
     uncertain, varying = any(map(stress.is_uncertain, costs)), any(map(stress.varies, costs))
-    if not (uncertain or varying or lengths.drifts):
+    if not (uncertain or varying or lengths.drifts or system.neighbours.act):
         return
     if not evidence.maker.repeatable:
         yield "the run cannot be repeated with higher costs, or for as long as its periods need"
@@ -192,7 +197,7 @@ def _under_stress(evidence: SimulatedEvidence) -> Iterator[str]:
     for run in list(dict.fromkeys([evidence.drawn[0], *evidence.search.worst.values()]))[:4]:
         length = min(run.phasing.duration, max(lengths.sufficient, lengths.duration // 8))
         search.attempt(replace(run.phasing, duration=length))
-    if movable or varying:
+    if movable or varying or system.neighbours.act:
         _search_thoroughly(search)
     if not search.failures:
         yield from _lack_of_room(system, search, " under the highest costs")
@@ -200,11 +205,15 @@ def _under_stress(evidence: SimulatedEvidence) -> Iterator[str]:
     run, subject = search.failures[0], search.ranked[0]
     what = "interrupts are lost" if run.lost else f"{subject} misses"
     high = replace(maker, system=stress.with_assumed_costs_high(system))
+    typical = replace(maker, system=replace(maker.system, neighbours=system.neighbours))
     if lengths.drifts and evidence.maker.run(run.phasing).failed:
         yield (
             f"{what} in a phasing that periods which never quite repeat may drift into; "
             "leave the offsets out to see it"
         )
+    elif system.neighbours.act and not typical.run(run.phasing).failed:
+        advice = system.neighbours.advice(_members(system, subject))
+        yield f"{what} with interference at its worst; {advice}"
     elif uncertain and high.run(run.phasing).failed:
         used = (
             cost.name for cost in used_costs(evidence.drawn[0].build) if stress.is_uncertain(cost)

@@ -44,7 +44,7 @@ def assert_time_adds_up(result):
             assert sum(task.worst_job.breakdown_ns.values()) == task.worst_job.response_ns
     for line in result.interrupts.values():
         if line.latency_ns.count:
-            parts = [*line.stages_ns.values(), line.delay_ns, line.waiting_ns]
+            parts = [*line.stages_ns.values(), line.delay_ns, line.interference_ns, line.waiting_ns]
             assert line.waiting_ns.min >= 0
             assert sum(part.mean for part in parts) == pytest.approx(line.latency_ns.mean)
 

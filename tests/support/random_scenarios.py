@@ -254,10 +254,11 @@ def random_scenario(seed, host, rare_overruns=False):
     raise AssertionError(f"no valid scenario for {host} from seed {seed}")
 
 
-def compare(scenario):
+def compare(scenario, profile=None):
     """Each bounded quantity, as (kind, name, bound, simulated maximum), and broken verdicts."""
     supply = "workload" if scenario.seed // 1000 % 2 else "scheduler"
-    analysis, result = analyze(scenario, supply=supply, estimates=False), run_once(scenario)
+    analysis = analyze(scenario, profile, supply=supply, estimates=False)
+    result = run_once(scenario, profile)
     rows, broken = [], []
     for name, task in result.tasks.items():
         found = analysis.tasks[name]
@@ -280,13 +281,13 @@ def compare(scenario):
     return rows, broken
 
 
-def compare_misses(scenario):
+def compare_misses(scenario, profile=None):
     """Each task's (name, probability bound, simulated miss ratio), and the significant excesses.
 
     Misses come in runs, so a whole run counts as one trial. Chernoff's bound then gives a false
     alarm for one task in a million at most.
     """
-    analysis, result = analyze(scenario, probabilities=True), run_once(scenario)
+    analysis, result = analyze(scenario, profile, probabilities=True), run_once(scenario, profile)
     rows, broken = [], []
     for name, task in result.tasks.items():
         bound, ratio = analysis.tasks[name].miss_probability.value, task.miss_ratio

@@ -34,8 +34,8 @@ from hyperlag.model.simulation.reference.processes import (
 
 _PATH = ("idle_exit", *STAGES, "guest_handler", "guest_wakeup")
 # What is covered is listed, so that a key added to scenarios is refused until it is modelled.
-_VM_KEYS = {"tasks", "cores", "pool", "scheduler"}
-_TASK_KEYS = {"period", "cost", "deadline", "priority", "offset", "busy"}
+_VM_KEYS = {"tasks", "cores", "pool", "scheduler", "coloured"}
+_TASK_KEYS = {"period", "cost", "deadline", "priority", "offset", "busy", "load", "slowdown"}
 _INTERRUPT_KEYS = {"vm", "period", "rate", "offset", "core", "handler", "releases", "deadline"}
 
 
@@ -183,6 +183,8 @@ def _uncovered(system: System) -> Iterator[str]:
     yield from (f"cameras.{name}" for name in scenario.cameras)
     if system.costs.stalls:
         yield "stalls (platform.profile_stalls = false leaves out the profile's)"
+    if system.neighbours.act:
+        yield 'interference (load = "none" on every task, and no colouring, leave it out)'
     for pool in system.pools:
         policy = pool.scheduler.host_policy(pool, system.vms)
         if type(policy).interrupt is not Policy.interrupt:

@@ -1,0 +1,285 @@
+"""Who can press on whom through the shared cache and memory, and how hard at the most."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.platform.costs import Costs
+from hyperlag.model.platform.interference import (
+    NO_LOAD,
+    Effect,
+    Pressure,
+    TaskSlowdown,
+    colouring_of,
+)
+from hyperlag.model.platform.profile import IDEAL, STAGES, UNNAMED, Colouring
+from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.workload import ResolvedTask, task_key
+from hyperlag.model.schedulers.base import some
+
+Kind = str | None
+Mix = tuple[Kind, ...]
+CoreSet = frozenset[int]
+
+HOST_COSTS = ("idle_exit", *STAGES, "vcpu_switch", "scheduler_tick")
+GUEST_COSTS = ("direct_delivery", "guest_handler", "guest_wakeup", "task_switch")
+EXIT_COSTS = ("kernel_exit", "user_exit")
+PRESSED_COSTS = (*HOST_COSTS, *GUEST_COSTS, *EXIT_COSTS)
+"""The costs to which pressure adds a delay. Handlers, captures and copies slow down as work."""
+_WAKE_UP = ("idle_exit", *STAGES, "direct_delivery", "guest_handler", "guest_wakeup")
+UNSLOWED, _UNDELAYED = Effect(1, 1), Effect(0, 0)
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """The time that one job or interrupt loses beside the most neighbours that can coincide."""
+
+    subject: str
+    typical: float
+    worst: float
+    assumptions: tuple[str, ...]
+    extrapolations: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"interference with {self.subject}"
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    scenario: Scenario
+    costs: Costs
+    vcpus: Mapping[str, tuple[ResolvedVcpu, ...]]
+    tasks: Mapping[str, ResolvedTask]
+    at_worst: bool = False
+    """Whether a simulation takes each effect at its worst, rather than its typical value."""
+    _known: dict[object, Effect] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        for name, task in self.tasks.items():
+            if task.given.load is not None:
+                where = f"{self.scenario.where}: {task_key(name)}.load"
+                self.pressure.check_load(task.given.load, where)
+
+    @cached_property
+    def pressure(self) -> Pressure:
+        return Pressure(self.costs)
+
+    @cached_property
+    def work_effect(self) -> Callable[[Colouring | None, TaskSlowdown | None, Mix], Effect]:
+        pressure = self.pressure
+        return cache(lambda colouring, slowdown, mix: pressure.work(mix, colouring, slowdown))
+
+    @cached_property
+    def path_effect(self) -> Callable[[str, Colouring | None, Mix], Effect]:
+        pressure = self.pressure
+        return cache(lambda name, colouring, mix: pressure.path(name, mix, colouring))
+
+    @cached_property
+    def loads(self) -> dict[str, dict[str, Kind]]:
+        """By VM, the tasks that can press on another core, with their kinds of load."""
+        loads: dict[str, dict[str, Kind]] = {}
+        if sum(map(len, self.vcpus.values())) > 1:
+            for name, task in sorted(self.tasks.items()):
+                if task.given.load != NO_LOAD:
+                    loads.setdefault(task.vm, {})[name] = task.given.load
+        return loads
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return sorted({kind for own in self.loads.values() for kind in own.values()}, key=str)
+
+    @cached_property
+    def cores_of(self) -> dict[str, CoreSet]:
+        return {
+            vm: frozenset(core for vcpu in vcpus for core in vcpu.cores)
+            for vm, vcpus in self.vcpus.items()
+        }
+
+    @cached_property
+    def _vms_on(self) -> list[list[str]]:
+        vms: list[list[str]] = [[] for _ in range(self.scenario.platform.cores)]
+        for vm, cores in self.cores_of.items():
+            for core in cores:
+                vms[core].append(vm)
+        return vms
+
+    @cached_property
+    def _is_immune(self) -> bool:
+        stated = any(task.given.slowdown for task in self.tasks.values())
+        return self.costs.profile in (IDEAL, UNNAMED) and not stated
+
+    @cached_property
+    def act(self) -> bool:
+        """Whether interference can lengthen anything at all."""
+        if self._is_immune:
+            return False
+        cores = frozenset(range(self.scenario.platform.cores))
+        return (
+            any(self.on_task(task).worst > 1 for task in self.tasks.values())
+            or any(self.on_cost(name, cores).worst for name in PRESSED_COSTS)
+            or any(self.on_work(cores, vm).worst > 1 for vm in (None, *self.vcpus))
+        )
+
+    def presses_on_itself(self, vm: str) -> bool:
+        """The vCPUs of one VM share its colours, so these cannot keep them apart."""
+        given = self.scenario.vms[vm]
+        return vm in self.loads and min(given.vcpus, len(given.tasks), len(self.cores_of[vm])) > 1
+
+    def colouring(self, *vms: str | None) -> Colouring | None:
+        """That which holds for all of these. None, or a thread of the host, has no colours."""
+        given = self.scenario.vms
+        guests = bool(vms) and all(
+            vm in given and given[vm].coloured and not self.presses_on_itself(vm) for vm in vms
+        )
+        return colouring_of(guests, self.scenario.hypervisor.coloured)
+
+    def colouring_on(self, core: int) -> Colouring | None:
+        """For the host's work on this core."""
+        return self.colouring(*(self._vms_on[core] or self.vcpus))
+
+    def on_task(self, task: ResolvedTask, cores: CoreSet | None = None) -> Effect:
+        """The factor on its work. A busy task has no response, so only a stated one counts."""
+        if task.release == "busy" and task.given.slowdown is None:
+            return UNSLOWED
+        return self.on_work(cores or self.cores_of[task.vm], task.vm, task.given.slowdown, task)
+
+    def on_work(
+        self,
+        cores: CoreSet,
+        vm: str | None,
+        slowdown: TaskSlowdown | None = None,
+        task: ResolvedTask | None = None,
+    ) -> Effect:
+        """The factor on work done on one of these cores: that of `task`, or else a handler's."""
+        if self._is_immune:
+            return UNSLOWED
+        key = cores, vm, slowdown, task and (task.given.load,)
+        if key not in self._known:
+            effect = partial(self.work_effect, self.colouring(vm), slowdown)
+            self._known[key] = self._at_most(effect, cores, task)
+        return self._known[key]
+
+    def on_cost(self, name: str, cores: CoreSet) -> Effect:
+        """The time added to one of the profile's costs, where it is paid on one of these cores."""
+        if self._is_immune or name not in PRESSED_COSTS:
+            return _UNDELAYED
+        if (name, cores) not in self._known:
+            colourings = {self.colouring_on(core) for core in cores}
+            if name not in HOST_COSTS:
+                colourings |= {self.colouring(vm) for core in cores for vm in self._vms_on[core]}
+            effects = (
+                self._at_most(partial(self.path_effect, name, colouring), cores, None)
+                for colouring in sorted(colourings, key=str)
+            )
+            self._known[name, cores] = max(effects, key=lambda effect: effect.worst)
+        return self._known[name, cores]
+
+    def _at_most(
+        self, effect: Callable[[Mix], Effect], cores: CoreSet, running: ResolvedTask | None
+    ) -> Effect:
+        """Neither the VMs' vCPUs nor the other cores can hold more than their heaviest loads."""
+
+        def heaviness(kind: Kind) -> tuple[float, float]:
+            found = effect((kind,) * (len(self._vms_on) - 1))
+            return found.worst, found.typical
+
+        kinds = sorted(self.kinds, key=heaviness, reverse=True)
+        by_vm: list[int] = []
+        by_core: dict[int, int] = {}
+        for vm, loads in self.loads.items():
+            if len(cores) == 1 and self.cores_of[vm] == cores:
+                continue
+            others = (kind for name, kind in loads.items() if not running or name != running.name)
+            places = len(self.vcpus[vm]) - (running is not None and running.vm == vm)
+            ranks = sorted(map(kinds.index, others))[:places]
+            by_vm += ranks
+            for core in self.cores_of[vm] if ranks else ():
+                by_core[core] = min(ranks[0], by_core.get(core, ranks[0]))
+        if cores <= by_core.keys():  # it occupies one of them itself
+            del by_core[max(cores, key=by_core.__getitem__)]
+        ranks = list(map(max, sorted(by_vm), sorted(by_core.values())))
+        return effect(tuple(kinds[rank] for rank in ranks))
+
+    def _of_task(self, task: ResolvedTask, jobs: int = 1) -> Exposure:
+        effect, work = self.on_task(task), jobs * sum(cost.expectation for cost in task.work)
+        typical, worst = work * (effect.typical - 1), work * (effect.worst - 1)
+        return Exposure(task.name, typical, worst, effect.assumptions, effect.extrapolations)
+
+    def _of_interrupts(self, vm: str) -> Exposure:
+        effects = [self.on_cost(name, self.cores_of[vm]) for name in _WAKE_UP]
+        return Exposure(
+            f"the interrupts of {vm}",
+            sum(effect.typical for effect in effects),
+            sum(effect.worst for effect in effects),
+            _distinct(effect.assumptions for effect in effects),
+            _distinct(effect.extrapolations for effect in effects),
+        )
+
+    @cached_property
+    def exposures(self) -> list[Exposure]:
+        """Of every task with jobs, and of the interrupts of its VM and of each device's."""
+        if not self.act:
+            return []
+        tasks = [task for _, task in sorted(self.tasks.items()) if task.release != "busy"]
+        vms = {task.vm for task in tasks}
+        vms |= {line.vm for line in self.scenario.interrupts.values() if line.vm}
+        found = [*map(self._of_task, tasks), *map(self._of_interrupts, sorted(vms))]
+        return [exposure for exposure in found if exposure.worst]
+
+    @property
+    def unknowns(self) -> list[str]:
+        texts = _distinct(exposure.extrapolations for exposure in self.exposures)
+        return [f"{text}; measure the board beside as many" for text in texts]
+
+    @property
+    def warnings(self) -> Iterator[str]:
+        for vm, given in self.scenario.vms.items():
+            if given.coloured and self.presses_on_itself(vm) and not self._is_immune:
+                yield (
+                    f"vms.{vm}: its own vCPUs share its colours, so it counts as uncoloured; set "
+                    'load = "none" on its tasks if that is so, or move them to another VM'
+                )
+
+    @property
+    def assumptions(self) -> list[str]:
+        """One sentence for each thing that is not known, with the widest range that it leaves."""
+        affected: dict[str, list[Exposure]] = {}
+        for exposure in self.exposures:
+            for text in exposure.assumptions:
+                affected.setdefault(text, []).append(exposure)
+        sentences = []
+        for text, exposures in affected.items():
+            widest = max(exposures, key=lambda exposure: exposure.worst)
+            sentences.append(
+                f"For {some([exposure.subject for exposure in exposures])}, {text}. Interference "
+                f"adds typically {format_duration(widest.typical)} and at worst "
+                f"{format_duration(widest.worst)}"
+                + f" to {widest.subject}" * (len(exposures) > 1)
+                + "."
+            )
+        return sentences
+
+    def advice(self, names: Sequence[str]) -> str:
+        """For tasks that interference may make late: the one unknown that leaves most open."""
+        exposures = []
+        for task in (self.tasks[name] for name in names):
+            exposures.append(self._of_interrupts(task.vm))
+            for other in self.tasks.values():
+                if other.vm == task.vm and other.priority >= task.priority:
+                    timed = task.deadline and other.period
+                    jobs = -(-task.deadline // other.period) if timed else 1  # type: ignore[operator]
+                    exposures.append(self._of_task(other, jobs))
+        unknown = [each for each in exposures if each.assumptions and each.worst > each.typical]
+        if not unknown:
+            return "leave more room, colour its VM and the hypervisor, or load fewer cores"
+        widest = max(unknown, key=lambda exposure: exposure.worst - exposure.typical)
+        # A task's own measurement says more than the board's curve, and that more than a label.
+        own = [text for text in widest.assumptions if "slowdown" in text]
+        return f"for {widest.subject}, {(own or widest.assumptions)[-1]}"
+
+
+def _distinct(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text for group in groups for text in group))
