@@ -78,7 +78,7 @@ def distance(predicted: Histogram, measured: Histogram) -> float | None:
 def path_means(interrupt: InterruptResult) -> dict[str, float]:
     """The parts of an interrupt's mean latency, in order. One that never occurred takes no time."""
     parts = {"wire and wake-up": interrupt.delay_ns, **interrupt.stages_ns}
-    parts["waiting"] = interrupt.waiting_ns
+    parts |= {"interference": interrupt.interference_ns, "waiting": interrupt.waiting_ns}
     return {name: 0 if stats.mean is None else stats.mean for name, stats in parts.items()}
 
 
