@@ -195,7 +195,7 @@ def test_several_vcpus():
 
 
 def test_several_vcpus_on_their_own_cores_pay_each_interrupt_once():
-    tasks = {f"t{index}": task(10 + index, 1) for index in range(12)}
+    tasks = {f"t{index}": task(10 + index, 1, load="none") for index in range(12)}
     scenario = alone(tasks, vm={"vcpus": 4}, platform={"cores": 4, "profile": "ultrazed-xen"})
     assert worst(scenario, "vm.t11") <= analyze(scenario).tasks["vm.t11"].bound_ns < 10 * MS
 

@@ -60,8 +60,8 @@ GUESSED = Profile.from_document(
 def test_chains_and_interrupts_are_held_against_assumed_ranges(deadline, verdict):
     scenario = sketch(
         vms={
-            "a": {"tasks": {"s": {"cost": 0.1, "releases": "b.t"}}, "cores": [0]},
-            "b": {"tasks": {"t": {"cost": 0.1}}, "cores": [1]},
+            "a": {"tasks": {"s": {"cost": 0.1, "releases": "b.t", "load": "none"}}, "cores": [0]},
+            "b": {"tasks": {"t": {"cost": 0.1, "load": "none"}}, "cores": [1]},
         },
         platform={"cores": 2},
         interrupts={"irq": {"vm": "a", "period": 10, "releases": "s"}},

@@ -114,7 +114,9 @@ def test_the_interrupt_path_slows_less_with_each_colouring(colours, factor):
     assert latencies(result, "sensor") == [factor * HALTED_US]
     line = result.interrupts["sensor"]
     assert (line.interference_ns.max, line.waiting_ns.max) == ((factor - 1) * HALTED_US * US, 0)
-    assert analyze(pair(SENSOR, colours), BOARD).interrupts["sensor"].bound_ns >= line.latency_ns.max
+    assert (
+        analyze(pair(SENSOR, colours), BOARD).interrupts["sensor"].bound_ns >= line.latency_ns.max
+    )
 
 
 def test_direct_delivery_needs_only_the_guests_colours():

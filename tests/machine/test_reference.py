@@ -117,7 +117,7 @@ def covered_scenarios(draw, scheduler):
                 "period": draw(microseconds(1000, 8000)),
                 "offset": draw(microseconds(0, 900)),
             }
-            task = vm["tasks"][f"t{index}"] = {"cost": draw(work)}
+            task = vm["tasks"][f"t{index}"] = {"cost": draw(work), "load": "none"}
             if draw(st.booleans()):
                 task |= timing
                 continue
@@ -125,7 +125,7 @@ def covered_scenarios(draw, scheduler):
             line |= draw(st.fixed_dictionaries({}, optional={"core": st.integers(0, cores - 1)}))
             document["interrupts"][f"{name}{index}"] = line
         if draw(st.booleans()):
-            vm["tasks"]["spin"] = {"busy": True}
+            vm["tasks"]["spin"] = {"busy": True, "load": "none"}
     return Scenario.from_document(document)
 
 

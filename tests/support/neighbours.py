@@ -2,9 +2,10 @@
 
 from random import Random
 
+from support.random_scenarios import random_scenario
+
 from hyperlag import Scenario
 from hyperlag.model.platform.profile import Profile
-from support.random_scenarios import random_scenario
 
 
 def curve(factors):
