@@ -11,8 +11,8 @@ from hyperlag.model.machine.policies.queue import RunQueue
 from hyperlag.model.machine.policies.xen import (
     XenPolicy,
     divide_up,
+    idle_after,
     idle_processor,
-    is_idle,
     next_multiple,
 )
 from hyperlag.model.machine.timers import NEVER
@@ -141,6 +141,8 @@ class LocalQueue:
         self.waiting: RunQueue = RunQueue()
         # Accounting changes priorities in place; the next tick puts the queue in order.
         self.sorted_after: i64 = 0
+        # The idle core that this one last tickled.
+        self.tickled_last: i64 = 0
 
 
 @final
@@ -169,13 +171,19 @@ class Credit(XenPolicy):
         self.accountings: i64 = 0
         # Queued units that are not pinned: without any, there is nothing to steal.
         self.movable: i64 = 0
+        self.robbed_last: i64 = 0
 
     def start(self) -> None:
         domains = {int(unit.group): Domain(unit.weight, unit.cap) for unit in self.units}
         self.accounts = [CreditAccount(unit, domains[int(unit.group)]) for unit in self.units]
         self.queues = [LocalQueue() for _ in self.processors]
+        created: dict[int, int] = {}
         for unit in self.units:
             unit.rank = UNDER
+            # Xen starts every domain on the first core, and its further vCPUs on the next ones.
+            number = created.get(int(unit.group), 0)
+            created[int(unit.group)] = number + 1
+            unit.last = unit.allowed[number % len(unit.allowed)]
 
     def wake(self, unit: Unit, now: i64) -> None:
         if unit.processor is not None or unit.throttled:
@@ -243,36 +251,39 @@ class Credit(XenPolicy):
         return unit.runnable and not unit.throttled and not self.accounts[unit.index].evicted
 
     def _offer(self, unit: Unit, home: Processor) -> None:
-        """Queue it. An idle core will steal it; only if there is none may it preempt."""
-        self._enqueue(unit, home)
-        idle = home if is_idle(home) else idle_processor(unit)
-        current = home.unit
-        if idle is not None:
-            self.tickle(idle)
-        elif current is not None and unit.rank < current.rank:
-            self.tickle(home)
-            self._evict_to_idle(home, current)
+        """Queue it. An idle core will steal it; only if there is none may it preempt.
 
-    def _evict_to_idle(self, processor: Processor, unit: Unit) -> None:
-        if unit.runnable and idle_processor(unit) is not None:
-            self.accounts[unit.index].evicted = True
-            self.tickle(processor)
+        Since Xen 4.13, whoever it preempts stays queued there even if it could use an idle core.
+        """
+        self._enqueue(unit, home)
+        current = home.unit
+        if current is None:
+            self.tickle(home)
+            return
+        queue = self.queues[home.index]
+        idle = idle_after(unit, queue.tickled_last)
+        if idle is not None:
+            queue.tickled_last = idle.index
+            self.tickle(idle)
+        elif unit.rank < current.rank:
+            self.tickle(home)
 
     def _steal(self, thief: Processor, rank: i64, now: i64) -> Unit | None:
-        """The first unit of a better rank that waits at a peer, looking from the next core on."""
+        """The first unit of a better rank that waits at a peer, looking on from the last robbed."""
         count: i64 = len(self.processors)
-        index = thief.index
-        for _ in range(count - 1):
+        index = self.robbed_last
+        for _ in range(count):
             index = (index + 1) % count
             waiting = self.queues[index].waiting
             unit = waiting.head
-            if unit is None:
+            if unit is None or index == thief.index:
                 continue
             running = self.processors[index].unit
-            if waiting.size == 1 and (running is None or not self._may_stay(running)):
-                continue  # the peer is about to run it
+            if running is None or (waiting.size == 1 and not self._may_stay(running)):
+                continue  # the peer is about to choose
             while unit is not None and unit.rank < rank:
                 if unit.may_run_on(thief) and now >= self.accounts[unit.index].hot_until:
+                    self.robbed_last = index
                     return unit
                 unit = unit.behind
         return None
@@ -287,8 +298,9 @@ class Credit(XenPolicy):
         queue = self.queues[processor.index]
         if not account.active:
             self.books.activate(account)
-        elif queue.waiting.size:
-            self._evict_to_idle(processor, unit)
+        elif queue.waiting.size and unit.runnable and idle_processor(unit) is not None:
+            account.evicted = True
+            self.tickle(processor)
         if queue.sorted_after != self.accountings:
             queue.sorted_after = self.accountings
             _move_over_to_back(queue.waiting)

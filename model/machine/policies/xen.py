@@ -29,12 +29,19 @@ def is_idle(processor: Processor) -> bool:
 
 def idle_processor(unit: Unit) -> Processor | None:
     """An idle core that the unit may use; its last, for choice."""
-    if is_idle(unit.last):
-        return unit.last
+    return unit.last if is_idle(unit.last) else idle_after(unit, unit.last.index)
+
+
+def idle_after(unit: Unit, index: i64) -> Processor | None:
+    """The next idle core that the unit may use, going round from the one of that index."""
+    first: Processor | None = None
     for processor in unit.allowed:
         if is_idle(processor):
-            return processor
-    return None
+            if processor.index > index:
+                return processor
+            if first is None:
+                first = processor
+    return first
 
 
 def next_multiple(period: i64, now: i64) -> i64:
