@@ -31,10 +31,15 @@ def test_an_idle_core_steals_a_waker_and_nobody_is_preempted():
     assert turns(result, "c") == [(1, 15, 16)]
 
 
-def test_a_pinned_waker_drives_the_running_vcpu_to_an_idle_core():
+def test_a_vcpu_displaced_by_a_pinned_one_waits_beside_an_idle_core():
     result = run("credit", 20, {"a": hog(), "b": job(15, 1, cores=[0])}, cores=2)
-    assert turns(result, "a") == [(0, 0, 15), (1, 15, 20)]
+    assert turns(result, "a") == [(0, 0, 15), (0, 16, 20)]
     assert turns(result, "b") == [(0, 15, 16)]
+
+
+@pytest.mark.parametrize(("wakes", "turn"), [(5, (0, 6, 7)), (5.5, (1, 5.5, 6.5))])
+def test_domains_start_on_the_first_core_and_queue_there_if_they_wake_together(wakes, turn):
+    assert turns(run("credit", 9, {"a": job(5, 1), "b": job(wakes, 1)}, cores=2), "b") == [turn]
 
 
 def test_a_tick_moves_the_running_vcpu_off_a_core_that_a_pinned_one_waits_for():

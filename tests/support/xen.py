@@ -15,7 +15,7 @@ def job(at, cost, every=10_000, **settings):
 
 
 def run(scheduler, duration, vms, cores=1, **settings):
-    """VMs start on the cores in turn, and those due together wake in the order of their names."""
+    """VMs that are due together wake in the order of their names."""
     document = {
         "duration": f"{duration}ms",
         "platform": {"cores": cores},

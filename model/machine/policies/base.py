@@ -104,6 +104,8 @@ class Policy:
         # When `on_alarm` is to be called. Any hook may move it.
         self.alarm: i64 = NEVER
         self.attention: Flags = Flags()
+        # The mean time from a host's timer to the scheduler's call.
+        self.timer_latency: i64 = 0
 
     # Hooks.
 

@@ -190,7 +190,7 @@ class Credit(XenPolicy):
             return
         if unit.rank == UNDER:
             unit.rank = BOOST
-        self._offer(unit, unit.last)
+        self._offer(unit, unit.last, now)
 
     def block(self, unit: Unit, now: i64) -> None:
         if unit.queued:
@@ -219,7 +219,7 @@ class Credit(XenPolicy):
         if current is not None and self._may_stay(current):
             protected = processor.since + self.ratelimit - now
             if protected > 0:
-                self.run_for(processor, protected, now)
+                self.take_turn(processor, protected, now)
                 return current
             self._enqueue(current, processor)
         chosen = self.queues[processor.index].waiting.head
@@ -230,7 +230,7 @@ class Credit(XenPolicy):
                 chosen = stolen
         if chosen is not None:
             self._dequeue(chosen)
-            self.run_for(processor, self.timeslice, now)
+            self.take_turn(processor, self.timeslice, now)
         return chosen
 
     def switched(self, processor: Processor, previous: Unit | None, now: i64) -> None:
@@ -245,19 +245,20 @@ class Credit(XenPolicy):
             account.evicted = False
             if self._may_stay(previous):
                 target = idle_processor(previous)
-                self._offer(previous, processor if target is None else target)
+                self._offer(previous, processor if target is None else target, now)
 
     def _may_stay(self, unit: Unit) -> bool:
         return unit.runnable and not unit.throttled and not self.accounts[unit.index].evicted
 
-    def _offer(self, unit: Unit, home: Processor) -> None:
+    def _offer(self, unit: Unit, home: Processor, now: i64) -> None:
         """Queue it. An idle core will steal it; only if there is none may it preempt.
 
         Since Xen 4.13, whoever it preempts stays queued there even if it could use an idle core.
         """
         self._enqueue(unit, home)
         current = home.unit
-        if current is None:
+        # Wakers of one instant all count on their idle core; but domains boot one after another.
+        if current is None and (now > 0 or not home.tickled):
             self.tickle(home)
             return
         queue = self.queues[home.index]
@@ -265,7 +266,7 @@ class Credit(XenPolicy):
         if idle is not None:
             queue.tickled_last = idle.index
             self.tickle(idle)
-        elif unit.rank < current.rank:
+        elif current is not None and unit.rank < current.rank:
             self.tickle(home)
 
     def _steal(self, thief: Processor, rank: i64, now: i64) -> Unit | None:
@@ -279,8 +280,8 @@ class Credit(XenPolicy):
             if unit is None or index == thief.index:
                 continue
             running = self.processors[index].unit
-            if running is None or (waiting.size == 1 and not self._may_stay(running)):
-                continue  # the peer is about to choose
+            if waiting.size == 1 and (running is None or not self._may_stay(running)):
+                continue  # the peer is about to run it
             while unit is not None and unit.rank < rank:
                 if unit.may_run_on(thief) and now >= self.accounts[unit.index].hot_until:
                     self.robbed_last = index
@@ -318,7 +319,7 @@ class Credit(XenPolicy):
             elif unit.queued:
                 self._dequeue(unit)
             elif unit.runnable:
-                self._offer(unit, unit.last)
+                self._offer(unit, unit.last, now)
         crossed.clear()
 
     def _enqueue(self, unit: Unit, home: Processor) -> None:

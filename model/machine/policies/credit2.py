@@ -129,7 +129,7 @@ class Credit2(XenPolicy):
         if chosen.last is not processor:
             account.credit += _MIGRATION_BONUS
         turn = self._turn(account, protected if chosen is current else self.ratelimit)
-        self.run_for(processor, turn, now)
+        self.take_turn(processor, turn, now)
         return chosen
 
     def switched(self, processor: Processor, previous: Unit | None, now: i64) -> None:

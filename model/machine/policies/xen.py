@@ -21,6 +21,11 @@ class XenPolicy(Policy):
         """Xen never sets the hardware timer for less than the slop, so a short turn overruns."""
         processor.until = now + larger(length, self.timer_slop)
 
+    def take_turn(self, processor: Processor, length: i64, now: i64) -> None:
+        """The next turn is timed from a call that came late, so turns drift against any period."""
+        self.run_for(processor, length, now)
+        processor.until += self.timer_latency
+
 
 def is_idle(processor: Processor) -> bool:
     """A tickled core stops counting as idle at once, so two wakers do not pick the same one."""
