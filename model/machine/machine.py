@@ -62,6 +62,10 @@ class Machine:
         for pool in self.pools:
             pool.policy.start()
             self.agenda.changed_pools.raise_(pool.index)
+            for vcpu in pool.vcpus:
+                vcpu.home = pool.cores[vcpu.unit.last.index]  # the policy may have moved it
+                if vcpu.guest.never_blocks:  # it has wanted a core ever since it booted
+                    host.wake(self.agenda, vcpu)
         for line in self.lines:
             timers.set(line.timer, line.first)
         for stall in self.stalls:

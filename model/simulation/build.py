@@ -26,6 +26,7 @@ def populate(policy: Policy, system: System, pool: ResolvedPool) -> None:
     """Give a host's policy a processor for each of the pool's cores, and a unit for each vCPU."""
     processors = {number: Processor(index) for index, number in enumerate(pool.cores)}
     policy.processors = list(processors.values())
+    policy.timer_latency = round(system.costs["scheduler_tick"].expectation)
     groups: dict[str, int] = {}
     starting = dict.fromkeys(processors.values(), 0)
     for index, placed in enumerate(pool.vcpus):
