@@ -34,6 +34,7 @@ nav:
   - Explanation:
       - explanation/model.md
       - explanation/verdicts.md
+      - explanation/neighbours.md
       - explanation/schedulers.md
       - explanation/schedulers-xen.md
       - explanation/analysis.md

@@ -25,7 +25,7 @@ from hyperlag.model.base.units import format_duration
 if TYPE_CHECKING:
     from hyperlag.model.studies.tuning.search import Tuning
 
-_KNOBS = ["periods", "pinning", "priorities", "weights", "caps"]
+_KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
 
 
 @click.command()

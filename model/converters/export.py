@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.converters.colours import COLOURS, ColourPlan, coloured_keys, plan_colours
+from hyperlag.model.platform.profile import PARTITIONING
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.schedulers.table import SCHEDULERS
@@ -21,6 +23,21 @@ class Exporter:
 
     system: System
     warnings: list[str] = field(default_factory=list)
+    has_colours: bool = False
+    """Whether the lines hold the scenario's colouring."""
+
+    def colours(self) -> ColourPlan | None:
+        """For a tool that can write them; None if there are none that it should write."""
+        scenario = self.system.scenario
+        if not coloured_keys(scenario) or self.system.costs.profile.hypervisor in PARTITIONING:
+            return None
+        if (plan := plan_colours(scenario)) is not None:
+            self.has_colours = True
+            self.warnings.append(
+                f"the colours are equal parts of {COLOURS}; scale them to your cache, and give no "
+                "VM a larger share of the memory than of the colours"
+            )
+        return plan
 
     def microseconds(self, key: str, nanoseconds: int, up: bool = False) -> int:
         """Budgets round up and periods down, so that a guest never gets less."""
@@ -51,4 +68,9 @@ def export(scenario: Scenario, tool: str | None = None) -> Export:
             )
     assert tool is not None
     lines = list(pools[0].scheduler.export(exporter, tool))
+    if (keys := coloured_keys(scenario)) and not exporter.has_colours:
+        exporter.warnings.append(
+            f"not exported: {', '.join(keys)}; the results hold only once you give each of these "
+            "cache colours that nothing else has, in the hypervisor's own configuration"
+        )
     return Export(tool, lines[1:] if lines[:1] == [""] else lines, exporter.warnings)

@@ -10,9 +10,10 @@ from itertools import permutations, product
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.platform.interference import NO_LOAD
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.system import System
-from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.scenario.workload import ResolvedTask, task_key
 from hyperlag.model.schedulers.base import MICROSECOND, SECOND, Candidate
 from hyperlag.model.studies.grid import Settings
 
@@ -66,6 +67,9 @@ def on_cores_of_their_own(system: System) -> Settings:
         "hypervisor.scheduler": "null",
         "pools": None,
     }
+    if vcpus > system.scenario.platform.cores and system.neighbours.act:
+        # The added cores would bring pressure that the real board cannot have.
+        settings |= {f"{task_key(name)}.load": NO_LOAD for name in system.tasks}
     for name in system.vms:
         settings |= {f"vms.{name}.{key}": None for key in ("cores", "pinning", "pool", "shielded")}
     return settings

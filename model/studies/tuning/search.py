@@ -18,6 +18,7 @@ from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import criteria
 from hyperlag.model.studies.tuning.budgets import OutOfTimeError, SettingsSearch
 from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own, reserved
+from hyperlag.model.studies.tuning.colouring import colourings
 from hyperlag.model.studies.tuning.criteria import (
     Analyses,
     ByBound,
@@ -36,6 +37,8 @@ MARGIN = 0.1
 _HEADROOM = (0, 0.03, 0.1, 0.25, 0.6)
 _SHARE_OF_TIME = 0.6
 """Of the time that remains. The rest is for the searches with smaller margins."""
+_MARGIN_STEPS = 4
+"""Colouring must gain one such part of the wanted margin to be worth its cost."""
 
 
 @dataclass(frozen=True)
@@ -214,6 +217,12 @@ class _Tuner:
         if self.ran_out:
             return ("the time ran out; the deadlines can be met with a core for each vCPU",)
         load = sum(need.load for need in self.needs.values())
+        if self.system.neighbours.act:
+            timed = [name for name, task in self.system.tasks.items() if task.deadline]
+            return (
+                f"sharing the cores or the cache binds; {self.system.neighbours.advice(timed)}",
+                f"for example, {self._last_failure}",
+            )
         return (
             f"sharing the cores binds: the tasks with deadlines need {load:.3g} of "
             f"{self.scenario.platform.cores} on average, and pass with a core for each vCPU; "
@@ -228,6 +237,8 @@ class _Tuner:
         if not miss_ratio:
             return answer.confirmation.conclusion
         gaps = list(self.system.unknowns)
+        if not answer.criterion.cautious:
+            gaps += self.system.neighbours.assumptions
         for cost in stress.costs_of(self.system):
             if stress.is_uncertain(cost) and not answer.criterion.cautious:
                 gaps.append("it fails with assumed costs at the top of their ranges; measure them")
@@ -298,6 +309,7 @@ def _criteria(tuner: _Tuner, by: CriterionName | None, miss_ratio: float) -> Ite
     """The most trustworthy first. Only the cautious ones can end in a verdict of met."""
     costs = list(stress.costs_of(tuner.system))
     can_rise = any(stress.is_uncertain(cost) or stress.varies(cost) for cost in costs)
+    can_rise |= tuner.system.neighbours.act
     for cautious in (True, False) if can_rise else (True,):
         if by != "simulation":
             yield ByBound(tuner.analyses, cautious)
@@ -330,9 +342,39 @@ def tune(
         margin = 0.0 if allowed else MARGIN
     if not 0 <= margin < 1 or (margin and allowed):
         raise InputError("--margin runs from 0 to below 100%, and only where no miss is allowed")
-    tuner = _Tuner(scenario, supply, set(keep), seconds, progress)
-    if not tuner.needs:
+    kept = set(keep)
+
+    def search(tuner: _Tuner, fixed: Settings) -> Tuning:
+        found = _search(tuner, by, allowed, margin, prefers_bounds)
+        if found.scenario is None:
+            return found
+        return replace(found, changes=_changes(scenario, found.scenario, fixed | found.settings))
+
+    plain = _Tuner(scenario, supply, kept, seconds, progress)
+    if not plain.needs:
         raise InputError(f'{scenario.where}: no task has a deadline; give one a "period"')
+    best = search(plain, {})
+    # Colours take cache from every other VM, so they come in only where all else falls short.
+    for colouring in () if "colouring" in kept else colourings(plain.system, plain.needs):
+        if best.impossible or _merit(best) == (True, True, _MARGIN_STEPS):
+            break
+        tuner = _Tuner(scenario.with_settings(colouring), supply, kept, seconds, progress)
+        found = search(tuner, colouring)
+        best = replace(max(best, found, key=_merit), tried=best.tried + found.tried)
+    return best
+
+
+def _merit(tuning: Tuning) -> tuple[bool, bool, int]:
+    steps = _MARGIN_STEPS
+    if tuning.margin is not None and tuning.wanted_margin:
+        steps = min(steps, math.floor(steps * tuning.margin / tuning.wanted_margin + 1e-9))
+    return tuning.verdict == "met", tuning.scenario is not None, steps
+
+
+def _search(
+    tuner: _Tuner, by: CriterionName | None, allowed: float, margin: float, prefers_bounds: bool
+) -> Tuning:
+    scenario = tuner.scenario
     if binding := tuple(criteria.impossibilities(tuner.system, tuner.needs, allowed)):
         asked = (by or "bound", allowed, margin)
         return Tuning(None, "failed", binding[0], *asked, 0, binding=binding, impossible=True)
