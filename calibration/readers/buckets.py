@@ -24,7 +24,7 @@ from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, header_unit, u
 # A leading zero marks a date.
 _EDGE = rf"(?!0[0-9]){INTEGER}(?:\.{INTEGER})?[kmg]?(?: ?[nuµμm]?s\b)?"
 _RANGE = rf"\[?{_EDGE} *(?:->|-|–|\.\.|to) *{_EDGE}[)\]]?|\[{_EDGE}, +{_EDGE}[)\]]"
-_APART = r"""["']?[ \t]*[ \t:,;|][ \t"']*"""
+_APART = r"""["']?[ \t]{0,40}[ \t:,;|][ \t"']{0,40}"""
 _START = r"""[ \t|"']{0,40}"""
 _PX4 = r"\bbucket \[us\] ?: ?events"
 _EITHER_MARK = _RANGE.replace(r"(?:\.", "(?:[.,]")
