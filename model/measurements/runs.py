@@ -122,8 +122,8 @@ class Series(Description):
             return Histogram(self.values, self.counts)
         if stats.max is None:
             raise InputError(
-                f"{self.overflows:,} samples lie beyond the last bucket, and nothing says how far; "
-                "measure again with wider buckets"
+                "samples lie beyond the last bucket, and nothing says how far; measure again with "
+                "wider buckets"
             )
         times, counts = np.array(self.values, dtype=float), np.array(self.counts, dtype=float)
         mean = stats.mean
