@@ -19,10 +19,8 @@ _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(?:e[-+]?[0-9]{1,2})?")
 _FIELD = re.compile(rf"({_NUMBER.pattern})\s*(mw|w)?")
 _LONE_DECIMAL_COMMA = re.compile(r"(?:[a-z:= ]* )?[0-9]{1,3},[0-9]+ ?(?:m?w)?")
 _WATTS = {"w": 1.0, "mw": 1e-3, "uw": 1e-6}
-_SENSORS = {
-    "powercap": "/sys/class/powercap/*-rapl:[0-9]",
-    "hwmon": "/sys/class/hwmon/hwmon*/power[0-9]*_input",
-}
+_ZONES = "/sys/class/powercap/*-rapl:[0-9]"
+_RAILS = "/sys/class/hwmon/hwmon*/power[0-9]*_input"
 # Prints a line of seconds since boot and the files' values, until it is told to stop.
 _SAMPLE = """
 interval=$1; shift
@@ -51,10 +49,11 @@ class PowerReading:
 
 class Meter(Description):
     source: Literal["auto", "powercap", "hwmon", "log", "command"] = "auto"
-    """auto is powercap if the target has it, else hwmon."""
-    path: str | None = None
-    """powercap: a zone's folder. hwmon: a power file. Both on the target, and by default the
-    first. log: a file on this machine, to which the meter's software appends lines."""
+    """auto is powercap."""
+    path: str | tuple[str, ...] | None = None
+    """powercap: a zone's folder on the target, by default the first. hwmon: the power file of the
+    board's supply on the target, or a list of rails to add up. log: a file on this machine, to
+    which the meter's software appends lines."""
     command: tuple[str, ...] = ()
     """Runs on this machine again and again, and prints one reading each time."""
     column: int = Field(default=-1, ge=-1000, le=1000)
@@ -72,6 +71,8 @@ class Meter(Description):
             raise ValueError('a log needs its file; add path = "FILE"')
         if self.source in ("auto", "command") and self.path:
             raise ValueError('"path" needs a source; set it to "powercap", "hwmon" or "log"')
+        if isinstance(self.path, tuple) and self.source != "hwmon":
+            raise ValueError('only hwmon adds up a list; give "path" one file or folder')
         if not self.column:
             raise ValueError("columns count from 1; write 1 for the first")
         return self
@@ -132,7 +133,7 @@ class Meter(Description):
         found = self._find(shell) if shell else None
         if shell is None or found is None:
             yield power
-            power.explain("", "the target has no readable power sensor")
+            power.explain("", self._why_no_sensor(shell))
             return
         source, files = found
         with shell.start(script(_SAMPLE, self._pace, *files), seconds) as process:
@@ -141,24 +142,40 @@ class Meter(Description):
             lines = [line.split() for line in process.stop().text.splitlines()]
         rows = [list(map(float, line)) for line in lines if len(line) == 1 + len(files)]
         power.watts = _MEANS[source](rows)
-        power.explain(f"{source}, {files[0]}", f"{source} gave no reading")
+        read = " + ".join(files) if source == "hwmon" else files[0]
+        power.explain(f"{source}, {read}", f"{source} gave no reading")
+        if source == "powercap" and power.watts is not None:
+            power.notes = ("power is that of one powercap zone, and not of the whole board",)
 
     @property
     def _pace(self) -> str:
         return f"{self.interval / 1e9:g}"
 
     def _find(self, shell: Shell) -> tuple[str, list[str]] | None:
-        for source, pattern in _SENSORS.items():
-            if self.source not in ("auto", source):
-                continue
-            listing = script(f"printf '%s\\n' {pattern}")
-            path = self.path or shell.run(listing).text.splitlines()[0]
-            files = [path]
-            if source == "powercap":
-                files = [f"{path}/energy_uj", f"{path}/max_energy_range_uj"]
-            if not shell.run(["cat", "--", *files], check=False).status:
-                return source, files
-        return None
+        """No hwmon file is a default: each is one rail, and only the user knows which to add."""
+        named = [self.path] if isinstance(self.path, str) else list(self.path or ())
+        if self.source == "hwmon":
+            source, files = "hwmon", named
+        else:
+            zones = named or _matching(shell, _ZONES)[:1]
+            source = "powercap"
+            files = [f"{z}/{name}" for z in zones for name in ("energy_uj", "max_energy_range_uj")]
+        if not files or shell.run(["cat", "--", *files], check=False).status:
+            return None
+        return source, files
+
+    def _why_no_sensor(self, shell: Shell | None) -> str:
+        if shell and not self.path and (rails := _matching(shell, _RAILS)):
+            return (
+                'each hwmon file is one rail; set source = "hwmon", and path to the supply or to '
+                f"a list of rails, from {', '.join(rails)}"
+            )
+        return "the target has no readable power sensor"
+
+
+def _matching(shell: Shell, pattern: str) -> list[str]:
+    listing = shell.run(script(f"printf '%s\\n' {pattern}")).text.splitlines()
+    return [path for path in listing if path != pattern]
 
 
 def _fields(line: str, column: int) -> list[str]:
@@ -180,7 +197,7 @@ def watts_from_energy(rows: list[list[float]]) -> float | None:
 
 
 def _watts_from_power(rows: list[list[float]]) -> float | None:
-    return fmean(row[1] for row in rows) / 1e6 if rows else None
+    return fmean(sum(row[1:]) for row in rows) / 1e6 if rows else None
 
 
 _MEANS: dict[str, Callable[[list[list[float]]], float | None]] = {

@@ -13,7 +13,7 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import read_text
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.converters import libvirt, rt_app, xl_config, xl_output
+from hyperlag.model.converters import libvirt, rt_app, xl_config, xl_cpus, xl_output
 from hyperlag.model.converters.draft import ConversionNotes, Draft, assemble
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
@@ -64,7 +64,7 @@ def recognise(text: str, where: str) -> str:
     problem = "is not in a format that can be converted" if text.strip() else "is empty"
     raise InputError(
         f"{where}: {problem}; give an xl configuration, what `xl sched-credit`, `sched-credit2`, "
-        "`sched-rtds` or `vcpu-list` printed with its header, libvirt XML, or rt-app JSON"
+        "`sched-rtds -v all` or `vcpu-list` printed with its header, libvirt XML, or rt-app JSON"
     )
 
 
@@ -87,6 +87,7 @@ def convert(
         for where in (where for where in texts if formats[where] == kind):
             read(texts[where], where, draft)
     loads = [rt_app.read(texts[w], w, notes) for w in texts if formats[w] == "rt-app"]
+    xl_cpus.close_gaps(draft)
     draft.cores = cores or draft.cores
     if draft.guests:
         tables = assemble(draft)

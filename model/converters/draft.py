@@ -70,6 +70,10 @@ class Draft:
     pools: dict[str, DraftPool] = field(default_factory=lambda: {FIRST_POOL: DraftPool()})
     cores: int | None = None
     cores_seen: int = 1
+    highest_cpu: int | None = None
+    smt_off: bool = False
+    boot_settings: Settings = field(default_factory=dict)
+    """From Xen's command line: they hold in each pool that has no value of its own."""
     notes: ConversionNotes = field(default_factory=ConversionNotes)
 
     def runs_on(self, host: Literal["Xen", "Linux"], where: str) -> None:
@@ -162,8 +166,11 @@ def assemble(draft: Draft) -> dict[str, Any]:
     vms: dict[str, Settings] = {}
     for name, pool in draft.pools.items():
         scheduler = schedulers[name]
-        table = {"scheduler": scheduler}
-        table |= _used(pool.settings, SCHEDULERS[scheduler].model_fields, name, scheduler, draft)
+        keys = SCHEDULERS[scheduler].model_fields
+        table = {"scheduler": scheduler} | {
+            k: v for k, v in draft.boot_settings.items() if k in keys
+        }
+        table |= _used(pool.settings, keys, name, scheduler, draft)
         label = {}
         if name == FIRST_POOL:
             document["hypervisor"] = table
@@ -191,7 +198,7 @@ def _schedulers(draft: Draft, members: dict[str, list[DraftVm]]) -> dict[str, st
         return {FIRST_POOL: "linux"}
     schedulers: dict[str, str] = {}
     for name, pool in draft.pools.items():
-        budgeted = any("budget" in guest.settings for guest in members[name])
+        budgeted = any("period" in guest.settings for guest in members[name])
         guess = "rtds" if budgeted else schedulers.get(FIRST_POOL, _XEN_DEFAULT)
         schedulers[name] = pool.scheduler or guess
         if pool.scheduler is None:

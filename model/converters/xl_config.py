@@ -23,6 +23,7 @@ _GUEST_KEYS = {"name", "vcpus", "maxvcpus", "memory", "kernel", "disk", "builder
 _POOL_KEYS = {"name", "sched", "cpus", "nodes"}
 _REASONS = {
     "cpus_soft": "soft affinity is only a preference; the hard affinity is kept",
+    "budget": "xl reads no such key, so RTDS gives 4 ms; set it with `xl sched-rtds -v all`",
     "maxvcpus": "only the vCPUs that are online are modelled",
     "llc_colors": "cache colouring is a condition of the profile; see platform.conditions",
 } | dict.fromkeys(
@@ -174,13 +175,18 @@ def _read_guest(config: _Config, guest: DraftVm, where: str, draft: Draft) -> No
     if "slice" in given:
         raise InputError(
             f"{config.places['slice']}: belongs to the SEDF scheduler, which cannot be modelled; "
-            "remove it, and give the output of `xl sched-rtds`"
+            "remove it, and give the output of `xl sched-rtds -v all`"
         )
-    for key in ("period", "budget"):
-        if key in given:
-            guest.settings[key] = written_microseconds(config.text(key), config.places[key])
+    if "period" in given:
+        period = written_microseconds(config.text("period"), config.places["period"])
+        guest.settings["period"] = period
     if "extratime" in given:
         guest.settings["extratime"] = bool(config.number("extratime", 0, 1))
+        if not guest.settings["extratime"]:
+            draft.notes.filled_in.append(
+                f"{where}: extratime = 0 is taken as meant, but Xen 4.17 leaves it on until you "
+                "run `xl sched-rtds -v all` with `-e 0`"
+            )
     if "sched" in given:
         draft.notes.ignored.append(
             f"{where}: sched = {config.text('sched')[:40]}: Xen chooses a scheduler for a pool, "

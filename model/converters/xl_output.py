@@ -52,6 +52,9 @@ _BOOT_OPTIONS = {
     "credit2_cap_period_ms": ("cap_period", "ms"),
     "timer_slop": ("timer_slop", "ns"),
 }
+_SMT_OFF = re.compile(r"(?:^| )(?:no-smt|smt=(?:0|no|off|false|disable))(?: |$)")
+_RTDS_CONSTANTS = ("10000", "4000")
+"""The period and the budget that Xen reports for a whole domain, whatever its vCPUs have."""
 _LONGEST_LINE = 2000
 Row = dict[str, str]
 
@@ -129,7 +132,8 @@ class _XlReader:
                 return handler
         raise InputError(
             f"{self.where}: the columns {' '.join(self.columns)[:80]} cannot be converted; give "
-            "the whole output of `xl sched-credit`, `sched-credit2`, `sched-rtds` or `vcpu-list`"
+            "the whole output of `xl sched-credit`, `sched-credit2`, `sched-rtds -v all` or "
+            "`vcpu-list`"
         )
 
     def _guest(self, row: Row) -> DraftVm:
@@ -171,7 +175,13 @@ class _XlReader:
         # Xen had no extratime before the column came, in 4.10.
         live["extratime"] = row.get("extratime", "no").casefold() in ("yes", "1")
         settings = guest.settings
-        if "vcpu" in row:
+        if "vcpu" not in row and (row["period"], row["budget"]) == _RTDS_CONSTANTS:
+            self.draft.notes.ignored.append(
+                f"{guest.name}: its row of `xl sched-rtds`, which prints 4 ms in 10 ms for every "
+                "guest; give the output of `xl sched-rtds -v all`"
+            )
+            live = {} if "extratime" in row else {"extratime": False}
+        elif "vcpu" in row:
             index = self._number(row, "vcpu", 0, limits.CORES - 1)
             guest.mention_vcpu(index)
             settings = guest.vcpu_settings.setdefault(index, {})
@@ -221,14 +231,18 @@ class _XlReader:
     def _info(self, key: str, value: str) -> None:
         if key == "nr_cpus":
             self.draft.cores = whole_number(value, f"{self.where}: {key}", 1, limits.CORES)
+        elif key == "max_cpu_id":
+            self.draft.highest_cpu = whole_number(value, f"{self.where}: {key}", 0, 10**6)
+        elif key == "xen_version" and (release := re.match(r"[0-9]{1,3}\.[0-9]{1,3}", value)):
+            self.draft.boot_settings["xen_version"] = release[0]
         elif key == "xen_scheduler":
             self.draft.pool(FIRST_POOL, self.where, value)
         elif key == "xen_commandline":
             options = _options(value)
-            pool = self.draft.pools[FIRST_POOL]
-            pool.settings = self._times(options, _BOOT_OPTIONS) | pool.settings
+            self.draft.boot_settings |= self._times(options, _BOOT_OPTIONS)
+            self.draft.smt_off = bool(_SMT_OFF.search(value))
             if "vwfi" in options:
-                pool.settings["vwfi"] = options["vwfi"]
+                self.draft.pools[FIRST_POOL].settings["vwfi"] = options["vwfi"]
 
 
 def _options(text: str) -> Row:

@@ -104,6 +104,21 @@ def _affinities(scenario: Scenario, name: str, cores: tuple[int, ...]) -> list[t
     return affinities
 
 
+def _with_system_wide(scenario: Scenario, scheduler: Scheduler) -> Scheduler:
+    tables = {DEFAULT_POOL: scenario.hypervisor, **scenario.pools}
+    for key in scheduler.system_wide:
+        stated = {getattr(t, key): _key(n) for n, t in tables.items() if key in t.model_fields_set}
+        if len(stated) > 1:
+            first, second, *_ = stated.values()
+            raise InputError(
+                f"{scenario.where}: {second}.{key}: differs from {first}.{key}, but one value "
+                "holds for all pools; state it once, under [hypervisor]"
+            )
+        if stated:
+            scheduler = scheduler.model_copy(update={key: next(iter(stated))})
+    return scheduler
+
+
 def place(scenario: Scenario) -> tuple[ResolvedPool, ...]:
     """Every pool that has cores, the default one first."""
     if sum(vm.vcpus for vm in scenario.vms.values()) > limits.VCPUS:
@@ -136,7 +151,7 @@ def place(scenario: Scenario) -> tuple[ResolvedPool, ...]:
     pools = []
     for name, cores in pool_cores.items():
         given = scenario.pools.get(name, scenario.hypervisor)
-        scheduler = given.described(f"{scenario.where}: {_key(name)}")
+        scheduler = _with_system_wide(scenario, given.described(f"{scenario.where}: {_key(name)}"))
         own = [
             replace(v, cores=scheduler.reachable(v.cores, scenario.vms[v.vm].scheduling_class))
             for v in members[name]

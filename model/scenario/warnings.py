@@ -23,6 +23,8 @@ def _ignored(scenario: Scenario, pool: ResolvedPool) -> Iterator[tuple[str, Sche
     """Each table that has keys of other schedulers, with its own scheduler and those keys."""
     given = scenario.pools.get(pool.name, scenario.hypervisor)
     pool_keys = {key for scheduler in SCHEDULERS.values() for key in scheduler.model_fields}
+    for table in (scenario.hypervisor, *scenario.pools.values()):
+        pool_keys -= set(SCHEDULERS[table.scheduler].system_wide)
     if ignored := given.model_fields_set & pool_keys - type(pool.scheduler).model_fields.keys():
         yield pool.key, pool.scheduler, ignored
     vm_keys = set().union(*map(_vm_keys, SCHEDULERS.values()))

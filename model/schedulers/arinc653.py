@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hyperlag.model.base.description import Description, PositiveDuration
 from hyperlag.model.base.errors import suggest
@@ -45,12 +46,24 @@ class Slot(Description):
     """How long the slot lasts."""
 
 
+def _release(given: object) -> str:
+    text = str(given).strip()
+    if isinstance(given, float) and len(text.partition(".")[2]) < 2:
+        raise ValueError('is ambiguous as a number; put it in quotes, like "4.20"')
+    if not re.fullmatch(r"[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,3})?", text):
+        raise ValueError('is not a release of Xen; write it like "4.18"')
+    return text
+
+
 class Arinc653Scheduler(XenScheduler):
     name = "arinc653"
     vm_keys = ("budget",)
     has_slots = one_vcpu_at_a_time = True
     unlisted_settings = "xl does not print the table of {pool}; write its slots"
+    system_wide = ("xen_version",)
 
+    xen_version: Annotated[str, BeforeValidator(_release)] = "4.17"
+    """arinc653: Xen's release, like "4.18". Earlier ones cannot run more than one table."""
     major_frame: PositiveDuration | None = None
     """arinc653: the table's length; by default the sum of its slots."""
     slots: tuple[Slot, ...] = Field(default=(), max_length=64)
@@ -84,7 +97,16 @@ class Arinc653Scheduler(XenScheduler):
         if len(pool.cores) > 1 and len(pool.vcpus) > 1:
             yield (
                 f"{pool.key}: an ARINC 653 table runs one vCPU at a time, however many cores it "
-                "has; give each core a pool with a table of its own"
+                "has; give each core a pool with a table of its own, which needs Xen 4.18"
+            )
+
+    def unknowns(self, system: System, pool: ResolvedPool) -> Iterator[str]:
+        tables = [each for each in system.pools if isinstance(each.scheduler, Arinc653Scheduler)]
+        release = tuple(map(int, self.xen_version.split(".")))
+        if len(tables) > 1 and pool is tables[0] and release < (4, 18):
+            yield (
+                "before Xen 4.18, ARINC 653 pools share one position in their tables and upset "
+                "each other's slots; use one pool, or a later Xen and set hypervisor.xen_version"
             )
 
     def host_policy(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Policy:

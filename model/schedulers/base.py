@@ -58,6 +58,8 @@ class Scheduler(Description):
     """Its fields are further keys of `[vms.NAME]`."""
     presets: ClassVar[dict[str, Tables]] = {}
     """Further names for `study` to compare, each with its pool's and its VMs' settings."""
+    system_wide: ClassVar[tuple[str, ...]] = ()
+    """Those of its settings that have one value for all pools, whichever table states them."""
     in_guests: ClassVar[bool] = False
     """Whether it can also schedule the tasks of a guest."""
     orders_tasks_by: ClassVar[Literal["priority", "deadline"] | None] = None

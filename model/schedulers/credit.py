@@ -113,13 +113,15 @@ class CreditScheduler(_WeightedScheduler):
     timeslice: PositiveDuration = 30_000_000
     """credit: the time slice and the accounting period."""
     migration_delay: Duration = 0
-    """credit: a vCPU that ran this recently is not stolen."""
+    """credit: a vCPU that ran this recently is not stolen; at most 100 ms."""
 
     def problems(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
         yield from super().problems(pool, vms)
         yield from outside(f"{pool.key}.timeslice", self.timeslice, MILLISECOND, SECOND)
         if self.timeslice % MILLISECOND:
             yield f"{pool.key}.timeslice: Xen takes whole milliseconds; round it"
+        key = f"{pool.key}.migration_delay"
+        yield from outside(key, self.migration_delay, 0, 100 * MILLISECOND)
         if self.ratelimit > self.timeslice:
             yield f"{pool.key}.ratelimit: exceeds the timeslice; lower it"
 
@@ -154,13 +156,16 @@ class CreditScheduler(_WeightedScheduler):
 
 class Credit2Scheduler(_WeightedScheduler):
     name = "credit2"
+    system_wide = ("timer_slop", "cap_period")
 
     cap_period: PositiveDuration = 10_000_000
-    """credit2: how often a cap's budget is refilled."""
+    """credit2: how often a cap's budget is refilled. One value holds for all pools."""
 
     def problems(self, pool: ResolvedPool, vms: Mapping[str, Vm]) -> Iterator[str]:
         yield from super().problems(pool, vms)
         yield from outside(f"{pool.key}.cap_period", self.cap_period, MILLISECOND, 1000 * SECOND)
+        if self.cap_period % MILLISECOND:
+            yield f"{pool.key}.cap_period: Xen takes whole milliseconds; round it"
 
     def policy(self) -> Policy:
         from hyperlag.model.machine.policies.credit2 import Credit2

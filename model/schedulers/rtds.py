@@ -47,7 +47,7 @@ class RtdsScheduler(TimedXenScheduler):
     vm_keys = ("budget", "period", "extratime")
     takes_budget = needs_budget = True
     least_budget = 10 * MICROSECOND
-    unlisted_budget = "RTDS's default budget; add `xl sched-rtds`"
+    unlisted_budget = "RTDS's default budget; add `xl sched-rtds -v all`"
 
     def vm_defaults(self, vm: Vm) -> dict[str, int | None]:
         return {"budget": 4 * MILLISECOND, "period": 10 * MILLISECOND}

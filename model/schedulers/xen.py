@@ -57,8 +57,11 @@ class XenScheduler(Scheduler):
 class TimedXenScheduler(XenScheduler):
     """One that ends turns by a timer."""
 
+    system_wide: ClassVar[tuple[str, ...]] = ("timer_slop",)
+
     timer_slop: Duration = 50_000
-    """credit, credit2, rtds: the shortest time for which Xen sets the hardware timer."""
+    """credit, credit2, rtds: the shortest time for which Xen sets the hardware timer. One value
+    holds for all pools."""
 
 
 def _scheduler_of(pool: ResolvedPool) -> XenScheduler:

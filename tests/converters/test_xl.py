@@ -87,6 +87,65 @@ def test_unequal_vcpus_keep_their_own_budgets(converted):
     assert (vms["motor-vcpu0"].budget, vms["motor-vcpu1"].budget) == (250_000, 900_000)
 
 
+def test_the_constants_of_plain_sched_rtds_override_nothing(converted):
+    plain = "Cpupool Pool-0: sched=RTDS\nName ID Period Budget Extratime\nrt 1 10000 4000 yes\n"
+    result = converted(a_cfg='name="rt"\nvcpus=1\nperiod=5000\nextratime=0', b=plain)
+    vm = result.scenario.vms["rt"]
+    assert (vm.budget, vm.period, vm.extratime) == (None, 5 * MS, False)
+    assert any("-v all" in note for note in result.ignored)
+
+
+def test_xl_reads_no_budget_from_a_configuration(converted):
+    result = converted(a_cfg='name="rt"\nvcpus=1\nperiod=10000\nbudget=8000')
+    assert (result.scenario.hypervisor.scheduler, result.scenario.vms["rt"].budget) == (
+        "rtds",
+        None,
+    )
+    assert any("budget: xl reads no such key" in note for note in result.ignored)
+
+
+def pinned(*affinities):
+    rows = (f"vm{n} {n} 0 {cpus[0]} -b- 1.5 {cpus} / all\n" for n, cpus in enumerate(affinities))
+    return "Name ID VCPU CPU State Time(s) Affinity (Hard / Soft)\n" + "".join(rows)
+
+
+SMT_OFF = "nr_cpus : 4\nmax_cpu_id : 7\nxen_commandline : smt=off\n"
+
+
+@pytest.mark.parametrize(
+    ("host", "affinity", "cores"),
+    [
+        (SMT_OFF, "2,4,6", (1, 2, 3)),
+        (SMT_OFF, "6", (3,)),
+        (SMT_OFF, "2-3", (1,)),
+        (SMT_OFF.replace("smt=off", "no-smt"), "2", (1,)),
+        (SMT_OFF.replace("smt=off", "smt=on"), "2", (2,)),
+        (SMT_OFF.replace(": 7", ": 3"), "2", (2,)),
+        (SMT_OFF, "3", (3,)),
+        ("Name CPU list\nPool-0 0,1,4,5\n", "4-5", (2, 3)),
+    ],
+)
+def test_gaps_in_the_cpu_numbers_are_closed(converted, host, affinity, cores):
+    result = converted(a=host, b=pinned("0", affinity))
+    assert (result.scenario.platform.cores, result.scenario.vms["vm1"].cores) == (4, cores)
+
+
+def test_gaps_that_no_file_explains_are_refused(converted):
+    with pytest.raises(InputError, match="cpupool-list -c"):
+        converted(a="nr_cpus : 4\n", b=pinned("0", "5"))
+
+
+def test_the_command_line_reaches_every_pool(converted):
+    scenario = converted(
+        a_cfg='name="motor"\npool="fair"',
+        pool_cfg='name="fair"\nsched="credit2"\ncpus=["1"]',
+        info="nr_cpus : 2\nxen_scheduler : null\n"
+        "xen_commandline : timer_slop=0 credit2_cap_period_ms=5 sched_ratelimit_us=0\n",
+    ).scenario
+    pool = scenario.pools["fair"]
+    assert (pool.timer_slop, pool.cap_period, pool.ratelimit) == (0, 5 * MS, 0)
+
+
 def test_rtds_before_extratime_existed(converted):
     vm = converted(b="Name ID Period Budget\nold 1 5000 2000\n").scenario.vms["old"]
     assert (vm.budget, vm.period, vm.extratime) == (2 * MS, 5 * MS, False)

@@ -53,6 +53,24 @@ def test_hwmon(tmp_path):
     assert power.watts == 3.25
 
 
+def test_no_rail_stands_for_the_board_and_named_rails_add_up(tmp_path, monkeypatch):
+    rails = [tmp_path / f"power{number}_input" for number in (1, 2)]
+    for rail in rails:
+        rail.write_text("1500000\n")
+    monkeypatch.setattr("hyperlag.calibration.harness.power._RAILS", f"{tmp_path}/power*_input")
+    monkeypatch.setattr("hyperlag.calibration.harness.power._ZONES", f"{tmp_path}/rapl*")
+    for meter in (Meter(), Meter(source="hwmon")):
+        with meter.measuring(Shell(), tmp_path, 60) as power:
+            pass
+        assert power.watts is None
+        assert f"{rails[0]}, {rails[1]}" in power.notes[0]
+    with Meter(source="hwmon", path=list(map(str, rails))).measuring(
+        Shell(), tmp_path, 60
+    ) as power:
+        pass
+    assert power.watts == 3
+
+
 def test_powercap_is_read_at_both_ends(tmp_path):
     (tmp_path / "max_energy_range_uj").write_text("1000000000\n")
     (tmp_path / "energy_uj").write_text("999000000\n")
