@@ -25,7 +25,7 @@ _REASONS = {
     "cpus_soft": "soft affinity is only a preference; the hard affinity is kept",
     "budget": "xl reads no such key, so RTDS gives 4 ms; set it with `xl sched-rtds -v all`",
     "maxvcpus": "only the vCPUs that are online are modelled",
-    "llc_colors": "cache colouring is a condition of the profile; see platform.conditions",
+    "llc_colors": "set coloured = true on the VM if no other domain has these colours",
 } | dict.fromkeys(
     ("irqs", "dtdev", "pci"), "the file gives no rates; add an [interrupts.NAME] for each device"
 )

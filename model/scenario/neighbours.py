@@ -28,7 +28,9 @@ GUEST_COSTS = ("direct_delivery", "guest_handler", "guest_wakeup", "task_switch"
 EXIT_COSTS = ("kernel_exit", "user_exit")
 PRESSED_COSTS = (*HOST_COSTS, *GUEST_COSTS, *EXIT_COSTS)
 """The costs to which pressure adds a delay. Handlers, captures and copies slow down as work."""
-_WAKE_UP = ("idle_exit", *STAGES, "direct_delivery", "guest_handler", "guest_wakeup")
+_SHARED = ("host_isr", "before_entry", "vm_entry", "guest_handler", "guest_wakeup")
+_PATHS = (("idle_exit", "host_scheduling", *_SHARED), ("vm_exit", "after_exit", *_SHARED))
+"""To a halted guest, and to a running one."""
 UNSLOWED, _UNDELAYED = Effect(1, 1), Effect(0, 0)
 
 
@@ -209,7 +211,8 @@ class Neighbours:
         return Exposure(task.name, typical, worst, effect.assumptions, effect.extrapolations)
 
     def _of_interrupts(self, vm: str) -> Exposure:
-        effects = [self.on_cost(name, self.cores_of[vm]) for name in _WAKE_UP]
+        paths = ([self.on_cost(name, self.cores_of[vm]) for name in path] for path in _PATHS)
+        effects = max(paths, key=lambda path: sum(effect.worst for effect in path))
         return Exposure(
             f"the interrupts of {vm}",
             sum(effect.typical for effect in effects),
@@ -269,8 +272,8 @@ class Neighbours:
             exposures.append(self._of_interrupts(task.vm))
             for other in self.tasks.values():
                 if other.vm == task.vm and other.priority >= task.priority:
-                    timed = task.deadline and other.period
-                    jobs = -(-task.deadline // other.period) if timed else 1  # type: ignore[operator]
+                    span, period = task.deadline, other.period
+                    jobs = -(-span // period) if span and period else 1
                     exposures.append(self._of_task(other, jobs))
         unknown = [each for each in exposures if each.assumptions and each.worst > each.typical]
         if not unknown:

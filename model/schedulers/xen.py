@@ -40,6 +40,13 @@ class XenScheduler(Scheduler):
     def export(self, exporter: Exporter, tool: str) -> Iterator[str]:
         system = exporter.system
         yield f"# On Xen's command line: {' '.join(_boot_options(system))}"
+        if colours := exporter.colours():
+            dom0 = colours.own.get("dom0") or colours.own.get("Domain-0", colours.shared)
+            yield (
+                "# And, from Xen 4.20 on arm64 with CONFIG_LLC_COLORING: llc-coloring=on "
+                f"xen-llc-colors={write_cpu_set(colours.hypervisor)} "
+                f"dom0-llc-colors={write_cpu_set(dom0)}"
+            )
         for pool in system.pools:
             yield from () if pool.is_default else _create(pool)
             name = FIRST_POOL if pool.is_default else pool.name
@@ -47,6 +54,9 @@ class XenScheduler(Scheduler):
         for name, vm in system.vms.items():
             pool, domain = system.pool_of(name), quote(name)
             yield from ("", f"# {name}: vcpus = {vm.vcpus} in its configuration")
+            if colours:  # a domain that names no colours gets them all
+                own = write_cpu_set(colours.own.get(name, colours.shared))
+                yield f'# {name}: llc_colors = ["{own}"] in its configuration'
             if not pool.is_default:
                 yield f"xl cpupool-migrate {domain} {quote(pool.name)}"
             for vcpu in system.vcpus[name]:

@@ -41,7 +41,7 @@ def conclude(evidence: SimulatedEvidence) -> Conclusion:
     if timed and not proved and search.movable:
         _search_thoroughly(search)
     if search.failures:
-        return Conclusion("failed", _failure(evidence))
+        return Conclusion("failed", _failure(evidence) + _assumed_pressure(evidence))
     if not timed:
         return worst([])
     gap = next(_gaps(evidence, timed), None)
@@ -89,6 +89,17 @@ def _failure(evidence: SimulatedEvidence) -> str:
         return f"{subject} misses in {hit} of {len(drawn)} drawn phasings"
     showing = drawn[0].showings[subject]
     return f"{subject} missed {showing.missed:,} of {showing.started:,} deadlines"
+
+
+def _assumed_pressure(evidence: SimulatedEvidence) -> str:
+    """A failure that assumed interference may have caused says how to find out."""
+    system, search = evidence.system, evidence.search
+    for subject in search.ranked[:1] if system.neighbours.assumptions else ():
+        if subject.kind == "tasks" and subject.deadline:
+            job = search.worst[subject].build.tasks[subject.name].outcomes.worst
+            if 0 < job.response - subject.deadline <= job.waits.interference:
+                return f", through interference; {system.neighbours.advice([subject.name])}"
+    return ""
 
 
 def _gaps(evidence: SimulatedEvidence, timed: Sequence[Subject]) -> Iterator[str]:
