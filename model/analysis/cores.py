@@ -82,7 +82,7 @@ class HostWork:
         for source in self.topology.landing_on(cores):
             if cost := sum(self.path(source).values()):
                 late = workload.wire(source)
-                if self.topology.is_threaded(source):  # the stages after its thread
+                if self.topology.is_deferred(source):  # the stages after its thread or back end
                     late = self.feedback("delay", source.name)
                 yield from workload.interrupt_load("interrupt_path", source, cost, late)
         yield Load("interrupt_path", ONCE, self._halt_race(cores))

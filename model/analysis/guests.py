@@ -99,6 +99,8 @@ class Guests:
 
     def delay(self, source: InterruptSource) -> int:
         """From falling due to reaching its vCPU."""
+        if source.line and source.sender:
+            return self.feedback("response", source.sender.name) + self.host.busy(source.lands)
         if not (source.line and self.topology.is_threaded(source)):
             return self.queued(source)
         thread = self.feedback("response", thread_name(source.line.name))

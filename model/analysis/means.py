@@ -48,9 +48,11 @@ class Means:
                 line = self.topology.threads.get(name) or self.system.lines.get(task.releaser or "")
                 rates[name] = _line_rate(line) if line else 0.0
         for name in (known := list(rates)):
-            fresh = [successor for successor in tasks[name].successors if successor not in rates]
-            rates |= dict.fromkeys(fresh, rates[name])
-            known += fresh
+            for successor in tasks[name].successors:
+                senders = tasks[successor].senders
+                if successor not in rates and all(sender in rates for sender in senders):
+                    rates[successor] = min(rates[sender] for sender in senders)
+                    known.append(successor)
         return rates
 
     def _load(self, task: str) -> float:
@@ -90,16 +92,18 @@ class Means:
             return _line_rate(source.line)
         if source.tick:
             return 1 / source.tick
+        if source.sender:
+            return self.rates[source.sender.name]
         assert source.task is not None
         # A timer fires on the vCPU where its job then runs, so IPIs are left out.
-        return self.rates[source.task.name] * (source.kind in ("timer", "message"))
+        return self.rates[source.task.name] * (source.kind == "timer")
 
     def _interrupt(self, source: InterruptSource) -> Iterator[tuple[str, float]]:
         """The mean cost of one, by cause."""
         mean, in_guest = self._mean, self._in_guest(source)
         service = mean("host_isr")
-        if source.kind == "message" and source.task:
-            size = self.system.tasks[str(source.task.releaser)].given.message_bytes
+        if source.kind == "message" and source.sender:
+            size = source.sender.given.message_bytes
             service = mean("message_copy") + mean("message_copy_per_kib") * size / 1024
         if source.line and source.line.capture:
             service += source.line.capture.expectation
@@ -151,6 +155,9 @@ class Means:
             if self.system.vms[task.vm].kind == "vm":
                 cost = exits.kernel * self._mean("kernel_exit")
                 lost["exits"] += rate * (cost + exits.user * self._mean("user_exit"))
+        for line in self.system.lines.values():
+            if line.back_end:
+                lost["back_ends"] += _line_rate(line) * line.back_end.expectation
         for stall in self.topology.stalls:
             cores = 0 if stall.idle_only else len(stall.cores or self.topology.pools)
             lost["stalls"] += cores * stall.length.expectation / stall.every

@@ -346,7 +346,10 @@ def _beyond_samples(solution: Solution, task: ResolvedTask, window: int) -> floa
     # A sender that overruns brings its next messages closer together.
     known = {each.name for each in (task, *rivals)}
     for each in (senders := [task, *rivals]):
-        if each.release == "task" and (sender := str(each.releaser)) not in known:
+        back_ends = [
+            source.sender.name for source in topology.releasing(each.name) if source.sender
+        ]
+        for sender in sorted({*each.senders, *back_ends} - known):
             known.add(sender)
             senders.append(system.tasks[sender])
     rivals = senders[1:]
@@ -355,7 +358,7 @@ def _beyond_samples(solution: Solution, task: ResolvedTask, window: int) -> floa
         for rival in rivals
     )
     path = [cost for cost in workload.assumptions.consulted if cost.name in COSTS]
-    path = [cost for cost in path if not cost.name.startswith("frame_")]
+    path = [cost for cost in path if not cost.name.startswith(("frame_", "back_end"))]
     for source in topology.bound_for(cores):
         arrivals = attempt(workload.due_times, source)
         total += chance([*path, source.handler]) * draws(arrivals, 0)

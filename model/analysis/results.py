@@ -17,6 +17,8 @@ TERMS = {
     "blocking": "a section of a less urgent job",
     "guest_kernel": "the guest's interrupt handlers and wake-ups",
     "interrupt_path": "the host's work for interrupts on its cores",
+    "back_end": "the back end of its device, in the VM that serves it",
+    "joined": "waiting for the other tasks that a join needs",
     "delivery": "its release reaching the vCPU",
     "switches": "switches between tasks or vCPUs, and the host scheduler",
     "other_vms": "more urgent vCPUs",

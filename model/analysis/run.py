@@ -66,6 +66,8 @@ def _latency(solution: Solution, line: str) -> Bound:
         terms = Counter(delivery=guests.delay(source))
     path = guests.host.path(source) | {"wire": guests.workload.wire(source)}
     path.pop("host_handler", None)
+    if source.sender:
+        path["back_end"] = guests.feedback("response", source.sender.name)
     in_host = terms.pop("delivery", 0) + terms.pop("interrupt_path", 0)
     bound = Bound({**path, "queueing": in_host - sum(path.values()), **terms})
     closed_form = bound.terms.get("queueing", 0) < 0
@@ -91,6 +93,8 @@ class AnalysisBuilder:
         bound, conclusion = self.with_stalls.response(name), self.verdicts.task(name)
         if task.counted_jitter and isinstance(response, Bound):
             response = response.plus({"jitter": task.counted_jitter})
+        if isinstance(response, Bound):
+            response = response.plus(self._back_end_terms(name, response))
         unknown = self.estimates and bound is None and task.release != "busy"
         return TaskBound(
             bound_ns=bound,
@@ -107,6 +111,18 @@ class AnalysisBuilder:
             busy=task.release == "busy",
         )
 
+    def _back_end_terms(self, name: str, response: Bound) -> dict[str, int]:
+        """Name the part of a task's delivery that its device's back end takes."""
+        for source in self.topology.releasing(name):
+            if (
+                source.line
+                and source.sender
+                and (wait := self.with_stalls.bound(source.sender.name))
+            ):
+                wait = min(wait, response.terms.get("delivery", 0))
+                return {"back_end": wait, "delivery": -wait}
+        return {}
+
     def interrupt(self, name: str) -> InterruptBound:
         latency = attempt(_latency, self.with_stalls, name)
         unknown = self.estimates and isinstance(latency, NoBound)
@@ -122,6 +138,9 @@ class AnalysisBuilder:
     def chain(self, name: str) -> ChainBound:
         chain, bound = self.system.scenario.chains[name], self.with_stalls.chain_bound(name)
         bounds = {task: self.with_stalls.response(task) for task in chain.tasks}
+        terms = {task: ns for task, ns in bounds.items() if ns and bound}
+        if bound and bound > sum(terms.values()):
+            terms["joined"] = bound - sum(terms.values())
         conclusion = self.verdicts.chain(name)
         return ChainBound(
             bound_ns=bound,
@@ -129,7 +148,7 @@ class AnalysisBuilder:
             bound_without_stalls_ns=self.without_stalls.chain_bound(name),
             deadline_ns=chain.deadline,
             reason=self.with_stalls.chain_shortcoming(name),
-            terms_ns={task: ns for task, ns in bounds.items() if ns and bound},
+            terms_ns=terms,
             bound_with_margins_ns=self.verdicts.cautious.chain_bound(name),
             verdict=conclusion.verdict if conclusion else None,
             verdict_reason=conclusion.reason if conclusion else None,

@@ -4,8 +4,10 @@ Each round computes every bound from the last round's. A round that exceeds none
 that it read is sound, by induction on the first instant at which one would be exceeded.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from hyperlag.model.analysis import joins
 from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
 from hyperlag.model.analysis.cores import HostWork
 from hyperlag.model.analysis.guests import Guests
@@ -78,9 +80,27 @@ class Solution:
         return dropped if self.may_drop(name) else None
 
     def chain_bound(self, name: str) -> int | None:
-        tasks = self.guests.system.scenario.chains[name].tasks
-        bounds = [bound for bound in map(self.response, tasks) if bound is not None]
-        return sum(bounds) if len(bounds) == len(tasks) else None
+        latency = attempt(self._chain_latency, name)
+        return None if isinstance(latency, NoBound) else latency
+
+    def _chain_latency(self, name: str) -> int:
+        def bound(task: str) -> int:
+            if (found := self.bound(task)) is None:
+                raise NoBound(f'"{task}" has no bound')
+            return found
+
+        system = self.guests.system
+        tasks = system.scenario.chains[name].tasks
+        latency = joins.latency(self.guests.topology, tasks, bound)
+        if joins.has_join(system, tasks) and self._may_lose(joins.awaited(system, tasks)[:-1]):
+            raise NoBound("a task that it waits for can lose a job, and then lags the others")
+        return latency
+
+    def _may_lose(self, tasks: Sequence[str], *, either_way: bool = False) -> bool:
+        given = self.guests.system.tasks
+        aborting = [task for task in tasks if given[task].given.overrun == "abort"]
+        in_time = all(self.meets(task, either_way=either_way) for task in aborting)
+        return not in_time or any(map(self.may_drop, tasks))
 
     def chain_meets(self, name: str, *, either_way: bool = False) -> bool:
         system, bound = self.guests.system, self.chain_bound(name)
@@ -91,22 +111,21 @@ class Solution:
         return chain.deadline is None or bound <= chain.deadline
 
     def chain_shortcoming(self, name: str, *, either_way: bool = False) -> str | None:
-        system = self.guests.system
-        tasks = system.scenario.chains[name].tasks
-        if unbounded := [task for task in tasks if self.bound(task) is None]:
-            return f'"{unbounded[0]}" has no bound'
-        aborting = [task for task in tasks if system.tasks[task].given.overrun == "abort"]
-        in_time = all(self.meets(task, either_way=either_way) for task in aborting)
-        lossless = in_time and not any(map(self.may_drop, tasks))
-        return None if lossless else "one of its jobs can be dropped or aborted"
+        if isinstance(latency := attempt(self._chain_latency, name), NoBound):
+            return str(latency)
+        lossy = self._may_lose(
+            self.guests.system.scenario.chains[name].tasks, either_way=either_way
+        )
+        return "one of its jobs can be dropped or aborted" if lossy else None
 
 
 def _longest_chain(system: System) -> int:
     longest = 0
-    level = [t for t in system.tasks.values() if t.release != "task"]
+    level = {name for name, task in system.tasks.items() if task.release != "task"}
     while level:
-        level = [system.tasks[name] for task in level for name in task.successors]
+        level = {successor for name in level for successor in system.tasks[name].successors}
         longest += 1
+    longest += 2 * any(line.back_end for line in system.lines.values())
     return longest + sum(task.in_loop for task in system.tasks.values())
 
 

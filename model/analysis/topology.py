@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.scenario.back_ends import back_end_name, with_kernel_threads
 from hyperlag.model.scenario.devices import Device
 from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
@@ -13,7 +14,6 @@ from hyperlag.model.scenario.system import (
     ResolvedInterrupt,
     System,
     thread_name,
-    with_interrupt_threads,
 )
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
@@ -37,6 +37,8 @@ class InterruptSource:
     line: ResolvedInterrupt | None = None
     tick: int | None = None
     """The period of a tick."""
+    sender: ResolvedTask | None = None
+    """The task whose completions raise it: that of a message, or a device's back end."""
 
     @property
     def releases(self) -> bool:
@@ -53,8 +55,19 @@ def find_sources(system: System) -> Iterator[InterruptSource]:
         targets = (system.vcpus[line.vm][line.given.vcpu],) if line.vm else ()
         lands = cores_of(targets) if line.core is None else frozenset([line.core])
         task = system.tasks[line.task] if line.task else None
+        sender = None
+        if via := line.given.via:
+            sender, lands = system.tasks[back_end_name(via, name)], cores_of(system.vcpus[via])
         yield InterruptSource(
-            f"device {name}", "device", line.vm, targets, lands, line.handler, task, line
+            f"device {name}",
+            "device",
+            line.vm,
+            targets,
+            lands,
+            line.handler,
+            task,
+            line,
+            sender=sender,
         )
     cores = {vm: cores_of(vcpus) for vm, vcpus in system.vcpus.items()}
     handler = system.costs["guest_handler"]
@@ -64,10 +77,12 @@ def find_sources(system: System) -> Iterator[InterruptSource]:
             yield InterruptSource(f"timer {name}", "timer", vm, targets, cores[vm], handler, task)
         if task.release == "busy" or task.given.initial:
             yield InterruptSource(f"start {name}", "start", vm, targets, cores[vm], handler, task)
-        if task.release == "task" and (sender := system.tasks[str(task.releaser)].vm) != vm:
-            yield InterruptSource(
-                f"message {name}", "message", vm, targets, cores[sender], handler, task
-            )
+        for sender in (system.tasks[each] for each in task.senders):
+            if sender.vm != vm:
+                label, lands = f"message {name} from {sender.name}", cores[sender.vm]
+                yield InterruptSource(
+                    label, "message", vm, targets, lands, handler, task, sender=sender
+                )
         if len(targets) > 1:
             yield InterruptSource(f"ipi {name}", "ipi", vm, targets, cores[vm], handler, task)
     for vm, guest in system.vms.items():
@@ -99,7 +114,7 @@ def _find_loops(tasks: Mapping[str, ResolvedTask]) -> dict[str, tuple[ResolvedTa
 
 class Topology:
     def __init__(self, system: System) -> None:
-        self.system = system = with_interrupt_threads(system)
+        self.system = system = with_kernel_threads(system)
         self.threads = {
             thread_name(name): line
             for name, line in system.lines.items()
@@ -185,7 +200,7 @@ class Topology:
     def is_local(self, source: InterruptSource) -> bool:
         """Whether it lands on the one core that its vCPU can run on, and goes straight on."""
         one_core = len(source.lands) == 1 and cores_of(source.targets) == source.lands
-        return one_core and not self.is_threaded(source)
+        return one_core and not self.is_deferred(source)
 
     def is_private(self, source: InterruptSource) -> bool:
         """Whether its core runs a guest only when its own vCPU is awake."""
@@ -204,6 +219,10 @@ class Topology:
             return False
         delivery = source.line.delivery if source.line else self.system.vms[source.vm].delivery
         return delivery == "direct" or (delivery == "posted" and source.kind in ("device", "ipi"))
+
+    def is_deferred(self, source: InterruptSource) -> bool:
+        """Whether it waits for a thread or a back end on its way."""
+        return self.is_threaded(source) or (source.kind == "device" and source.sender is not None)
 
     def is_threaded(self, source: InterruptSource) -> bool:
         return source.line is not None and thread_name(source.line.name) in self.threads

@@ -10,7 +10,7 @@ from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.platform.costs import ResolvedCost
-from hyperlag.model.scenario.devices import Device
+from hyperlag.model.scenario.devices import Device, Interrupt
 from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -33,8 +33,9 @@ def _source(system: System, task: ResolvedTask) -> Task | Device | None:
     if task.release == "timer":
         return None if task.given.extra_gap else task.given
     if task.release == "interrupt":
-        line = system.scenario.interrupts[str(task.releaser)]
-        return line if line.arrival == "periodic" else None
+        line = system.lines[str(task.releaser)].given
+        periodic = isinstance(line, Interrupt) and line.arrival == "periodic"
+        return line if periodic and line.via is None else None
     return None
 
 

@@ -15,6 +15,7 @@ from hyperlag.model.theory.demand import (
     Load,
     NoBound,
     attempt,
+    densest,
     divide_up,
     need,
     poisson_limit,
@@ -84,9 +85,8 @@ class Workload:
             return work
         vm = source.vm
         slowdown = self.system.handler_slowdown(source.line) if source.line else None
-        if source.kind == "message" and source.task:
-            sender = self.system.tasks[str(source.task.releaser)]
-            vm, slowdown = sender.vm, sender.given.slowdown
+        if source.kind == "message" and source.sender:
+            vm, slowdown = source.sender.vm, source.sender.given.slowdown
         return math.ceil(work * self.system.neighbours.on_work(cores, vm, slowdown).worst)
 
     def work_alone(self, task: ResolvedTask) -> int:
@@ -150,15 +150,18 @@ class Workload:
     def arrivals(self, task: ResolvedTask) -> Arrivals:
         """When its jobs fall due."""
         unknown = [task]
-        while (last := unknown[-1]).name not in self._arrivals and self._follows(last):
-            unknown.append(self.system.tasks[str(last.releaser)])
-        for each in reversed(unknown):
-            if each.name not in self._arrivals:
-                self._arrivals[each.name] = attempt(self._find_arrivals, each)
+        while task.name not in self._arrivals:
+            last = unknown[-1]
+            senders = () if last.name in self.loops else last.senders
+            if sender := next((name for name in senders if name not in self._arrivals), None):
+                unknown.append(self.system.tasks[sender])
+            else:
+                self._arrivals[last.name] = attempt(self._find_arrivals, unknown.pop())
         return need(self._arrivals[task.name])
 
-    def _follows(self, task: ResolvedTask) -> bool:
-        return task.release == "task" and task.name not in self.loops
+    def completions(self, task: ResolvedTask) -> Arrivals:
+        spread = self.feedback("response", task.name) - sum(map(least, task.work))
+        return self.arrivals(task).delayed(max(0, spread))
 
     def _find_arrivals(self, task: ResolvedTask) -> Arrivals:
         given = task.given
@@ -173,9 +176,7 @@ class Workload:
         if task.releaser is None:
             return ONCE
         if task.release == "task":
-            sender = self.system.tasks[task.releaser]
-            spread = self.feedback("response", sender.name) - sum(map(least, sender.work))
-            arrivals = need(self._arrivals[sender.name]).delayed(max(0, spread))
+            arrivals = densest([self.completions(self.system.tasks[s]) for s in task.senders])
         else:
             arrivals = line_arrivals(self.system.lines[task.releaser], self.assumptions)
         if given.initial and arrivals.period == ONCE.period:
@@ -219,6 +220,8 @@ class Workload:
             return Arrivals(source.tick)
         if source.kind == "start":
             return ONCE
+        if source.sender and len(task.senders) > 1:
+            return self.completions(source.sender)
         if source.kind != "ipi":
             return self.arrivals(task)
         if task.release == "busy":
@@ -229,7 +232,7 @@ class Workload:
         return Arrivals(jobs.period, jobs.jitter + (jobs.burst - 1) * jobs.gap, jobs.burst * moves)
 
     def wire(self, source: InterruptSource) -> int:
-        return self.price(source.lands, "wire") if source.kind == "device" else 0
+        return self.price(source.lands, "wire") if source.line and not source.sender else 0
 
     def handling(self, source: InterruptSource) -> int:
         """Its handler, and the guest's wake-up if it releases a job."""
@@ -242,8 +245,8 @@ class Workload:
 
     def service(self, source: InterruptSource) -> dict[str, int]:
         """The host's work for it that every path shares."""
-        if source.kind == "message" and source.task:
-            size = self.system.tasks[str(source.task.releaser)].given.message_bytes
+        if source.kind == "message" and source.sender:
+            size = source.sender.given.message_bytes
             rounded = self.system.costs["message_copy_per_kib"].scale != 1
             per_kib = self.price(source.lands, "message_copy_per_kib") + rounded if size else 0
             copy = self.price(source.lands, "message_copy") + divide_up(per_kib * size, 1024)

@@ -10,6 +10,7 @@ from mypy_extensions import i64
 from hyperlag.model.machine import guests, host, interrupts, jobs
 from hyperlag.model.machine.cores import charge
 from hyperlag.model.machine.ledger import (
+    BACK_END,
     BEFORE_ENTRY,
     HALT_POLLING,
     HOST_ISR,
@@ -28,7 +29,7 @@ def finish(agenda: Agenda, core: Core) -> i64:
     charge(core, agenda.now)
     activity = core.activity
     vcpu = core.vcpu
-    if activity.cause == WORK:
+    if activity.cause == WORK or activity.cause == BACK_END:
         assert vcpu is not None
         assert vcpu.task is not None
         guests.end_work(agenda, core, vcpu.task)
@@ -174,6 +175,7 @@ def _guest_activity(agenda: Agenda, vcpu: Vcpu) -> Activity | None:
         vcpu.loaded = task
     if vcpu.switch.left:
         return vcpu.switch
+    jobs.note_start(agenda, task)
     if task.exits.left:
         return task.exits
     if task.sections:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hyperlag.model.machine import host, interrupts, jobs
+from hyperlag.model.machine import host, interrupts, jobs, joins
 from hyperlag.model.machine.cores import touch
 from hyperlag.model.machine.ledger import DIRECT_DELIVERY, GUEST_HANDLER, GUEST_WAKEUP, VM_ENTRY
 from hyperlag.model.machine.state import Agenda, Core, GuestState, RaisedInterrupt, TaskState, Vcpu
@@ -54,6 +54,8 @@ def end_work(agenda: Agenda, core: Core, task: TaskState) -> None:
         return
     for successor in task.successors:
         jobs.release(agenda, successor, jobs.arrive(agenda, successor, chain_start))
+    for entry in task.feeds:
+        joins.hear(agenda, entry, joins.add_result(agenda, entry, chain_start))
     for line in task.messages:
         line.core = core
         interrupts.fire(agenda, line, chain_start)
@@ -88,7 +90,10 @@ def advance_handler(agenda: Agenda, vcpu: Vcpu, interrupt: RaisedInterrupt) -> N
         else:
             vcpu.handling = None
             vcpu.rescheduled_at = agenda.now
-            if task is not None:
+            join = interrupt.line.join
+            if join is not None:
+                joins.hear(agenda, join, interrupt.job)
+            elif task is not None:
                 jobs.release(agenda, task, interrupt.job)
             interrupts.discard(interrupt)
             vcpu.guest.policy.tickle(vcpu.processor)  # it may have nothing left to do

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine import host, jobs
+from hyperlag.model.machine import host, jobs, joins
 from hyperlag.model.machine.cores import touch
 from hyperlag.model.machine.ledger import (
     AFTER_EXIT,
@@ -36,10 +36,13 @@ def fire(
     line.raised += 1
     task = line.task
     job: i64 = -1
-    if task is not None:
+    join = line.join
+    if join is not None:
+        job = joins.add_result(agenda, join, chain_start)
+    elif task is not None:
         job = jobs.arrive(agenda, task, chain_start, jitter)
-        if job < 0 and line.needs_job:
-            return
+    if job < 0 and line.needs_job:
+        return
     if line.is_free and task is not None:
         jobs.release(agenda, task, job)
         return
@@ -49,7 +52,11 @@ def fire(
     interrupt = draw(agenda, line)
     interrupt.job = job
     interrupt.vcpu = line.vcpu if line.vcpu is not None or task is None else _target(task)
-    if interrupt.wire:
+    back_end = line.back_end
+    if back_end is not None:  # `resume_threaded` brings it back
+        line.threaded.push(interrupt)
+        fire(agenda, back_end)
+    elif interrupt.wire:
         agenda.timers.set(interrupt.timer, agenda.now + interrupt.wire)
     else:
         land(agenda, interrupt)
@@ -201,7 +208,14 @@ def advance(agenda: Agenda, core: Core, interrupt: RaisedInterrupt) -> None:
 def resume_threaded(agenda: Agenda, core: Core, line: InterruptSourceState) -> None:
     interrupt = line.threaded.pop()
     assert interrupt is not None
-    enqueue(agenda, core, interrupt)
+    if line.back_end is None:
+        enqueue(agenda, core, interrupt)
+        return
+    interrupt.back_end = agenda.now - interrupt.raised_at
+    if line.task is not None:
+        jobs.leave_back_end(agenda, line.task, interrupt.job)
+    line.core = core  # the back end notifies the guest from where it ran
+    land(agenda, interrupt)
 
 
 def _deliver(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
@@ -261,8 +275,9 @@ def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     outcomes.before_entry.add(interrupt.before_entry)
     outcomes.vm_entry.add(interrupt.vm_entry)
     outcomes.delays.add(delay)
+    outcomes.back_end.add(interrupt.back_end)
     outcomes.interference.add(interrupt.interference)
     stages = exit_time + host_isr + interrupt.host_scheduling + entry_time
-    outcomes.waits.add(latency - delay - stages - interrupt.interference)
+    outcomes.waits.add(latency - delay - stages - interrupt.interference - interrupt.back_end)
     if outcomes.samples is not None:
         outcomes.samples.append(latency)

@@ -54,6 +54,7 @@ def _begin_oldest(agenda: Agenda, task: TaskState) -> None:
     update_waits(task.vcpu, agenda.now)
     task.waits_before.copy(task.vcpu.waits)
     task.work_before = task.work.spent
+    task.back_end_wait = 0
     task.oldest_since = agenda.now
     task.work.left = job.cost
     task.exits.left = job.exit_cost
@@ -73,6 +74,26 @@ def release(agenda: Agenda, task: TaskState, number: i64) -> None:
         agenda.changed_guests.raise_(task.guest.index)
 
 
+def leave_back_end(agenda: Agenda, task: TaskState, number: i64) -> None:
+    """Until now job `number` waited for its back end, whatever its own vCPU was doing."""
+    if number >= task.forwarded:
+        _count_back_end(agenda, task)
+        task.forwarded = number + 1
+
+
+def _count_back_end(agenda: Agenda, task: TaskState) -> None:
+    if task.backlog and task.oldest.number >= task.forwarded:
+        update_waits(task.vcpu, agenda.now)
+        task.waits_before.copy(task.vcpu.waits)
+        task.back_end_wait = agenda.now - task.oldest_since
+
+
+def note_start(agenda: Agenda, task: TaskState) -> None:
+    """The task is about to run. A job that is displaced within the instant has not started."""
+    if task.work.spent == task.work_before and task.exits.left == task.oldest.exit_cost:
+        task.started_at = agenda.now
+
+
 def follow(agenda: Agenda, task: TaskState, vcpu: Vcpu) -> None:
     """The task moves to another vCPU, whose time counts towards its breakdown from now on."""
     update_waits(task.vcpu, agenda.now)
@@ -87,14 +108,13 @@ def complete(agenda: Agenda, task: TaskState) -> None:
     outcomes = task.outcomes
     now = agenda.now
     outcomes.count_completion(job.due, now)
+    outcomes.start_to_finish.add(now - task.started_at)
     late = now - job.due > task.deadline
     if late:
         outcomes.late += 1
     if job.chain_start >= 0:
         for chain in task.ends_chains:
-            chain.latencies.add(now - job.chain_start)
-            if now - job.chain_start > chain.deadline:
-                chain.missed += 1
+            chain.complete(job.chain_start, now)
     if task.watched:
         agenda.notices.append((task.unit.name, "completion", job.due))
     _retire(agenda, task, late, True)
@@ -144,6 +164,8 @@ def _count_in_order(task: TaskState, job: Job, missed: bool) -> None:
 
 def _keep_as_worst(agenda: Agenda, task: TaskState, completed: bool) -> None:
     worst = task.outcomes.worst
+    _count_back_end(agenda, task)
+    worst.back_end = task.back_end_wait
     update_waits(task.vcpu, agenda.now)
     worst.due = task.oldest.due
     worst.response = agenda.now - worst.due
@@ -158,7 +180,7 @@ def _keep_as_worst(agenda: Agenda, task: TaskState, completed: bool) -> None:
 def _lose_chains(task: TaskState, chain_start: i64) -> None:
     if chain_start >= 0:
         for chain in task.in_chains:
-            chain.missed += 1
+            chain.lose(chain_start)
 
 
 def close(agenda: Agenda, task: TaskState) -> None:
@@ -174,8 +196,7 @@ def close(agenda: Agenda, task: TaskState) -> None:
             task.outcomes.overdue += 1
         _count_in_order(task, job, overdue)
         for chain in task.in_chains:
-            if job.chain_start >= 0 and job.chain_start + chain.deadline <= now:
-                chain.missed += 1
+            chain.close(job.chain_start, now)
         job = job.following
 
 

@@ -31,6 +31,7 @@ MESSAGE_COPY: Final = 18
 HALT_POLLING: Final = 19
 GUEST_IDLE: Final = 20
 INTERFERENCE: Final = 21
+BACK_END: Final = 22  # a guest's work too, but for another VM's device
 
 CAUSES: Final = (
     "work",
@@ -55,6 +56,7 @@ CAUSES: Final = (
     "halt_polling",
     "guest_idle",
     "interference",
+    "back_end",
 )
 
 
@@ -101,7 +103,7 @@ class Waits:
         self.blame: list[RunningTotal] = []  # the interference by its source
 
     def add(self, cause: i64, time: i64) -> None:
-        if cause == WORK:
+        if cause == WORK or cause == BACK_END:  # noqa: SIM109  a tuple is slower
             self.work += time
         elif GUEST_HANDLER <= cause <= GUEST_WAKEUP:
             self.guest_kernel += time

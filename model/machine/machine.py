@@ -21,7 +21,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs, pacing
+from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs, joins, pacing
 from hyperlag.model.machine.cores import charge, touch
 from hyperlag.model.machine.state import (
     DEADLINE,
@@ -104,6 +104,8 @@ class Machine:
             charge(core, self.horizon)
         for task in self.tasks:
             jobs.close(self.agenda, task)
+            for entry in task.inputs:
+                joins.close(self.agenda, entry)
 
     def _complete(self, now: i64) -> None:
         agenda = self.agenda

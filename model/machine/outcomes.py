@@ -11,6 +11,7 @@ from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.timers import NEVER
 
 BATCHES: Final = 32
+JOINED: Final = 1 << 60  # a chain's start from here on is no time, but the key of one
 
 
 @final
@@ -24,6 +25,7 @@ class Worst:
         self.own_work: i64 = 0
         self.jitter: i64 = 0
         self.earlier_jobs: i64 = 0
+        self.back_end: i64 = 0
         self.waits: Waits = Waits()
 
 
@@ -37,6 +39,7 @@ class TaskOutcomes:
         self.skipped: i64 = 0
         self.overdue: i64 = 0
         self.responses: Recorder = Recorder()
+        self.start_to_finish: Recorder = Recorder()
         self.worst: Worst = Worst()
         self.miss_run: i64 = 0
         self.longest_miss_run: i64 = 0
@@ -72,6 +75,35 @@ class ChainOutcomes:
         self.deadline: i64 = deadline
         self.missed: i64 = 0
         self.latencies: Recorder = Recorder()
+        # Chains that meet at a join began at different times, so each keeps its own by a key.
+        self.joined: dict[int, int] = {}
+
+    def take(self, carried: i64) -> i64:
+        """When the chain began, from what a job carries; -1 if the job is no part of it."""
+        if carried < JOINED:
+            return carried
+        return self.joined.pop(carried, -1)
+
+    def pass_join(self, carried: i64, key: i64) -> None:
+        start = self.take(carried)
+        if start >= 0:
+            self.joined[key] = start
+
+    def complete(self, carried: i64, now: i64) -> None:
+        start = self.take(carried)
+        if start >= 0:
+            self.latencies.add(now - start)
+            if now - start > self.deadline:
+                self.missed += 1
+
+    def lose(self, carried: i64) -> None:
+        if self.take(carried) >= 0:
+            self.missed += 1
+
+    def close(self, carried: i64, now: i64) -> None:
+        start = self.take(carried)
+        if start >= 0 and start + self.deadline <= now:
+            self.missed += 1
 
 
 @final
@@ -85,6 +117,7 @@ class LineOutcomes:
         self.before_entry: Recorder = Recorder()
         self.vm_entry: Recorder = Recorder()
         self.delays: Recorder = Recorder()
+        self.back_end: Recorder = Recorder()
         self.interference: Recorder = Recorder()
         self.waits: Recorder = Recorder()
         self.samples: list[int] | None = None

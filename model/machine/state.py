@@ -1,6 +1,7 @@
 """The machine's parts and their run state. They refer to each other, so they share a file.
 
-What they do is in `cores`, `host`, `jobs`, `interrupts`, `guests`, `dispatch` and `pacing`.
+What they do is in `cores`, `host`, `jobs`, `joins`, `interrupts`, `guests`, `dispatch` and
+`pacing`.
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ class Agenda:
         # For observers: (line or task, stage or "completion", when it was raised or due).
         self.notices: list[tuple[str, str, int]] = []
         self.observed: bool = False
+        self.joined: i64 = 0  # jobs so far of tasks that wait for several others
         self.pressure: PressureState | None = None  # None where interference cannot act
         self.paid: i64 = 0  # a bit for each cause of the ledger whose cost came into play
 
@@ -215,7 +217,9 @@ class TaskState:
         self.sections: list[SectionState] = []
         self.successors: list[TaskState] = []
         self.messages: list[InterruptSourceState] = []
-        self.serves: InterruptSourceState | None = None  # for the thread of a threaded interrupt
+        self.inputs: list[JoinInput] = []  # if it waits for several tasks
+        self.feeds: list[JoinInput] = []  # of such tasks in its own guest
+        self.serves: InterruptSourceState | None = None  # for an interrupt's thread or back end
         self.starts_chain: bool = False
         self.in_chains: list[ChainOutcomes] = []
         self.ends_chains: list[ChainOutcomes] = []
@@ -227,6 +231,7 @@ class TaskState:
         self.newest: Job = self.oldest  # jobs form a ring, which grows with the backlog
         self.oldest.following = self.oldest
         self.delivered: i64 = 0  # jobs with lower numbers have reached the guest
+        self.forwarded: i64 = NEVER  # jobs with lower numbers are past their device's back end
         self.work: Activity = Activity(ledger.WORK, 0, unit.name)
         self.exits: Activity = Activity(ledger.EXITS, 0, unit.name)
         self.next_section: i64 = 0
@@ -235,8 +240,22 @@ class TaskState:
         # The oldest job's breakdown: readings from when it became the oldest.
         self.vcpu: Vcpu = guest.vcpus[unit.last.index]
         self.oldest_since: i64 = 0
+        self.started_at: i64 = 0
+        self.back_end_wait: i64 = 0
         self.work_before: i64 = 0
         self.waits_before: Waits = Waits()
+
+
+@final
+class JoinInput:
+    """The results of one of the tasks that `task` waits for."""
+
+    def __init__(self, task: TaskState, capacity: i64) -> None:
+        self.task: TaskState = task
+        self.capacity: i64 = capacity
+        self.chains: list[ChainOutcomes] = []  # those that come this way
+        self.waiting: list[int] = []  # for each unused result, the start of its chains
+        self.heard: i64 = -1
 
 
 @final
@@ -254,7 +273,9 @@ class InterruptSourceState:
         self.vcpu: Vcpu | None = None  # None: its task's vCPU, or with no task the host
         self.core: Core | None = None
         self.task: TaskState | None = None
+        self.join: JoinInput | None = None  # for a message to a task that waits for several
         self.thread: TaskState | None = None
+        self.back_end: InterruptSourceState | None = None  # the physical line, if it is served
         self.outcomes: LineOutcomes | None = None
         self.host_sensitivity: Sensitivity | None = None  # of its host work or its copy
         self.handler_sensitivity: Sensitivity | None = None
@@ -301,6 +322,7 @@ class RaisedInterrupt:
         self.guest_handler: i64 = 0
         self.guest_wakeup: i64 = 0
         self.interference: i64 = 0
+        self.back_end: i64 = 0  # from being raised to the end of its back end's work
         self.has_spread: bool = False
         self.spread: i64 = 0
 

@@ -39,6 +39,8 @@ SIZES = ("pixels", "bytes")
 _ZERO = constant(0)
 _SET_HERE = "set in the scenario"
 _LACKING = "the profile lacks it, so it is taken as zero"
+_BACK_END, _BACK_END_RANGE = 30_000, (5_000, 200_000)
+_NO_BACK_END = "not measured; the order of magnitude for one packet on a core of 1 to 2 GHz"
 SAMPLE_FACTOR = 2
 """The least multiple of its largest sample that a verdict allows a cost to reach."""
 _SAMPLE_RISK = 1e-9
@@ -290,6 +292,10 @@ class Costs:
         entry = self.profile.costs.get(name)
         if entry is None:
             ideal = self.profile in (IDEAL, UNNAMED)
+            if name == "back_end" and not ideal:
+                low, high = (round(scale * end) for end in _BACK_END_RANGE)
+                time = constant(_BACK_END)
+                return ResolvedCost(name, time, scale, reason=_NO_BACK_END, range=(low, high))
             return ResolvedCost(name, _ZERO, reason="" if ideal else _LACKING)
         source = entry if entry.of is None else self.profile.totals[entry.of]
         mean, worst = (1.0, 1.0) if name.startswith("frame_") else self._slowdowns("stages")

@@ -42,6 +42,7 @@ COSTS = {
     "irq_thread": "the thread of a threaded host interrupt",
     "message_copy": "copying a message between VMs, whatever its size",
     "message_copy_per_kib": "copying each KiB of a message",
+    "back_end": "netback, blkback or vhost handling one packet or request for a guest",
     "frame_interval": "the time between a camera's frames; occupies no core",
     "frame_capture": "fetching and decoding a frame",
     "frame_processing": "processing and drawing a frame",

@@ -32,6 +32,16 @@ class Device(Description):
     """The guest's handler (default: the profile's); without a VM, the host's own work."""
     delivery: Delivery | None = None
     """How it reaches the guest; by default as the VM says."""
+    via: str | None = None
+    """The VM or host process whose back end handles it first: dom0 or a driver domain for netback
+    and blkback, a process for vhost. The physical interrupt then goes to that VM."""
+    via_cost: Time | None = None
+    """The back end's work for each interrupt. Default: the profile's `back_end`."""
+    via_priority: int | None = Field(default=None, ge=-(10**9), le=10**9)
+    """The back end's priority among the tasks of its VM. Default: that of an ordinary kernel
+    thread, behind every task that has a priority or a deadline."""
+    via_vcpu: int = Field(default=0, ge=0)
+    """The vCPU of that VM which takes the physical interrupt."""
     thread_priority: int = Field(default=50, ge=1, le=99)
     """linux with threaded_irqs: the FIFO priority of its thread."""
 
@@ -39,6 +49,9 @@ class Device(Description):
     def _one_period(self) -> Self:
         if self.period and self.rate:
             raise ValueError('"period" and "rate" say the same thing; keep one')
+        stated = sorted(key for key in self.model_fields_set if key.startswith("via_"))
+        if stated and self.via is None:
+            raise ValueError(f'"{stated[0]}" needs "via"; add it')
         return self
 
     @property

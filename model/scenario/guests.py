@@ -89,6 +89,8 @@ class Task(Description):
     """Never blocks."""
     releases: References = ()
     """Tasks released as each job completes: "TASK", or "VM.TASK" by a message to another VM."""
+    waits_for: References = ()
+    """Tasks, as "TASK" or "VM.TASK". Its n-th job is released once each has finished its n-th."""
     message_bytes: int = Field(default=0, ge=0, le=2**30)
     """The size of each message to another VM."""
     initial: bool = False
@@ -113,6 +115,8 @@ class Task(Description):
             raise ValueError(f'"{extra[0]}" needs a "period"; add one')
         if self.period is not None and self.initial:
             raise ValueError('a periodic task starts by itself; remove "initial"')
+        if self.waits_for and (self.period or self.initial):
+            raise ValueError('"waits_for" releases its jobs; remove "period" and "initial"')
         end = 0
         for section in sorted(self.sections, key=lambda section: section.at):
             if section.at < end:

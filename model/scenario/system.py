@@ -3,6 +3,7 @@
 Simulation and analysis both start here, so they cannot disagree on what a file means.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -47,6 +48,8 @@ class ResolvedInterrupt:
     task: str | None
     capture: ResolvedCost | None
     """Host work that follows the ISR: a camera's capture, where it has a core of its own."""
+    back_end: ResolvedCost | None
+    """The work of the VM that handles it first, if one does."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,15 @@ class System:
             for name, task in sorted(self.tasks.items())
             if name.endswith(".placeholder") and task.release != "busy"
         ]
+
+    def before(self, tasks: Iterable[str]) -> dict[str, tuple[str, ...]]:
+        """These tasks and all that they wait for, however indirectly, each with its senders."""
+        senders: dict[str, tuple[str, ...]] = {}
+        for name in (names := list(tasks)):
+            if name not in senders:
+                senders[name] = self.tasks[name].senders
+                names += senders[name]
+        return senders
 
     def pool_of(self, vm: str) -> ResolvedPool:
         return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)
@@ -170,12 +182,25 @@ def _check_devices(scenario: Scenario) -> None:
                 check_core(scenario, f"{key}.capture_core", (device.capture_core,))
         if device.core is not None:
             check_core(scenario, f"{key}.core", (device.core,))
+        if device.via is not None:
+            _check_back_end(scenario, device, device.via, where)
         if device.vm is None:
             continue
         if device.vm not in scenario.vms:
             raise InputError(f'{where}.vm: no VM "{device.vm}"; {suggest(device.vm, scenario.vms)}')
         if device.vcpu >= scenario.vms[device.vm].vcpus:
             raise InputError(f"{where}.vcpu: the VM has no vCPU {device.vcpu}; they count from 0")
+
+
+def _check_back_end(scenario: Scenario, device: Interrupt | Camera, via: str, where: str) -> None:
+    if via not in scenario.vms:
+        raise InputError(f'{where}.via: no VM "{via}"; {suggest(via, scenario.vms)}')
+    if device.vm in (None, via):
+        raise InputError(f'{where}.via: a back end serves another VM; name that one in "vm"')
+    if device.via_vcpu >= scenario.vms[via].vcpus:
+        raise InputError(f'{where}.via_vcpu: "{via}" has no vCPU {device.via_vcpu}; count from 0')
+    if isinstance(device, Camera) and device.capture_core is not None:
+        raise InputError(f'{where}: with "via", the capture goes in "via_cost"; drop capture_core')
 
 
 def _lines(
@@ -197,12 +222,16 @@ def _lines(
                 core, capture = device.capture_core, capture_cost(costs, device)
         if core is None and device.vm is None:
             core = 0
-        if core is not None and shields.get(core, device.vm) != device.vm:
+        taker = device.via or device.vm
+        if core is not None and shields.get(core, taker) != taker:
             core = open_core
         if device.handler is not None:
             handler = costs.work("handler", device.handler)
         else:
             handler = costs["guest_handler" if device.vm else "irq_thread"]
+        back_end = costs["back_end"] if device.via else None
+        if device.via_cost is not None:
+            back_end = costs.work("via_cost", device.via_cost)
         delivery = device.delivery or (vms[device.vm].delivery if device.vm else None)
         lines[name] = ResolvedInterrupt(
             name=name,
@@ -214,6 +243,7 @@ def _lines(
             handler=handler,
             task=released.get(name),
             capture=capture,
+            back_end=back_end,
         )
     return lines
 
@@ -234,7 +264,7 @@ def with_interrupt_threads(system: System) -> System:
             core = line.core
             if core is None and line.vm is not None:
                 core = vcpus[line.vm][line.given.vcpu].cores[0]
-            if core not in pool.cores:
+            if core not in pool.cores or line.back_end:
                 continue
             name = thread_name(line.name)
             settings = {"kind": "process", "class": "fifo", "priority": line.given.thread_priority}

@@ -35,6 +35,8 @@ class ResolvedTask:
     """It lies on, or behind, a loop of tasks that release each other."""
     jitter: int = 0
     """That of its timer, or of the device that releases it."""
+    senders: tuple[str, ...] = ()
+    """The tasks that it waits for. If there are several, `releaser` is the first."""
 
     @property
     def counted_jitter(self) -> int:
@@ -73,7 +75,7 @@ def _releasers(
         if name not in given or (kind != "task" and not name.startswith(f"{vm}.")):
             known = given if "." in reference and kind == "task" else scenario.vms[vm].tasks
             raise InputError(f'{where}: no task "{name}" here; {suggest(reference, known)}')
-        if name in releasers or given[name].period or given[name].busy:
+        if name in releasers or given[name].waits_for or given[name].period or given[name].busy:
             raise InputError(
                 f'{where}: "{name}" is already periodic, busy or released by something else, and a '
                 "task has one source of jobs; remove one of them"
@@ -91,7 +93,24 @@ def _releasers(
             successors[name].append(
                 link(task_key(name), name.split(".")[0], reference, "task", name)
             )
+    for name in sorted(given):
+        for sender in _awaited(scenario, given, name):
+            successors[sender].append(name)
+            releasers.setdefault(name, ("task", sender))
     return releasers, successors
+
+
+def _awaited(scenario: Scenario, given: dict[str, guests.Task], name: str) -> tuple[str, ...]:
+    vm, where = name.split(".")[0], f"{scenario.where}: {task_key(name)}.waits_for"
+    senders = [each if "." in each else f"{vm}.{each}" for each in given[name].waits_for]
+    for sender in senders:
+        if sender not in given:
+            raise InputError(f'{where}: no task "{sender}"; {suggest(sender, given)}')
+        if given[sender].busy:
+            raise InputError(f'{where}: "{sender}" is busy, so it finishes no job; name another')
+    if len(set(senders)) < len(senders):
+        raise InputError(f"{where}: it names a task twice; remove one")
+    return tuple(sorted(senders))
 
 
 def task_key(name: str) -> str:
@@ -124,9 +143,13 @@ def _periods(
         elif kind == "timer":
             periods[name] = task.period, task.period
     frontier = list(periods)
+    inputs: dict[str, list[tuple[int | None, int | None]]] = {name: [] for name in given}
     for name in frontier:
-        periods |= dict.fromkeys(successors[name], periods[name])
-        frontier += successors[name]
+        for successor in successors[name]:
+            inputs[successor].append(periods[name])
+            if len(inputs[successor]) >= len(given[successor].waits_for):
+                periods[successor] = max(inputs[successor], key=lambda each: each[0] or math.inf)
+                frontier.append(successor)
     return periods
 
 
@@ -150,7 +173,7 @@ def _processing(costs: Costs, camera: Camera) -> ResolvedCost:
     return costs.under("frame_processing", {"pixels": camera.pixels})
 
 
-def _with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
+def with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
     """Below the stated priorities: deadline-monotonic, then no deadline, then busy tasks."""
 
     def urgency(task: ResolvedTask) -> tuple[bool, float]:
@@ -186,6 +209,12 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
             )
         if task.offset and releaser and not task.initial:
             raise InputError(f'{where}.offset: "{releaser}" releases it; put the offset there')
+        senders = _awaited(scenario, given, name)
+        if len(senders) > 1 and name not in periods:
+            raise InputError(
+                f"{where}.waits_for: it lies on or behind a loop of tasks; let a period or an "
+                "interrupt drive each task that it waits for"
+            )
         period, least_gap = periods.get(name, (None, None))
         deadline = least_gap if task.deadline is None else task.deadline
         if deadline == 0:
@@ -217,9 +246,10 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
                 successors=tuple(successors[name]),
                 in_loop=name not in periods,
                 jitter=(line or task).jitter,
+                senders=senders or ((releaser,) if releaser and release == "task" else ()),
             )
         )
-    tasks = {t.name: t for own in by_vm.values() for t in _with_default_priorities(own)}
+    tasks = {t.name: t for own in by_vm.values() for t in with_default_priorities(own)}
     _check_starts(scenario, tasks)
     _check_chains(scenario, tasks)
     return tasks

@@ -1,9 +1,10 @@
 """Builds a machine from a resolved scenario."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.machine import state
+from hyperlag.model.machine import ledger, state
 from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import ChainOutcomes, TaskOutcomes
@@ -11,8 +12,9 @@ from hyperlag.model.machine.policies.base import Policy, Processor, Unit
 from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.scenario.back_ends import back_end_name, with_kernel_threads
 from hyperlag.model.scenario.placement import ResolvedPool
-from hyperlag.model.scenario.system import System, with_interrupt_threads
+from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential
@@ -59,7 +61,7 @@ class Build:
     """
 
     def __init__(self, system: System, policies: Mapping[str, Policy] | None = None) -> None:
-        self.system = with_interrupt_threads(system)
+        self.system = with_kernel_threads(system)
         self.seed = system.scenario.seed
         self.machine = Machine(system.scenario.duration)
         self.backlog = backlog(self.system)
@@ -71,9 +73,10 @@ class Build:
         self.drawn: list[tuple[Draws, ResolvedCost]] = []
         """Costs outside the interrupt path, each with the draws that show whether it was used."""
         self.trace: state.Trace | None = None
+        self._inputs: dict[tuple[str, str], state.JoinInput] = {}
         self._ceilings = {
             (task.vm, section.lock): task.priority
-            for task in sorted(system.tasks.values(), key=lambda task: task.priority)
+            for task in sorted(self.system.tasks.values(), key=lambda task: task.priority)
             for section in task.given.sections
         }
 
@@ -190,16 +193,37 @@ class Build:
             given = self.system.tasks[name]
             if given.release in ("timer", "busy") or given.given.initial:
                 builder.timer(given, task)
-            for successor in (self.tasks[other] for other in given.successors):
-                if successor.guest is task.guest:
-                    task.successors.append(successor)
-                else:
-                    task.messages.append(builder.message(given, successor))
+            for successor in given.successors:
+                self._link(name, successor)
         for name in sorted(self.system.lines):
             self.devices[name] = builder.device(self.system.lines[name], self.guests, self.tasks)
+        for name, line in self.system.lines.items():
+            if line.given.via is not None:
+                self._add_back_end(self.devices[name], back_end_name(line.given.via, name))
         for name in sorted(self.guests):
             for vcpu in self.guests[name].vcpus:
                 builder.for_vcpu(name, vcpu)
+
+    def _link(self, sender: str, receiver: str) -> None:
+        task, successor, entry = self.tasks[sender], self.tasks[receiver], None
+        if len(self.system.tasks[receiver].senders) > 1:
+            entry = self._inputs[sender, receiver] = state.JoinInput(successor, self.backlog)
+            successor.inputs.append(entry)
+        if successor.guest is not task.guest:
+            line = self.line_builder.message(self.system.tasks[sender], successor, entry)
+            task.messages.append(line)
+        elif entry is None:
+            task.successors.append(successor)
+        else:
+            task.feeds.append(entry)
+
+    def _add_back_end(self, line: state.InterruptSourceState, name: str) -> None:
+        physical, task = self.devices[name], self.tasks[name]
+        line.back_end, task.serves, task.work.cause = physical, line, ledger.BACK_END
+        # The device's own line keeps the arrivals, since its job is due from then on.
+        physical.first, physical.needs_job = NEVER, False
+        if line.task is not None:
+            line.task.forwarded = 0
 
     def _add_chains(self) -> None:
         for name, given in self.system.scenario.chains.items():
@@ -209,6 +233,9 @@ class Build:
             members[-1].ends_chains.append(chain)
             for member in members:
                 member.in_chains.append(chain)
+            for link in pairwise(given.tasks):
+                if link in self._inputs:
+                    self._inputs[link].chains.append(chain)
 
     def _add_stalls(self) -> None:
         stalls = self.machine.stalls

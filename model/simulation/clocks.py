@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from hyperlag.model.base.description import Description
 from hyperlag.model.scenario.devices import Interrupt
-from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.system import ResolvedInterrupt, System
 from hyperlag.model.scenario.workload import ResolvedTask, task_key
 
 
@@ -62,6 +62,11 @@ def _cores(system: System, vm: str | None) -> frozenset[int]:
     return frozenset(core for vcpu in (system.vcpus[vm] if vm else ()) for core in vcpu.cores)
 
 
+def _reach(system: System, line: ResolvedInterrupt) -> frozenset[int]:
+    landing = () if line.core is None else (line.core,)
+    return _cores(system, line.vm).union(_cores(system, line.given.via), landing)
+
+
 def _states(given: Description, key: str = "offset") -> bool:
     return key in given.model_fields_set
 
@@ -77,6 +82,13 @@ def offset_key(system: System, task: ResolvedTask) -> str:
     return f"{task_key(task.name)}.offset"
 
 
+def awaited_roots(system: System) -> set[str]:
+    """The paths of the offsets that move the inputs of a task which waits for several."""
+    tasks = system.tasks
+    joins = [name for name, task in tasks.items() if len(task.senders) > 1]
+    return {offset_key(system, tasks[name]) for name in system.before(joins)}
+
+
 def _clocks(system: System) -> Iterator[Clock]:
     cores = {vm: _cores(system, vm) for vm in system.vms}
     for name, task in system.tasks.items():
@@ -90,9 +102,8 @@ def _clocks(system: System) -> Iterator[Clock]:
     for name, line in system.lines.items():
         device = line.given
         if not isinstance(device, Interrupt) or device.arrival == "periodic":
-            reached = _cores(system, line.vm) | ({line.core} if line.core is not None else set())
             key = f"{device_key(system, name)}.offset"
-            yield Clock(key, line.period, device.offset, _states(device), reached)
+            yield Clock(key, line.period, device.offset, _states(device), _reach(system, line))
     for name, vm in system.vms.items():
         if vm.tick:
             stated = vm.tick_offset is not None
@@ -120,11 +131,7 @@ def _islands(system: System, reaches: Iterable[frozenset[int]]) -> dict[int, fro
         for task in system.tasks.values()
         for successor in task.successors
     )
-    devices = (
-        _cores(system, line.vm) | {line.core}
-        for line in system.lines.values()
-        if line.core is not None
-    )
+    devices = (_reach(system, line) for line in system.lines.values())
     islands: dict[int, frozenset[int]] = {}
     for cores in {*reaches, *messages, *devices}:
         joined = cores.union(*{islands[core] for core in cores if core in islands})

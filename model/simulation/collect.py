@@ -96,6 +96,7 @@ def _worst_job(build: Build, name: str) -> results.WorstJob | None:
         "own_work": worst.own_work,
         "jitter": worst.jitter,
         "earlier_jobs": worst.earlier_jobs,
+        "back_end": worst.back_end,
         "other_tasks": worst.waits.work - worst.own_work,
     }
     breakdown = {c: parts[c] if c in parts else getattr(worst.waits, c) for c in results.WAITING}
@@ -170,6 +171,7 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         longest_miss_run=max(each.longest_miss_run for each in outcomes),
         deadline_ns=given.deadline,
         response_ns=responses,
+        start_to_finish_ns=_stats(each.start_to_finish for each in outcomes),
         jitter_ns=None if responses.max is None else responses.max - (responses.min or 0),
         cpu_share=counted.per_drawn_time([task.work.spent for task in tasks]),
         worst_job=worst_job,
@@ -196,6 +198,7 @@ def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
         lost=sum(line.lost for line in lines),
         latency_ns=latencies,
         stages_ns={stage: _stats(getattr(each, stage) for each in outcomes) for stage in STAGES},
+        back_end_ns=_stats(each.back_end for each in outcomes),
         delay_ns=_stats(each.delays for each in outcomes),
         interference_ns=_stats(each.interference for each in outcomes),
         waiting_ns=_stats(each.waits for each in outcomes),

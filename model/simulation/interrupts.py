@@ -113,13 +113,15 @@ class LineBuilder:
             vcpu.ipi = None if ipi.costs.fixed == 0 else ipi
 
     def message(
-        self, sender: ResolvedTask, receiver: state.TaskState
+        self, sender: ResolvedTask, receiver: state.TaskState, join: state.JoinInput | None
     ) -> state.InterruptSourceState:
         copy = [self.system.costs["message_copy"]]
         if sender.given.message_bytes:
             per_kib = self.system.costs["message_copy_per_kib"]
             copy.append(replace(per_kib, scale=per_kib.scale * sender.given.message_bytes / 1024))
-        line = self._add(f"message {receiver.unit.name}", host_isr=copy)
+        origin = "" if join is None else f" from {sender.name}"
+        line = self._add(f"message {receiver.unit.name}{origin}", host_isr=copy)
+        line.join = join
         line.task, line.needs_job, line.is_message = receiver, True, True
         self.work[line] = LineWork(sender.vm, sender.given.slowdown)
         return line
@@ -135,7 +137,7 @@ class LineBuilder:
         host_work += [device.capture] if device.capture else []
         line = self._add(
             device.name,
-            wire=[self.system.costs["wire"]],
+            wire=() if device.back_end else [self.system.costs["wire"]],
             host_work=host_work if thread is None else (),
             guest_handler=[device.handler] if device.vm else (),
             guest_wakeup=[self.system.costs["guest_wakeup"]] if device.task else (),

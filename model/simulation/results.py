@@ -17,6 +17,7 @@ WAITING = {
     "own_work": "its own work",
     "jitter": "its release coming late",
     "earlier_jobs": "waiting for earlier jobs of the same task",
+    "back_end": "the back end of its device, in the VM that serves it",
     "interrupt_path": "interrupts on their way through the hypervisor",
     "guest_kernel": "the guest's interrupt handlers and wake-ups",
     "other_tasks": "other tasks of the same VM",
@@ -34,6 +35,7 @@ CORE_TIME = {
     "idle": "nothing to run, or leaving an idle state",
     **{stage: COSTS[stage] for stage in STAGES},
     "host_work": "the host's own interrupt handlers, and frame capture on this core",
+    "back_end": "back ends that handle a device for another VM",
     "direct_delivery": COSTS["direct_delivery"],
     "guest_handler": "guests' interrupt handlers and ticks",
     "guest_wakeup": COSTS["guest_wakeup"],
@@ -101,6 +103,8 @@ class TaskResult:
     longest_miss_run: int
     deadline_ns: int | None
     response_ns: Stats
+    start_to_finish_ns: Stats
+    """From the instant that a job first runs to its completion, as a task times itself."""
     jitter_ns: int | None
     """The longest response less the shortest."""
     cpu_share: float
@@ -124,9 +128,11 @@ class InterruptResult:
     lost: int
     """Dropped because too many were waiting: an interrupt storm."""
     latency_ns: Stats
-    """To the start of the guest's handler: the sum of the four figures below."""
+    """To the start of the guest's handler: the sum of the five figures below."""
     stages_ns: dict[str, Stats]
     """Each of the six, over all delivered interrupts; zero where a stage did not apply."""
+    back_end_ns: Stats
+    """With `via`: until the back end has done its work. The other figures follow that."""
     delay_ns: Stats
     """The wire, leaving an idle state, and direct delivery."""
     interference_ns: Stats

@@ -9,7 +9,7 @@ from random import Random
 
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.system import System
-from hyperlag.model.simulation.clocks import Clock, offset_key
+from hyperlag.model.simulation.clocks import Clock, awaited_roots, offset_key
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject, badness
 
@@ -85,6 +85,8 @@ class PhasingSearch:
             for section in task.given.sections
             if (key := offset_key(system, task)) in moved
         )
+        awaited = awaited_roots(system)
+        self._paired = {c.key: c.period for c in movable if c.key in awaited and c.period}
         for run in known:
             self._consider(run)
 
@@ -132,6 +134,10 @@ class PhasingSearch:
 
     def _phasing(self, offsets: dict[str, int]) -> Phasing:
         lengths, system = self.lengths, self.maker.system
+        # A join pairs jobs by their numbers, so a whole period more would be another system.
+        offsets = {
+            k: at % self._paired[k] if k in self._paired else at for k, at in offsets.items()
+        }
         latest = max([lengths.timing.start, *offsets.values()])
         duration = min(latest + lengths.trial, LONGEST_TIME)
         if not offsets:

@@ -37,11 +37,11 @@ def varies(cost: ResolvedCost) -> bool:
 
 def costs_of(system: System) -> Iterator[ResolvedCost]:
     """All but the stalls."""
-    yield from (system.costs[name] for name in COSTS if not name.startswith("frame_"))
+    yield from (system.costs[name] for name in COSTS if not name.startswith(("frame_", "back_end")))
     for task in system.tasks.values():
         yield from task.work
     for line in system.lines.values():
-        yield from filter(None, (line.handler, line.capture))
+        yield from filter(None, (line.handler, line.capture, line.back_end))
 
 
 def _at_top_of_range(cost: ResolvedCost) -> ResolvedCost:
@@ -85,7 +85,10 @@ def _raised(
     tasks = {n: replace(t, work=tuple(map(work, t.work))) for n, t in system.tasks.items()}
     lines = {
         name: replace(
-            line, handler=overhead(line.handler), capture=line.capture and work(line.capture)
+            line,
+            handler=overhead(line.handler),
+            capture=line.capture and work(line.capture),
+            back_end=line.back_end and work(line.back_end),
         )
         for name, line in system.lines.items()
     }

@@ -95,6 +95,22 @@ class Arrivals:
 ONCE = Arrivals(NEVER)
 
 
+def densest(patterns: Sequence[Arrivals]) -> Arrivals:
+    """A pattern with at least as many arrivals in any window as each of these.
+
+    It covers an AND-join, whose n-th arrival is the latest of its inputs' n-th.
+    """
+    if len({(each.period, each.burst, each.gap) for each in patterns}) == 1:
+        return max(patterns, key=lambda each: each.jitter)
+    gaps = [each.period // each.burst for each in patterns]
+    period = min(gaps)
+    jitter = max(
+        each.jitter + (each.burst - 1) * gap - (gap - period)
+        for each, gap in zip(patterns, gaps, strict=True)
+    )
+    return Arrivals(max(period, 1), max(jitter, 0))
+
+
 class Demand(Protocol):
     """Time asked for, with `within(t) <= burst + rate * (t - 1)`."""
 

@@ -132,7 +132,9 @@ def test_other_kinds_of_guest_return_the_measurement_too(setup):
 
 def test_no_cost_is_silently_zero():
     profile = calibrate([run_of(skewed(5000))]).profile
-    assert set(COSTS) - set(profile.costs) == {name for name in COSTS if name.startswith("frame_")}
+    assert set(COSTS) - set(profile.costs) == {
+        name for name in COSTS if name.startswith(("frame_", "back_end"))
+    }
     assert {profile.costs[name].basis for name in HALTED} == {"inferred"}
     assert profile.costs["vm_exit"].basis == profile.costs["vcpu_switch"].basis == "assumed"
 

@@ -221,6 +221,34 @@ class Generator:
             settings["slots"] = [o | {"length": self.pick(["500us", "1ms", "2ms"])} for o in owners]
         return settings, vms
 
+    def add_joins_and_back_ends(self):
+        vms, chains = self.document["vms"], self.document["chains"]
+        for line in (*self.document["interrupts"].values(), *self.document["cameras"].values()):
+            others = [name for name in vms if name != line.get("vm")]
+            if "vm" in line and others and "capture_core" not in line and self.chance(0.3):
+                via = self.pick(others)
+                line |= {"via": via, "via_vcpu": self.random.randrange(vms[via]["vcpus"])}
+                line |= {"via_cost": self.cost(50 * US)} if self.chance(0.8) else {}
+                line |= {"via_priority": self.pick([1, 3, 9])} if self.chance(0.6) else {}
+        tasks = {f"{vm}.{n}": t for vm in vms for n, t in vms[vm]["tasks"].items() if "cost" in t}
+        if not self.chance(0.35):
+            return
+        inputs = self.random.sample(list(tasks), min(len(tasks), self.pick([1, 2, 2, 3])))
+        if period := tasks[inputs[0]].get("period"):  # a replica, as only equal periods are bounded
+            owner = self.pick(list(vms))
+            replica = {
+                "period": period,
+                "cost": self.cost(100 * US),
+                "offset": self.instant(5 * MS),
+            }
+            vms[owner]["tasks"]["replica"] = replica
+            inputs = [*inputs[: self.pick([1, 1, 3])], f"{owner}.replica"]
+        owner = self.pick(list(vms))
+        vms[owner]["tasks"]["join"] = {"waits_for": inputs, "cost": self.cost(100 * US)}
+        for sender in inputs:
+            if not any(sender in chain["tasks"][1:] for chain in chains.values()):
+                chains[f"join_{len(chains)}"] = {"tasks": [sender, f"{owner}.join"]}
+
     def build(self):
         document, host = self.document, self.host
         if host == "pools":
@@ -237,6 +265,7 @@ class Generator:
             line = {"period": self.pick(["1ms", "1300us", "3ms"]), "offset": self.instant(5 * MS)}
             owner = self.pick([None, *document["vms"]])
             self.device(f"noise{index}", line | ({"vm": owner} if owner else {}))
+        self.add_joins_and_back_ends()
         duration = "3s" if self.rare_overruns else "150ms"
         return document | {"platform": self.platform(), "duration": duration}
 
