@@ -163,6 +163,8 @@ class PhasingSearch:
 
     def _constructed(self) -> dict[str, int]:
         instant, random = self._instant(), self._random
+        if self._paired and self.tried % 4 < 2:  # the inputs of a join, as far apart as can be
+            return {key: random.choice([0, period - 1]) for key, period in self._paired.items()}
         if self.tried % 2:  # all at once, with busy tasks either under way or just starting
             together = self._near(instant)
             busy = random.choice([0, max(0, together - 1)])

@@ -41,7 +41,7 @@ def test_each_chain_through_a_join_counts_from_its_own_start():
 
 
 def test_replicas_of_unknown_phase_can_be_a_period_apart():
-    scenario = voter({"phasing": "unknown"})
+    scenario = voter({"phasing": "unknown", "chains.c.deadline": "13.9ms"})
     result = simulate(scenario)
     assert result.verdict == "failed"
     assert 13 * MS < result.chains["c"].latency_ns.max <= analyze(scenario).chains["c"].bound_ns
