@@ -98,7 +98,8 @@ def _raised(
 
 
 def with_assumed_costs_high(system: System) -> System:
-    return _raised(system, _at_top_of_range, _at_top_of_range)
+    neighbours = replace(system.neighbours, at_worst=bool(system.neighbours.assumptions))
+    return _raised(replace(system, neighbours=neighbours), _at_top_of_range, _at_top_of_range)
 
 
 def with_highest_costs(system: System) -> System:
