@@ -25,7 +25,7 @@ from hyperlag.model.base.serialization import plain
 from hyperlag.model.measurements.runs import Run
 from hyperlag.validation.cases import Case
 from hyperlag.validation.run import profiles_without_suite, run_suite, validate
-from hyperlag.validation.suites import fresh, fresh_predictions, sead3
+from hyperlag.validation.suites import fresh, fresh_predictions, neighbours, sead3
 from hyperlag.validation.verdicts import CHOICES, ModelChoice, Score, SuiteResult, Validation, score
 
 ROOT = Path(__file__).parent.parent
@@ -107,6 +107,13 @@ def measure_choices(suites: dict[str, SuiteResult]) -> Iterator[ModelChoice]:
         "Two loads are interpolated geometrically",
         "a straight line",
         {"i.MX95, all cases": groups("mean", "p99", "max")},
+    )
+    yield from without(
+        "imx95-neighbours",
+        patch("hyperlag.calibration.fitting.calibrate.find_knee", lambda *_: None),
+        "Counts of neighbours are interpolated along a memory probe",
+        "a curve in the count alone",
+        {"i.MX95, wake-ups beside 3 VMs": groups("mean", "p99")},
     )
     yield from without(
         "fresh",
@@ -206,6 +213,16 @@ def counts_table(suite: SuiteResult) -> str:
     return table(("Counted", "Pass", "Baseline passes"), rows)
 
 
+def neighbours_table(suites: Iterable[SuiteResult]) -> str:
+    rows = [
+        (suite.name, group.title, len(cases), *map(percent, neighbours.median_errors(cases)))
+        for suite in suites
+        for key, group in suite.criteria.groups.items()
+        if (cases := suite.cases_of(key)) and neighbours.UNLOADED in cases[0].labels
+    ]
+    return table(("Suite", "Quantity", "Cases", "Model", "Nearest run", "Unloaded run"), rows)
+
+
 def rewrite(path: Path, **tables: str) -> None:
     text = path.read_text()
     for name, content in tables.items():
@@ -223,6 +240,7 @@ def main() -> None:
         ROOT / "docs" / "explanation" / "validation.md",
         trust=trust_table(validation),
         choices=choices_table(choices),
+        neighbours=neighbours_table(validation.suites),
         campaigns=counts_table(suites["fresh"]),
         recordings=counts_table(suites["xen"]),
     )

@@ -80,9 +80,9 @@ def command(
 ) -> int:
     """Hold predictions against measurements, and write a report.
 
-    Alone, it runs the suites minnowboard, ultrazed, sead3, kvm-tuning, xen, imx95 and fresh on
-    bundled data; only `--suite fresh` takes new measurements. With SCENARIO and --against, it
-    validates your own system.
+    Alone, it runs the suites minnowboard, ultrazed, sead3, kvm-tuning, xen, imx95,
+    imx95-neighbours, zcu104, kv260 and fresh on bundled data; only `--suite fresh` takes new
+    measurements. With SCENARIO and --against, it validates your own system.
     """
     folder = folder or (None if as_json else FOLDER)
     outputs = validation_folder(folder) if folder else []

@@ -17,6 +17,9 @@ SUITES = {
     "kvm-tuning": "kvm_tuning",
     "xen": "xen",
     "imx95": "imx95",
+    "imx95-neighbours": "imx95_neighbours",
+    "zcu104": "zcu104",
+    "kv260": "kv260",
     "fresh": "fresh",
 }
 """Each suite's module, in the order of the report."""

@@ -11,7 +11,7 @@ from hyperlag.validation.cases import Case, Distributions, Findings
 from hyperlag.validation.samples import Simulated, provenance, stated_figure, truncation
 from hyperlag.validation.suites import Context
 
-_KERNELS = {"native": "imx95-native", "xen": "imx95-xen", "xen-static": "imx95-xen"}
+_KERNELS = ("native", "xen", "xen-static")
 _LOADS = ("cpumem", "cpumem100k", "cpumem1m")
 _DEFAULT_INTERVAL = 1_000_000
 """cyclictest's own."""
@@ -43,7 +43,7 @@ def _relative_interval(profile: Profile) -> tuple[float, float]:
 
 def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Distributions]:
     least, judged, most = (bundled_run(f"imx95/{kernel}-{load}-{cores}") for cores in (1, 3, 5))
-    setup = recipe(_KERNELS[kernel]).model_copy(update={"conditions": {}})
+    setup = recipe(f"imx95-{kernel}").model_copy(update={"knee": None})
     profile = calibrate([least, most], setup).profile
     ends = [one.series["latency"] for one in (least, most)]
     result = context.simulate(_cyclictest(ends[0].interval_ns or _DEFAULT_INTERVAL), profile)
