@@ -23,6 +23,8 @@ class Group(Description):
     relative: float = Field(default=0, ge=0)
     """A case passes if it errs by at most `relative` x measured + `absolute`."""
     absolute: float = Field(default=0, ge=0)
+    relative_to_ends: bool = False
+    """`relative` is of each end of the measured range, for repeats that lie far apart."""
     from_interval: bool = False
     """The error counts from the nearer end of the prediction's interval: for noisy tails."""
     beats_baseline: bool = False
@@ -104,9 +106,13 @@ class Case:
     def accepted(self) -> tuple[float, float]:
         """The predictions that lie within the tolerance."""
         low, high = self.measured_range or (self.measured, self.measured)
-        allowed = self.group.relative * abs(self.measured) + self.group.absolute
-        allowed *= 1 + 1e-9  # an error of exactly the tolerance must not fail by rounding
-        return low - allowed, high + allowed
+
+        def allowed(end: float) -> float:
+            size = abs(end if self.group.relative_to_ends else self.measured)
+            # An error of exactly the tolerance must not fail by rounding.
+            return (self.group.relative * size + self.group.absolute) * (1 + 1e-9)
+
+        return low - allowed(low), high + allowed(high)
 
     def _accepts(self, value: float) -> bool:
         """The baseline gets the slack of the prediction's interval too, so neither is favoured."""

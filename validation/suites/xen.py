@@ -10,6 +10,7 @@ from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Findings, Labels, PassCount
 from hyperlag.validation.suites import Context
+from hyperlag.validation.suites.xen_cores import BATCHES, baselines, compare_repeated, load_repeated
 
 _VERSION = 1
 
@@ -60,25 +61,29 @@ def load_recordings() -> Recordings:
 
 
 _BATCHES = {
-    "reference": "Recordings chosen to show each rule",
-    "development": "Recordings drawn at random, in view while the model was written",
-    "blind": "Recordings drawn at random, and made afterwards",
+    "reference": "One core: chosen to show each rule",
+    "development": "One core: drawn at random, in view while the model was written",
+    "blind": "One core: drawn at random, and made afterwards",
 }
 
 
 def run(context: Context) -> Findings:
-    stored = load_recordings()
+    stored, repeated = load_recordings(), load_repeated()
+    pending = [
+        *(compare(context, each, stored.origin) for each in stored.recordings),
+        *(compare_repeated(context, each, repeated.origin) for each in repeated.recordings),
+    ]
     compared = []
-    for done, recording in enumerate(stored.recordings):
-        context.progress(done / len(stored.recordings))
-        compared.append(list(compare(context, recording, stored.origin)))
+    for done, cases in enumerate(pending):
+        context.progress(done / len(pending))
+        compared.append(list(cases))
     counts = [
         _count(title, [cases for cases in compared if cases[0].labels["batch"] == batch])
-        for batch, title in _BATCHES.items()
+        for batch, title in (_BATCHES | BATCHES).items()
     ]
     return Findings(
         tuple(case for cases in compared for case in cases),
-        notes=(stored.source,),
+        notes=(stored.source, repeated.source),
         counts=(_count("All recordings", compared), *counts),
     )
 
@@ -93,27 +98,13 @@ def _count(title: str, recordings: list[list[Case]]) -> PassCount:
     )
 
 
-def _baselines(scenario: Scenario) -> tuple[dict[str, float], dict[str, float]]:
-    """Each guest's share and response with no scheduler: no sleeper waits, and busy guests
-    divide the rest equally."""
-    shares, responses = {}, {}
-    for name, vm in scenario.vms.items():
-        task = vm.tasks["load"]
-        if task.cost and task.period:
-            responses[name] = task.cost.expectation
-            shares[name] = responses[name] / task.period
-    busy = scenario.vms.keys() - shares.keys()
-    left = max(1 - sum(shares.values()), 0)
-    return shares | {name: left / len(busy) for name in busy}, responses
-
-
 def compare(context: Context, recording: Recording, origin: Origin) -> Iterator[Case]:
     """Each guest's share, and each sleeper's median and longest response."""
     scenario = Scenario.from_document(recording.scenario, recording.name)
     result = context.simulate(scenario)  # a guest with no offset woke at time 0
     scheduler, groups = scenario.hypervisor.scheduler, context.criteria.groups
     case = partial(Case, origin=origin, fitted_on=(), held_out=True)
-    shares, unhindered = _baselines(scenario)
+    shares, unhindered = baselines(scenario)
     labels: Labels = {"scheduler": scheduler, "recording": recording.name, "batch": recording.batch}
     for vm, guest in recording.guests.items():
         yield case(
