@@ -20,6 +20,7 @@ LIMITS = {
     "ultrazed": {"mean": (2, 0.08), "maximum": (2, 0.04)},
     "sead3": {"isolation": (16, 0.005), "ping": (8, 0.12), "preempted": (3, 0.6)},
     "imx95": {"mean": (2, 0.24), "p99": (8, 0.15), "max": (7, 0.17)},
+    "zcu104-shared": {"credit2_shared": (6, 0.14), "own": (8, 0.22), "voter": (7, 0.1)},
     "fresh": {
         "median": (13, 0.03),
         "p99": (12, 0.055),
@@ -29,11 +30,12 @@ LIMITS = {
         "above_bound": (7, 0.001),
     },
 }
+SLOW = ("minnowboard", "sead3", "zcu104-shared")
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=[pytest.mark.slow] * (n in ("minnowboard", "sead3"))) for n in LIMITS],
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in LIMITS],
 )
 def test_a_suite_is_no_worse_than_before(name):
     suite = run_suite(name)

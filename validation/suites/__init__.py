@@ -19,6 +19,7 @@ SUITES = {
     "imx95": "imx95",
     "imx95-neighbours": "imx95_neighbours",
     "zcu104": "zcu104",
+    "zcu104-shared": "zcu104_shared",
     "kv260": "kv260",
     "fresh": "fresh",
 }
