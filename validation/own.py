@@ -266,7 +266,7 @@ def _source(measurement: SubjectMeasurement, system: System) -> dict[str, Any]:
     source = provenance(measurement.run, measurement.series, system.costs.profile)
     for task in system.tasks.values():
         if isinstance(cost := task.given.cost, Samples):
-            source["fitted_on"] += (cost.file,)
+            source["fitted_on"] += (cost.file or system.scenario.where,)
             if np.array_equal(np.unique(cost.atoms[0]), measurement.series.values):
                 source["held_out"] = False
     return source

@@ -9,22 +9,39 @@ from typing import NamedTuple, TypeVar
 from hyperlag.calibration.readers.common import OTHER_LINES
 from hyperlag.model.measurements.source import TextSource
 
-EVENT = (
-    r"(?<![\w.:])([0-9]{1,18})(?:[.,]([0-9]{3,9}))?:\s{1,40}"
-    r"(?:[0-9]{1,12}\s+)?(?:\w{1,40}:(?=\w))?(?:([a-z]\w{1,60}):|#[0-9]+\s+context)"
-)
 LOST = "lost events"
 
-_EVENT = re.compile(EVENT, re.IGNORECASE)
-# "name-123 [001]" from ftrace, perhaps with "( 120)" between; "name 120/123 [001]" from perf.
-_TASK = re.compile(r"[-\s/]([0-9]{1,10})\s+(?:\([-\s0-9]{1,12}\)\s+)?\[([0-9]{1,5})\]")
+# Nearly every line has this form, which is several times quicker to match than the general one.
+_USUAL = re.compile(
+    r"[^\[]{0,60}[-\s/]([0-9]{1,10}) +\[([0-9]{1,5})\] +(?:([a-zA-Z.][\w.]{3,7}) +)?"
+    r"([0-9]{1,10})\.([0-9]{6}|[0-9]{9}): +(?:\w{1,40}:(?=\w))?([a-z][a-z0-9_]{1,60}): *"
+)
+_EVENT = re.compile(
+    r"(?<![\w.:])([0-9]{1,18})(?:[.,]([0-9]{3,9})|(us)[ +!#*@$]?)?:\s{1,40}"
+    r"(?:[0-9]{1,12}\s+)?(?:\w{1,40}:(?=\w))?(?:([a-z]\w{1,60}):|#[0-9]+\s+context)",
+    re.IGNORECASE,
+)
+# "name-123 [001]" from ftrace, perhaps with "( 120)" between; "name 120/123 [001]" from perf;
+# "name-123  1d.h2." in the latency format.
+_TASK = re.compile(
+    r"[-\s/]([0-9]{1,10})\s+(?:\([-\s0-9]{1,12}\)\s+)?(?:\[([0-9]{1,5})\]\s*|([0-9]{1,5})(?=[dDbX.]))"
+    r"([a-zA-Z.][\w.]{3,7})?"
+)
+_CPU_ONLY = re.compile(r"\[([0-9]{1,5})\]\s+$")
 _THREAD_ONLY = re.compile(r"[-\s/]([0-9]{1,10})\s+$")
 _GAP = re.compile(r"\[LOST [0-9]* ?EVENTS\]|EVENTS DROPPED|PERF_RECORD_LOST|buffer started")
+# The kernel's form, and that of the plug-in which trace-cmd and perf share.
 _SWITCH = re.compile(
-    r"prev_pid=(-?[0-9]{1,10}) .*?prev_state=(\S+).*?next_pid=([0-9]{1,10})"
-    r"|:([0-9]{1,10}) \[-?[0-9]+\] (\S+) ==> .*?:([0-9]{1,10}) \["
+    r"(?:prev_comm=(.{0,64}?) +)?prev_pid=(-?[0-9]{1,10}) +(?:prev_prio=(-?[0-9]{1,10}) +)?"
+    r"prev_state=(\S+) +(?:==> +)?(?:next_comm=(.{0,64}?) +)?next_pid=([0-9]{1,10})"
+    r"(?: +next_prio=(-?[0-9]{1,10}))?"
 )
-_WOKEN = re.compile(r"\bpid=([0-9]{1,10})|:([0-9]{1,10}) \[")
+_SHORT_SWITCH = re.compile(
+    r"(?:task )?(.{0,64}?):([0-9]{1,10}) +\[(-?[0-9]{1,10})\] +\(?([^\s()]+)\)? +==> +"
+    r"(.{0,64}?):([0-9]{1,10}) +\[(-?[0-9]{1,10})?"
+)
+_RUNNABLE = frozenset(("R", "R+", "0", "256", "1024", "2048", "4096"))
+_WOKEN = re.compile(r"\bpid=([0-9]{1,10})|:([0-9]{1,10}) +\[")
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -46,6 +63,23 @@ REMEMBERED = 100_000
 """Threads, cores or timers whose state is kept. Past it, the oldest are forgotten."""
 
 
+class ContextSwitch(NamedTuple):
+    """Names and priorities are as the kernel wrote them, or None where it did not."""
+
+    leaving: int
+    state: str
+    coming: int
+    leaving_name: str | None
+    leaving_priority: str | None
+    coming_name: str | None
+    coming_priority: str | None
+
+    @property
+    def preempted(self) -> bool:
+        """Whether the thread that leaves could have gone on."""
+        return self.state in _RUNNABLE
+
+
 class Event(NamedTuple):
     time: int
     name: str
@@ -53,6 +87,8 @@ class Event(NamedTuple):
     thread: int
     """-1 where the trace does not say, as for `cpu`."""
     cpu: int
+    flags: str = ""
+    """Like "d.h2.", where "h" marks an interrupt handler and "s" a soft interrupt."""
 
     def field(self, key: str) -> str:
         _, found, rest = f" {self.text}".partition(f" {key}=")
@@ -62,12 +98,14 @@ class Event(NamedTuple):
         text = self.field(key)
         return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
 
-    def switch(self) -> tuple[int, bool, int] | None:
-        """Of a sched_switch: who leaves, whether it could have gone on, and who comes."""
-        if not (match := _SWITCH.search(self.text)):
+    def switch(self) -> ContextSwitch | None:
+        form = _SWITCH.search if "prev_pid=" in self.text else _SHORT_SWITCH.match
+        if not (match := form(self.text)):
             return None
-        leaving, state, coming = (part for part in match.groups() if part)
-        return int(leaving), state in ("R", "R+", "0", "256", "1024", "2048", "4096"), int(coming)
+        name, leaving, priority, state, next_name, coming, next_priority = match.groups()
+        return ContextSwitch(
+            int(leaving), state, int(coming), name, priority, next_name, next_priority
+        )
 
     def woken(self) -> int | None:
         match = _WOKEN.search(self.text)
@@ -91,25 +129,41 @@ class EventReader:
         numerator, denominator = self._tick.as_integer_ratio()  # a float would lose low digits
         return int(whole) * numerator // denominator
 
+    def _event(self, match: re.Match[str]) -> Event:
+        whole, fraction, microseconds, name = match.groups()
+        if microseconds:
+            whole, fraction = whole[:-6], whole[-6:].zfill(6)
+        before, text = match.string[: match.start()], match.string[match.end() :].strip()
+        thread, cpu, flags = -1, -1, ""
+        if task := _TASK.search(before):
+            thread, cpu, flags = int(task[1]), int(task[2] or task[3]), task[4] or ""
+        elif task := _THREAD_ONLY.search(before):
+            thread = int(task[1])
+        elif task := _CPU_ONLY.search(before):
+            cpu = int(task[1])
+        name = (name or "timerlat").casefold()
+        return Event(self._time(whole, fraction), name, text, thread, cpu, flags)
+
     def __iter__(self) -> Iterator[Event]:
         """Each event is held back for a line, which a mail client may have wrapped."""
         held: Event | None = None
         wrapped, fractions = False, False
         for whole in self._source.lines(console=False):
             line = whole[:600]
-            match = None if line.startswith("#") else _EVENT.search(line)
-            if match and (match[2] or not fractions):
+            event, comment = None, line[0] == "#"
+            if not comment and (match := _USUAL.match(line)):
+                thread, cpu, flags, seconds, fraction, name = match.groups("")
+                self.resolution = unit = 1000 if len(fraction) == 6 else 1
+                time, text = int(seconds + fraction) * unit, line[match.end() :].rstrip()
+                event, fractions = Event(time, name, text, int(thread), int(cpu), flags), True
+            elif not comment and (match := _EVENT.search(line)):
+                timed = bool(match[2] or match[3])
+                if timed or not fractions:
+                    event, fractions = self._event(match), timed
+            if event:
                 if held:
                     yield held
-                fractions = bool(match[2])
-                before = line[: match.start()]
-                thread = cpu = -1
-                if task := _TASK.search(before):
-                    thread, cpu = int(task[1]), int(task[2])
-                elif task := _THREAD_ONLY.search(before):
-                    thread = int(task[1])
-                name, text = (match[3] or "timerlat").casefold(), line[match.end() :].strip()
-                held = Event(self._time(match[1], match[2]), name, text, thread, cpu)
+                held = event
                 wrapped = len(line) <= 80
             elif _GAP.search(line):
                 self._source.skip("gaps with lost events")
@@ -118,7 +172,7 @@ class EventReader:
                 held = None
             elif held and wrapped and not line.startswith(("#", "[")):
                 held = held._replace(text=f"{held.text} {line.strip()}"[:600])
-            elif not line.startswith("#"):
+            elif not comment:
                 self._source.skip(OTHER_LINES)
         if held:
             yield held
@@ -234,12 +288,13 @@ class Host:
             forget_oldest(self.woken)
             self.woken[thread] = Wakeup(event.time, self.running_handler(event.cpu))
 
-    def switch(self, event: Event, leaving: int, preempted: bool, coming: int) -> Wakeup | None:
+    def switch(self, event: Event, switch: ContextSwitch) -> Wakeup | None:
         core = self.core(event.cpu)
-        self.woken.pop(leaving, None)
-        if wakeup := self.woken.pop(coming, None):
+        self.woken.pop(switch.leaving, None)
+        if wakeup := self.woken.pop(switch.coming, None):
             wakeup.arrived = event.time
-            wakeup.waited = leaving != 0 and (not preempted or core.last_work > wakeup.woken)
+            held_up = not switch.preempted or core.last_work > wakeup.woken
+            wakeup.waited = switch.leaving != 0 and held_up
         core.depth, core.last_work = 0, event.time
         return wakeup
 

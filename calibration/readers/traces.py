@@ -78,9 +78,9 @@ class _Follower:
         elif name in ("sched_waking", "sched_wakeup"):
             self.host.wake(event)
         elif name == "sched_switch" and (switch := event.switch()):
-            wakeup = self.host.switch(event, *switch)
-            self.kvm.on_switch(event, switch[0], switch[2], wakeup)
-            if wakeup and (not self.threads or switch[2] in self.threads):
+            wakeup = self.host.switch(event, switch)
+            self.kvm.on_switch(event, switch.leaving, switch.coming, wakeup)
+            if wakeup and (not self.threads or switch.coming in self.threads):
                 self.woke(wakeup)
         else:
             self.follow_other(event)

@@ -96,7 +96,18 @@ def convert(
         tables = rt_app.on_their_own(loads, cores, notes)
     else:
         raise InputError(f"{sources}: no guest is named; add its configuration, or `xl vcpu-list`")
-    document = _complete(tables, paths, loads, notes)
+    return finish(_complete(tables, paths, loads, notes), notes, formats, folder, settings)
+
+
+def finish(
+    document: dict[str, Any],
+    notes: ConversionNotes,
+    formats: dict[str, str],
+    folder: Path | None,
+    settings: Mapping[str, object] | None,
+) -> Conversion:
+    """Apply the settings to a converted document, check it, and write it out under its notes."""
+    sources = ", ".join(formats)
     for path, value in (settings or {}).items():
         apply_setting(document, path, value, sources)
     _note_profile(document, notes)

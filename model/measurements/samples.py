@@ -1,9 +1,16 @@
-"""A time as a file states it: a constant, a distribution, or measured samples from another file."""
+"""A time as a file states it: a constant, a distribution, or measured samples."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import PlainSerializer, PlainValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
+    model_validator,
+)
 
 from hyperlag.model.base.description import Duration
 from hyperlag.model.base.distributions import (
@@ -30,8 +37,12 @@ class Samples(Discrete):
 
     distribution: Literal["samples"] = "samples"
     """Names this kind of distribution."""
-    file: str
+    file: str | None = None
     """A stored run, a table or a single column; relative to the scenario."""
+    values: tuple[Duration, ...] | None = Field(default=None, min_length=1)
+    """In place of a file: the measured times."""
+    counts: tuple[Annotated[int, Field(ge=1, le=10**15)], ...] | None = None
+    """How often each of the values was measured. Default: once."""
     column: str | None = None
     """The table's column or the run's series, if there are several."""
     unit: str | None = None
@@ -43,13 +54,22 @@ class Samples(Discrete):
 
     @model_validator(mode="after")
     def _load(self, info: ValidationInfo) -> Self:
-        path = Path((info.context or {}).get("folder", "."), self.file).absolute()
-        try:
-            self._histogram = read_samples(path, self.column, self.unit)
-        except InputError as error:
-            raise ValueError(str(error)) from None
-        # Absolute, so that a copy with other settings finds the same file.
-        object.__setattr__(self, "file", str(path))
+        if self.counts is not None and len(self.counts) != len(self.values or ()):
+            raise ValueError(
+                '"values" and "counts" differ in length; give one count for each value'
+            )
+        if self.file is None and self.values:
+            self._histogram = Histogram.of(self.values, self.counts or [1] * len(self.values))
+        elif self.file is None or self.values:
+            raise ValueError('samples come from a "file" or from "values"; give one of the two')
+        else:
+            path = Path((info.context or {}).get("folder", "."), self.file).absolute()
+            try:
+                self._histogram = read_samples(path, self.column, self.unit)
+            except InputError as error:
+                raise ValueError(str(error)) from None
+            # Absolute, so that a copy with other settings finds the same file.
+            object.__setattr__(self, "file", str(path))
         if self.max is not None and self.max < (largest := round(self.atoms[0][-1])):
             raise ValueError(f"max is below a sample of {write_duration(largest)}; raise it")
         return self
