@@ -10,6 +10,7 @@ from hyperlag.model.machine.ledger import (
     AFTER_EXIT,
     CAUSES,
     DIRECT_DELIVERY,
+    GUEST_HANDLER,
     HOST_ISR,
     HOST_SCHEDULING,
     HOST_WORK,
@@ -27,6 +28,7 @@ from hyperlag.model.machine.state import (
     TaskState,
     Vcpu,
 )
+from hyperlag.model.machine.timers import NEVER
 
 
 def fire(
@@ -267,6 +269,8 @@ def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     delay = interrupt.wire + interrupt.idle_exit + interrupt.direct_delivery
     exit_time = interrupt.vm_exit + interrupt.after_exit
     entry_time = interrupt.before_entry + interrupt.vm_entry
+    if outcomes.deadline != NEVER:
+        outcomes.hold_to_deadline(interrupt.raised_at, agenda.now, True)
     outcomes.latencies.add(latency)
     outcomes.vm_exit.add(interrupt.vm_exit)
     outcomes.after_exit.add(interrupt.after_exit)
@@ -281,3 +285,17 @@ def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     outcomes.waits.add(latency - delay - stages - interrupt.interference - interrupt.back_end)
     if outcomes.samples is not None:
         outcomes.samples.append(latency)
+
+
+def close(agenda: Agenda, line: InterruptSourceState) -> None:
+    """The run is over: an interrupt that is still on its way can be past its deadline."""
+    outcomes = line.outcomes
+    if outcomes is None or outcomes.deadline == NEVER:
+        return
+    spare = line.spare.first
+    while spare is not None:
+        spare.stage = GUEST_HANDLER  # the host's own interrupts end at an earlier stage
+        spare = spare.following
+    for interrupt in agenda.interrupts:
+        if interrupt.line is line and interrupt.stage < GUEST_HANDLER:
+            outcomes.hold_to_deadline(interrupt.raised_at, agenda.now, False)

@@ -115,6 +115,8 @@ def complete(agenda: Agenda, task: TaskState) -> None:
     if job.chain_start >= 0:
         for chain in task.ends_chains:
             chain.complete(job.chain_start, now)
+    for link in task.data_links:
+        link.complete(job.due, task.started_at, task.deadline, now)
     if task.watched:
         agenda.notices.append((task.unit.name, "completion", job.due))
     _retire(agenda, task, late, True)
@@ -160,6 +162,9 @@ def _count_in_order(task: TaskState, job: Job, missed: bool) -> None:
     else:
         outcomes.miss_run = 0
         outcomes.extend_miss_run(job.skipped_after)
+    if outcomes.window and (missed or job.skipped_after):
+        first = job.number if missed else job.number + 1
+        outcomes.count_in_window(first, job.number + job.skipped_after)
 
 
 def _keep_as_worst(agenda: Agenda, task: TaskState, completed: bool) -> None:

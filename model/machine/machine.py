@@ -106,6 +106,11 @@ class Machine:
             jobs.close(self.agenda, task)
             for entry in task.inputs:
                 joins.close(self.agenda, entry)
+            for link in task.data_links:
+                if link.is_last:
+                    link.flow.close(self.horizon)
+        for line in self.lines:
+            interrupts.close(self.agenda, line)
 
     def _complete(self, now: i64) -> None:
         agenda = self.agenda

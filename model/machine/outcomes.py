@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -43,6 +44,9 @@ class TaskOutcomes:
         self.worst: Worst = Worst()
         self.miss_run: i64 = 0
         self.longest_miss_run: i64 = 0
+        self.window: i64 = 0  # how many successive jobs to count misses among, if any
+        self.window_misses: deque[int] | None = None  # the numbers of the latest jobs that missed
+        self.worst_window: i64 = 0
         # Misses by equal stretches of the run, whose spread shows how much they cluster.
         self.batch_length: i64 = duration // BATCHES + 1
         self.batch_misses: list[int] = [0] * BATCHES
@@ -57,6 +61,18 @@ class TaskOutcomes:
         self.miss_run += misses
         if self.miss_run > self.longest_miss_run:
             self.longest_miss_run = self.miss_run
+
+    def count_in_window(self, first: i64, last: i64) -> None:
+        """The jobs with these numbers missed, and those between them."""
+        misses = self.window_misses
+        if misses is None:
+            misses = self.window_misses = deque()
+        for number in range(first, last + 1):
+            misses.append(number)
+            while misses[0] <= number - self.window:
+                misses.popleft()
+            if len(misses) > self.worst_window:
+                self.worst_window = len(misses)
 
     def count_completion(self, due: i64, now: i64) -> None:
         self.responses.add(now - due)
@@ -108,7 +124,14 @@ class ChainOutcomes:
 
 @final
 class LineOutcomes:
-    def __init__(self) -> None:
+    def __init__(self, duration: i64, deadline: i64) -> None:
+        self.deadline: i64 = deadline
+        self.late: i64 = 0
+        self.overdue: i64 = 0
+        self.worst_latency: i64 = -1  # kept, like the next, only where there is a deadline
+        self.worst_raised_at: i64 = 0
+        self.batch_length: i64 = duration // BATCHES + 1
+        self.batch_misses: list[int] = [0] * BATCHES
         self.latencies: Recorder = Recorder()
         self.vm_exit: Recorder = Recorder()
         self.after_exit: Recorder = Recorder()
@@ -121,3 +144,15 @@ class LineOutcomes:
         self.interference: Recorder = Recorder()
         self.waits: Recorder = Recorder()
         self.samples: list[int] | None = None
+
+    def hold_to_deadline(self, raised_at: i64, now: i64, delivered: bool) -> None:
+        latency = now - raised_at
+        if latency > self.worst_latency:
+            self.worst_latency = latency
+            self.worst_raised_at = raised_at
+        if latency > self.deadline:
+            self.batch_misses[raised_at // self.batch_length] += 1
+            if delivered:
+                self.late += 1
+            else:
+                self.overdue += 1

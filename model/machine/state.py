@@ -11,6 +11,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from hyperlag.model.machine import ledger
+from hyperlag.model.machine.data_flow import DataLink
 from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.ledger import Activity, RunningTotal, Waits
 from hyperlag.model.machine.outcomes import ChainOutcomes, LineOutcomes, TaskOutcomes
@@ -223,6 +224,7 @@ class TaskState:
         self.starts_chain: bool = False
         self.in_chains: list[ChainOutcomes] = []
         self.ends_chains: list[ChainOutcomes] = []
+        self.data_links: list[DataLink] = []
         self.watched: bool = False
         self.abort_timer: Timer = Timer(DEADLINE, index)
 

@@ -13,6 +13,7 @@ from hyperlag.model.base.description import (
 )
 from hyperlag.model.measurements.samples import Time
 from hyperlag.model.platform.profile import Delivery
+from hyperlag.model.scenario.guests import Probability
 
 
 class Device(Description):
@@ -72,6 +73,10 @@ class Interrupt(Device):
     """The time between the interrupts of a burst."""
     releases: str | None = None
     """A task of the VM."""
+    deadline: PositiveDuration | None = None
+    """The longest latency allowed, up to the start of the guest's handler."""
+    max_miss_probability: Probability | None = None
+    """How likely an interrupt may be to miss that deadline. Left out, none may."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -87,6 +92,8 @@ class Interrupt(Device):
             raise ValueError('a burst outlasts the period; lower "burst" or "burst_gap"')
         if self.releases and self.vm is None:
             raise ValueError('an interrupt that releases a task needs a "vm"; add it')
+        if self.max_miss_probability and self.deadline is None:
+            raise ValueError('"max_miss_probability" needs a "deadline"; add one')
         return self
 
 
@@ -114,9 +121,37 @@ class Camera(Device):
 
 
 class Chain(Description):
-    """Tasks that release each other in turn, timed from the first's release to the last's end."""
+    """Tasks that pass data on, and are timed from end to end."""
 
     tasks: tuple[str, ...] = Field(min_length=2)
     """Each as "VM.TASK"."""
+    communication: Literal["release", "implicit", "let"] = "release"
+    """release: each task releases the next. Otherwise each keeps its own clock and takes the latest
+    value: with implicit, a job reads as it starts and writes as it completes; with let (logical
+    execution time), it reads at its release and writes at its deadline."""
     deadline: PositiveDuration | None = None
-    """The longest latency allowed."""
+    """release: the longest time from the first task's release to the last one's end."""
+    max_age: PositiveDuration | None = None
+    """implicit and let: the longest time from a read of the first task to any write of the last
+    that carries its data."""
+    max_reaction: PositiveDuration | None = None
+    """implicit and let: the longest time from a read of the first task, which just misses an event,
+    to the last one's first write that carries later data."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.shares_data and self.deadline:
+            raise ValueError(
+                f'under communication = "{self.communication}" no task releases the next; replace '
+                '"deadline" with "max_age" or "max_reaction"'
+            )
+        if not self.shares_data and (self.max_age or self.max_reaction):
+            raise ValueError(
+                "age and reaction depend on when jobs read and write; add communication = "
+                '"implicit" or "let"'
+            )
+        return self
+
+    @property
+    def shares_data(self) -> bool:
+        return self.communication != "release"

@@ -30,6 +30,7 @@ References = Annotated[
     ),
 ]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
+Probability = Annotated[float, Field(ge=1e-18, lt=1)]
 _BUSY_KEYS = {"busy", "offset", "priority", "load", "slowdown"}
 
 
@@ -62,6 +63,21 @@ class Exits(Description):
     """Exits that user space handles."""
 
 
+class MissWindow(Description):
+    """At most so many misses among any so many successive jobs."""
+
+    at_most: int = Field(ge=0)
+    """The misses that are allowed."""
+    in_any: int = Field(ge=1, le=100_000)
+    """The number of successive jobs."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.at_most >= self.in_any:
+            raise ValueError('this lets every job miss; make "at_most" less than "in_any"')
+        return self
+
+
 class Task(Description):
     """Released by its own timer (`period`), by whatever names it in `releases`, or `busy`."""
 
@@ -77,6 +93,11 @@ class Task(Description):
     deadline_from: Literal["nominal", "actual"] | None = None
     """Whether response and deadline count from the release before jitter, or after it. Left out,
     figures count after it, and a verdict is met only if it holds for both."""
+    max_miss_probability: Probability | None = None
+    """How likely a job may be to miss, in the long run and at any phasing. Without this and
+    `max_misses`, no job may miss."""
+    max_misses: MissWindow | None = None
+    """How many jobs may miss among successive ones, like { at_most = 2, in_any = 10 }."""
     priority: Priority | None = None
     """Higher is more urgent. Default: deadline-monotonic, below every stated priority."""
     offset: Duration = 0

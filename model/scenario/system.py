@@ -21,6 +21,7 @@ from hyperlag.model.scenario.placement import (
     place,
     with_host_defaults,
 )
+from hyperlag.model.scenario.requirements import Requirement, requirements_of
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.warnings import hypervisor_mismatches, ignored_settings
 from hyperlag.model.scenario.workload import (
@@ -51,6 +52,10 @@ class ResolvedInterrupt:
     back_end: ResolvedCost | None
     """The work of the VM that handles it first, if one does."""
 
+    @property
+    def deadline(self) -> int | None:
+        return self.given.deadline if isinstance(self.given, Interrupt) else None
+
 
 @dataclass(frozen=True)
 class System:
@@ -65,6 +70,7 @@ class System:
     lines: dict[str, ResolvedInterrupt]
     warnings: tuple[str, ...]
     neighbours: Neighbours
+    requirements: tuple[Requirement, ...]
 
     @property
     def unknowns(self) -> list[str]:
@@ -101,6 +107,18 @@ class System:
                 senders[name] = self.tasks[name].senders
                 names += senders[name]
         return senders
+
+    def tasks_of(self, requirement: Requirement) -> list[ResolvedTask]:
+        """The task that it is about, or those of its chain; none for an interrupt."""
+        if requirement.table == "chains":
+            return [self.tasks[name] for name in self.scenario.chains[requirement.name].tasks]
+        return [self.tasks[requirement.name]] if requirement.table == "tasks" else []
+
+    def vms_of(self, requirement: Requirement) -> list[str]:
+        if requirement.table == "interrupts":
+            line = self.lines[requirement.name]
+            return [vm for vm in (line.vm, line.given.via) if vm]
+        return list(dict.fromkeys(task.vm for task in self.tasks_of(requirement)))
 
     def pool_of(self, vm: str) -> ResolvedPool:
         return next(pool for pool in self.pools if pool.name == self.vcpus[vm][0].pool)
@@ -162,7 +180,10 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     vwfi = scenario.hypervisor.vwfi or profile.vwfi
     neighbours = Neighbours(scenario, costs, vcpus, tasks)
     warned = (*costs.warnings, *warnings, *neighbours.warnings)
-    return System(scenario, costs, vwfi, pools, vms, vcpus, tasks, lines, warned, neighbours)
+    required = tuple(requirements_of(scenario, tasks))
+    return System(
+        scenario, costs, vwfi, pools, vms, vcpus, tasks, lines, warned, neighbours, required
+    )
 
 
 def _devices(scenario: Scenario) -> list[tuple[str, str, Interrupt | Camera]]:

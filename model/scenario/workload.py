@@ -224,6 +224,8 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
             )
         if task.overrun == "abort" and deadline is None:
             raise InputError(f'{where}: overrun = "abort" needs a "deadline"; add one')
+        if deadline is None and (task.max_miss_probability or task.max_misses):
+            raise InputError(f'{where}: a limit on its misses needs a "deadline"; add one')
         vm = name.split(".")[0]
         if scenario.vms[vm].vcpus > 1 and any(section.lock for section in task.sections):
             raise InputError(
@@ -271,16 +273,23 @@ def _check_starts(scenario: Scenario, tasks: dict[str, ResolvedTask]) -> None:
 
 
 def _check_chains(scenario: Scenario, tasks: dict[str, ResolvedTask]) -> None:
-    heads = {chain.tasks[0] for chain in scenario.chains.values()}
+    heads = {chain.tasks[0] for chain in scenario.chains.values() if not chain.shares_data}
     for name, chain in scenario.chains.items():
         where = f"{scenario.where}: chains.{name}.tasks"
         for member in chain.tasks:
             if member not in tasks:
                 raise InputError(f'{where}: no task "{member}"; {suggest(member, tasks)}')
+            if chain.shares_data and tasks[member].release == "busy":
+                raise InputError(f'{where}: "{member}" is busy, so it never writes; name another')
+            if chain.communication == "let" and tasks[member].deadline is None:
+                raise InputError(f'{where}: "{member}" has no deadline to write at; give it one')
+        if chain.shares_data:
+            continue
         for first, second in zip(chain.tasks, chain.tasks[1:], strict=False):
             if second not in tasks[first].successors:
                 raise InputError(
-                    f'{where}: "{first}" does not release "{second}"; add releases = "{second}"'
+                    f'{where}: "{first}" does not release "{second}"; add releases = "{second}", '
+                    'or give the chain a "communication"'
                 )
             if second in heads:
                 raise InputError(

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.machine import ledger, state
+from hyperlag.model.machine.data_flow import DataFlow, DataLink
 from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import ChainOutcomes, TaskOutcomes
@@ -13,6 +14,7 @@ from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.back_ends import back_end_name, with_kernel_threads
+from hyperlag.model.scenario.devices import Chain
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -70,6 +72,8 @@ class Build:
         self.tasks: dict[str, state.TaskState] = {}
         self.devices: dict[str, state.InterruptSourceState] = {}
         self.chains: dict[str, ChainOutcomes] = {}
+        """Of a chain that shares data, the ages."""
+        self.flows: dict[str, DataFlow] = {}
         self.drawn: list[tuple[Draws, ResolvedCost]] = []
         """Costs outside the interrupt path, each with the draws that show whether it was used."""
         self.trace: state.Trace | None = None
@@ -153,6 +157,8 @@ class Build:
         guest, costs = self.guests[given.vm], self.system.costs
         unit = add_unit(guest.policy, given)
         outcomes = TaskOutcomes(self.system.scenario.duration)
+        if given.given.max_misses is not None:
+            outcomes.window = given.given.max_misses.in_any
         task = state.TaskState(len(self.tasks), guest, unit, outcomes)
         task.deadline = given.deadline or NEVER
         task.capacity = self.backlog
@@ -227,6 +233,9 @@ class Build:
 
     def _add_chains(self) -> None:
         for name, given in self.system.scenario.chains.items():
+            if given.shares_data:
+                self._add_flow(name, given)
+                continue
             chain = self.chains[name] = ChainOutcomes(given.deadline or NEVER)
             members = [self.tasks[member] for member in given.tasks]
             members[0].starts_chain = True
@@ -236,6 +245,14 @@ class Build:
             for link in pairwise(given.tasks):
                 if link in self._inputs:
                     self._inputs[link].chains.append(chain)
+
+    def _add_flow(self, name: str, given: Chain) -> None:
+        logical = given.communication == "let"
+        flow = DataFlow(logical, given.max_age or NEVER, given.max_reaction or NEVER)
+        self.flows[name], self.chains[name], link = flow, flow.ages, None
+        for place, member in enumerate(given.tasks, 1):
+            link = DataLink(flow, link, place == len(given.tasks))
+            self.tasks[member].data_links.append(link)
 
     def _add_stalls(self) -> None:
         stalls = self.machine.stalls

@@ -8,6 +8,7 @@ from hyperlag.model.base.distributions import Exponential
 from hyperlag.model.machine import state
 from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import LineOutcomes
+from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.interference import TaskSlowdown
 from hyperlag.model.scenario.devices import Camera, Interrupt
@@ -145,7 +146,7 @@ class LineBuilder:
         line.is_device = True
         slowdown = self.system.handler_slowdown(device)
         self.work[line] = LineWork(device.vm, slowdown, device.given.handler is not None)
-        line.outcomes = LineOutcomes()
+        line.outcomes = LineOutcomes(self.machine.horizon, device.deadline or NEVER)
         line.core = None if device.core is None else self.machine.cores[device.core]
         line.task = tasks[device.task] if device.task else None
         line.needs_job = isinstance(device.given, Camera)

@@ -1,0 +1,170 @@
+"""What a system must achieve, as one list, and how evidence on it becomes a verdict.
+
+The analysis, the simulation and an estimate each assess a requirement by themselves. `decide`
+weighs their assessments, and `conclude` gives the system's verdict.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from hyperlag.model.base.units import format_duration
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
+from hyperlag.model.scenario.guests import MissWindow
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.workload import ResolvedTask
+
+Table = Literal["tasks", "interrupts", "chains"]
+Kind = Literal["deadline", "miss_probability", "misses", "age", "reaction"]
+Evidence = Literal["bound", "estimate", "simulation"]
+_STRONGEST_FIRST: tuple[Evidence, ...] = ("bound", "estimate", "simulation")
+
+
+@dataclass(frozen=True)
+class Requirement:
+    table: Table
+    name: str
+    kind: Kind
+    time_ns: int
+    """The deadline, or the longest age or reaction."""
+    probability: float | None = None
+    """For the kind "miss_probability": per job or interrupt, in the long run, at any phasing."""
+    window: MissWindow | None = None
+    """For the kind "misses"."""
+
+    @property
+    def subject(self) -> str:
+        return self.name if self.table == "tasks" else f"{self.table}.{self.name}"
+
+    @property
+    def tolerates_misses(self) -> bool:
+        return self.kind in ("miss_probability", "misses")
+
+    @property
+    def limit(self) -> float:
+        if self.window is not None:
+            return self.window.at_most
+        return self.time_ns if self.probability is None else self.probability
+
+    def written(self, value: float) -> str:
+        """A value in the unit of its limit."""
+        if self.window is not None:
+            return f"{value:.0f} in {self.window.in_any}"
+        return format_duration(value) if self.probability is None else f"{value:.2g}"
+
+    def assessed(
+        self, verdict: Verdict, evidence: Evidence, reason: str, value: float | None = None
+    ) -> "Assessment":
+        limit = self.limit
+        margin = None if value is None or not limit else 1 - value / limit
+        return Assessment(
+            self, self.subject, self.kind, limit, verdict, evidence, value, margin, reason
+        )
+
+    def estimated(self, found: "ProbabilityInterval", evidence: Evidence, how: str) -> "Assessment":
+        """A miss probability is met if the whole interval is within its limit, and failed if none
+        of it is. `how` names the method."""
+        verdict: Verdict = "inconclusive"
+        if found.converged and not found.low <= self.limit < found.high:
+            verdict = "met" if found.high <= self.limit else "failed"
+        reason = f"it misses with a probability of {found} {how}, and may with {self.limit:g}"
+        value = found.estimate if verdict == "failed" else found.high
+        return replace(self.assessed(verdict, evidence, reason, value), miss_probability=found)
+
+
+@dataclass(frozen=True)
+class ProbabilityInterval:
+    """A 95% interval, or a proved bracket, for the worst phasing."""
+
+    estimate: float
+    low: float
+    high: float
+    converged: bool = True
+
+    def __str__(self) -> str:
+        if not self.low:
+            return f"at most {self.high:.2g}" if self.high else "0"
+        if self.high == 1:
+            return f"at least {self.low:.2g}"
+        return f"{self.estimate:.2g} ({self.low:.2g} to {self.high:.2g})"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The verdict on one requirement, with what it rests on."""
+
+    requirement: Requirement = field(repr=False, metadata={"json": False})
+    subject: str
+    kind: Kind
+    limit: float
+    """In nanoseconds, or a probability, or a number of misses."""
+    verdict: Verdict
+    evidence: Evidence
+    value: float | None
+    """What the evidence holds against the limit, in the same unit."""
+    margin: float | None
+    """The part of the limit that is left; negative beyond it."""
+    reason: str
+    miss_probability: ProbabilityInterval | None = None
+    replay: Mapping[str, object] | None = None
+    """The changes, as for --set, with which `simulate` gives the failing run alone."""
+    remedy: str | None = None
+    """What would change a verdict other than met. Only `check` gives it."""
+    remedy_settings: Mapping[str, object] | None = None
+    """The changes, as for --set, under which it was tried and found met."""
+
+
+def requirements_of(scenario: Scenario, tasks: Mapping[str, ResolvedTask]) -> Iterator[Requirement]:
+    """Tasks, then interrupts, then chains, each in the order of their names."""
+    for name, task in sorted(tasks.items()):
+        given = task.given
+        if task.deadline is not None:
+            yield from _on_misses(
+                Requirement("tasks", name, "deadline", task.deadline),
+                given.max_miss_probability,
+                given.max_misses,
+            )
+    for name, line in sorted(scenario.interrupts.items()):
+        if line.deadline is not None:
+            strict = Requirement("interrupts", name, "deadline", line.deadline)
+            yield from _on_misses(strict, line.max_miss_probability, None)
+    for name, chain in sorted(scenario.chains.items()):
+        limits: dict[Kind, int | None] = {
+            "deadline": chain.deadline,
+            "age": chain.max_age,
+            "reaction": chain.max_reaction,
+        }
+        yield from (Requirement("chains", name, kind, ns) for kind, ns in limits.items() if ns)
+
+
+def _on_misses(
+    strict: Requirement, probability: float | None, window: MissWindow | None
+) -> Iterator[Requirement]:
+    if probability is not None:
+        yield replace(strict, kind="miss_probability", probability=probability)
+    if window is not None:
+        yield replace(strict, kind="misses", window=window)
+    if probability is None and window is None:
+        yield strict
+
+
+def decide(assessments: Sequence[Assessment], unknowns: Sequence[str] = ()) -> Assessment:
+    """Weigh the assessments of one requirement, given in the order that they were made.
+
+    Any failure stands, best of all one that can be replayed. Otherwise the strongest evidence for
+    met stands, unless something is unknown. Otherwise the last word is the best informed.
+    """
+    ranked = sorted(assessments, key=lambda each: _STRONGEST_FIRST.index(each.evidence))
+    failed = [each for each in ranked if each.verdict == "failed"]
+    met = [each for each in ranked if each.verdict == "met"]
+    if failed:
+        return max(failed, key=lambda each: each.replay is not None)
+    if met and unknowns:
+        return replace(met[0], verdict="inconclusive", reason=unknowns[0])
+    return met[0] if met else assessments[-1]
+
+
+def conclude(assessments: Iterable[Assessment]) -> Conclusion:
+    """That of the requirement with the worst verdict, and of those with the least margin."""
+    ranked = sorted(assessments, key=lambda each: 0 if each.margin is None else each.margin)
+    return worst(Conclusion(each.verdict, f"{each.subject}: {each.reason}") for each in ranked)
