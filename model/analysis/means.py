@@ -4,8 +4,10 @@ Which path an interrupt takes is weighed by how much of the time its core and it
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
+from hyperlag.model.analysis.mean_pressure import MeanPressure
 from hyperlag.model.analysis.results import CameraMeans
 from hyperlag.model.analysis.topology import InterruptSource, Topology
 from hyperlag.model.scenario.devices import Interrupt
@@ -27,13 +29,39 @@ class Means:
         self.topology, self.system = topology, topology.system
         self.work = {n: sum(c.expectation for c in t.work) for n, t in self.system.tasks.items()}
         self.rates = self._task_rates()
+        self._add_up_loads()
+        self.alone = self.work
+        self.pressure: MeanPressure | None = None
+        # Work that is slowed presses for longer, which a few rounds settle.
+        for _ in range(3 * self.system.neighbours.act):
+            self.pressure = MeanPressure(topology, self._running())
+            self.work = {
+                name: self.alone[name] * self.pressure.factor(task)
+                for name, task in self.system.tasks.items()
+            }
+            self.rates = self._task_rates()
+            self._add_up_loads()
+        self._busy_cores: dict[frozenset[int], float] = {}
+
+    def _add_up_loads(self) -> None:
         self.loads = dict.fromkeys(self.system.vms, 0.0)
         for name, task in self.system.tasks.items():
             self.loads[task.vm] += self._load(name)
-        self._busy_cores: dict[frozenset[int], float] = {}
+
+    def _running(self) -> dict[str, float]:
+        """The share of time for which each task runs, within its VM's vCPUs and budget."""
+        granted = {
+            vm: min(1.0, sum(map(self._wanted, self.system.vcpus[vm])) / load) if load else 0
+            for vm, load in self.loads.items()
+        }
+        return {name: self._load(name) * granted[t.vm] for name, t in self.system.tasks.items()}
 
     def _mean(self, *names: str) -> float:
         return sum(self.system.costs[name].expectation for name in names)
+
+    def _pressed_mean(self, source: InterruptSource, *names: str) -> float:
+        added = self.pressure.delay(source.vm, source.lands, names) if self.pressure else 0
+        return self._mean(*names) + added
 
     def _task_rates(self) -> dict[str, float]:
         tasks, rates = self.system.tasks, {}
@@ -98,9 +126,25 @@ class Means:
         # A timer fires on the vCPU where its job then runs, so IPIs are left out.
         return self.rates[source.task.name] * (source.kind == "timer")
 
+    def _capture_factor(self, line: ResolvedInterrupt) -> float:
+        task = self.system.tasks.get(line.task or "")
+        return self.pressure.factor(task) if self.pressure and task else 1
+
     def _interrupt(self, source: InterruptSource) -> Iterator[tuple[str, float]]:
         """The mean cost of one, by cause."""
-        mean, in_guest = self._mean, self._in_guest(source)
+        alone = list(self._stages(source, self._mean))
+        yield from alone
+        if self.pressure:
+            pressed = self._stages(source, partial(self._pressed_mean, source))
+            added = sum(cost - own for (_, cost), (_, own) in zip(pressed, alone, strict=True))
+            if source.line and source.line.capture:
+                added += source.line.capture.expectation * (self._capture_factor(source.line) - 1)
+            yield "interference", added
+
+    def _stages(
+        self, source: InterruptSource, mean: Callable[..., float]
+    ) -> Iterator[tuple[str, float]]:
+        in_guest = self._in_guest(source)
         service = mean("host_isr")
         if source.kind == "message" and source.sender:
             size = source.sender.given.message_bytes
@@ -149,6 +193,8 @@ class Means:
             lost["vcpu_switches"] += switches * self._mean("vcpu_switch")
         for name, task in self.system.tasks.items():
             rate, exits = self.rates[name], task.given.exits
+            if self.work[name]:
+                lost["interference"] += self._load(name) * (1 - self.alone[name] / self.work[name])
             if len(self.topology.tasks_of[task.vm]) > self.system.vms[task.vm].vcpus:
                 back = self._awake(self.system.vcpus[task.vm][0], task)
                 lost["task_switches"] += rate * (1 + back) * self._mean("task_switch")
@@ -177,5 +223,6 @@ class Means:
             return CameraMeans(None, 0.0)
         assert line.period is not None
         stages = [line.period, self.work[task.name] / share]
-        frame_time = max(*stages, line.capture.expectation if line.capture else 0)
+        capture = line.capture.expectation * self._capture_factor(line) if line.capture else 0
+        frame_time = max(*stages, capture)
         return CameraMeans(frame_time, 1e9 / frame_time)

@@ -316,8 +316,9 @@ def _work_excess(
     # Tasks whose working set is about to leave the cache slow down far faster than the others.
     steps = zip(pairwise(curve.neighbours), curve.growth, strict=False)
     growth = prod(step for (low, high), step in steps if high > slowdown.neighbours and low < count)
-    growth = max(growth, count / slowdown.neighbours)
-    steepest = min(own * growth, excess(curve, count, True)) if count > slowdown.neighbours else 0
+    seen = min(own * growth, excess(curve, count, True))
+    # A task may suffer more than any benchmark did, so their worst limits only that growth.
+    steepest = max(seen, own * count / slowdown.neighbours) if count > slowdown.neighbours else 0
     return max(scaled(False), scaled(True), steepest)
 
 

@@ -161,7 +161,7 @@ class Neighbours:
         key = cores, vm, slowdown, task and (task.given.load,)
         if key not in self._known:
             effect = partial(self.work_effect, self.colouring(vm), slowdown)
-            self._known[key] = self._at_most(effect, cores, task)
+            self._known[key] = effect(self.heaviest(effect, cores, task))
         return self._known[key]
 
     def on_cost(self, name: str, cores: CoreSet) -> Effect:
@@ -172,16 +172,14 @@ class Neighbours:
             colourings = {self.colouring_on(core) for core in cores}
             if name not in HOST_COSTS:
                 colourings |= {self.colouring(vm) for core in cores for vm in self._vms_on[core]}
-            effects = (
-                self._at_most(partial(self.path_effect, name, colouring), cores, None)
-                for colouring in sorted(colourings, key=str)
-            )
+            paths = (partial(self.path_effect, name, one) for one in sorted(colourings, key=str))
+            effects = (path(self.heaviest(path, cores, None)) for path in paths)
             self._known[name, cores] = max(effects, key=lambda effect: effect.worst)
         return self._known[name, cores]
 
-    def _at_most(
+    def heaviest(
         self, effect: Callable[[Mix], Effect], cores: CoreSet, running: ResolvedTask | None
-    ) -> Effect:
+    ) -> Mix:
         """Neither the VMs' vCPUs nor the other cores can hold more than their heaviest loads."""
 
         def heaviness(kind: Kind) -> tuple[float, float]:
@@ -203,7 +201,7 @@ class Neighbours:
         if cores <= by_core.keys():  # it occupies one of them itself
             del by_core[max(cores, key=by_core.__getitem__)]
         ranks = list(map(max, sorted(by_vm), sorted(by_core.values())))
-        return effect(tuple(kinds[rank] for rank in ranks))
+        return tuple(kinds[rank] for rank in ranks)
 
     def _of_task(self, task: ResolvedTask, jobs: int = 1) -> Exposure:
         effect, work = self.on_task(task), jobs * sum(cost.expectation for cost in task.work)

@@ -73,6 +73,20 @@ def test_a_neighbour_presses_only_while_it_runs(neighbour, response):
     assert responses(run({BATCH: neighbour}), "control.loop") == [response]
 
 
+@pytest.mark.parametrize("neighbour", [{"busy": True, "load": "memory"}, burst("0ms", "1ms")])
+def test_mean_interference_agrees_with_a_simulation(neighbour):
+    often = {} if "busy" in neighbour else {"period": "2100us"}
+    scenario = pair({BATCH: neighbour | often, "duration": "1s"})
+    simulated = run_once(scenario).cores[0].time_ns["interference"] / 1e9
+    assert analyze(scenario).overhead["interference"] == pytest.approx(simulated, rel=0.03)
+
+
+def test_a_cameras_mean_frame_time_includes_interference():
+    camera = {"vm": "control", "releases": "loop", "period": "5ms", "capture": "1us"}
+    scenario = pair({"cameras.eye": camera, LOOP: {"cost": "4ms", "slowdown": {"factor": 2}}})
+    assert analyze(scenario).cameras["eye"].frame_time_ns == pytest.approx(8 * MS, rel=0.01)
+
+
 def test_a_neighbour_on_the_same_core_does_not_press():
     shared = {"hypervisor.scheduler": "fp", "vms.control.priority": 2, "vms.linux.priority": 1}
     shared["vms.linux.cores"] = [0]

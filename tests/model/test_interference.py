@@ -59,6 +59,11 @@ def test_a_bound_covers_a_task_that_meets_its_knee_later():
     assert effect.worst > 13.4 and "beside 5" in effect.assumptions[0]
 
 
+def test_a_bound_lets_a_task_that_is_worse_than_every_benchmark_grow_too():
+    effect = pressure("zcu104-xen").work(ONE * 3, None, TaskSlowdown(factor=3, neighbours=1))
+    assert effect.worst == pytest.approx(7)
+
+
 def test_more_neighbours_than_measured_are_extrapolated():
     assert pressure("imx95-xen", cores=8).path("host_isr", ONE * 6, None).extrapolations
 
