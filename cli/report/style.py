@@ -165,7 +165,7 @@ LOOKS = {
     "vm_entry": (RED, None),
     "direct_delivery": (SKY, "////"),
     "host_work": (GREEN, "////"),
-    "back_end": (GREEN, "xxxx"),
+    "back_end": (SKY, "xxxx"),
     "message_copy": (GREEN, "xxxx"),
     "guest_handler": (RED, "////"),
     "guest_wakeup": (ORANGE, "////"),

@@ -60,7 +60,7 @@ class Sensitivity:
 def _with_mean(system: System, cost: ResolvedCost, mean: float) -> Variant:
     """The cost scaled to this mean. It keeps its shape, and the quantile it shares with others."""
     scenario, profile, name = system.scenario, system.costs.profile, cost.name
-    if name in scenario.platform.costs or not cost.expectation:
+    if name in scenario.platform.costs or name not in profile.costs or not cost.expectation:
         time: Distribution = constant(mean)
         if cost.expectation:
             time = blend([(cost.distribution, mean / cost.expectation), (constant(0), 0.0)])
@@ -96,6 +96,8 @@ def _ends(system: System, change: float) -> Iterator[tuple[ResolvedCost, str, li
     factors = (1 - change, 1 + change)
     for name in COSTS:
         if name == "frame_interval" or (name.startswith("frame_") and not system.scenario.cameras):
+            continue
+        if name == "back_end" and not any(line.back_end for line in system.lines.values()):
             continue
         cost = system.costs[name]
         if cost.basis == "assumed" and cost.range:

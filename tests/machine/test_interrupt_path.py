@@ -42,9 +42,9 @@ def test_a_halted_vcpu_is_scheduled_and_does_not_exit():
     assert result.cores[0].time_ns["idle"] == (3000 - 3 * (HALTED_US - 1)) * US
 
 
-def test_native_wfi_leaves_only_the_first_wake_up():
+def test_under_native_wfi_the_vcpu_is_always_running():
     result = run(HALTED, WITH_PATH, {"hypervisor.vwfi": "native"})
-    assert latencies(result, "irq") == [HALTED_US, RUNNING_US, RUNNING_US]
+    assert latencies(result, "irq") == [RUNNING_US] * 3
 
 
 @pytest.mark.parametrize("kind", ["process", "container"])

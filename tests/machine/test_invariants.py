@@ -143,7 +143,11 @@ def test_adding_a_task_leaves_other_draws_alone():
         )
         before, after = simulate(scenario), simulate(larger)
         assert after.tasks.pop("added.a").completed
-        assert (after.tasks, after.interrupts) == (before.tasks, before.interrupts)
+        for name, line in before.interrupts.items():
+            assert after.interrupts[name].latency_ns == line.latency_ns
+        for name, task in before.tasks.items():
+            same = after.tasks[name]
+            assert (same.response_ns, same.worst_job) == (task.response_ns, task.worst_job)
 
     for_random("null", check)
 

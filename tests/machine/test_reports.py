@@ -59,8 +59,9 @@ def test_power_and_energy_follow_the_profile():
 
 
 def test_interference_slows_work_and_stages_and_colouring_helps():
+    unloaded = {f"vms.linux.tasks.batch{n}.load": "none" for n in range(3)}
     quiet, stressed, coloured = (
-        run("partitioned", {"duration": "1s", "platform.conditions": conditions})
+        run("partitioned", unloaded | {"duration": "1s", "platform.conditions": conditions})
         for conditions in (
             {"cache_stress": "off", "colouring": "off"},
             {"cache_stress": "on", "colouring": "off"},
@@ -69,9 +70,9 @@ def test_interference_slows_work_and_stages_and_colouring_helps():
     )
     latency = [r.interrupts["encoder"].latency_ns.mean for r in (quiet, coloured, stressed)]
     assert latency[0] < latency[1] < latency[2]
-    assert stressed.vms["rtos"].cpu_share == pytest.approx(1.326 * quiet.vms["rtos"].cpu_share)
-    # No work was timed with both, and the result says so.
-    assert any("not calibrated" in warning for warning in coloured.warnings)
+    slowed = stressed.tasks["rtos.control"].worst_job.breakdown_ns
+    assert (slowed["own_work"], slowed["interference"]) == (400_000, pytest.approx(200_000, abs=99))
+    assert coloured.tasks["rtos.control"].worst_job.breakdown_ns["interference"] < 200_000
 
 
 @pytest.mark.parametrize("path", sorted(bundled("scenarios").glob("*.toml")), ids=lambda p: p.stem)
