@@ -22,8 +22,8 @@ from hyperlag.cli.terminal.output import emit_json, say, warn
 @click.option(
     "--to",
     "tool",
-    type=click.Choice(["xl", "chrt", "libvirt"], case_sensitive=False),
-    help="Default: xl for Xen's schedulers, chrt for Linux.",
+    type=click.Choice(["xl", "chrt", "libvirt", "jailhouse", "bao"], case_sensitive=False),
+    help="Default: that of the scheduler or of the profile's hypervisor; chrt for Linux.",
 )
 @click.option("-o", "--output", type=PATH, help="Default: print the lines.")
 @set_option
@@ -37,7 +37,7 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Print a scenario's settings as xl, chrt or libvirt lines."""
+    """Print a scenario's settings for Xen, Linux, libvirt, Jailhouse or Bao."""
     from hyperlag.model.base.files import write_file
     from hyperlag.model.converters.export import export
 
@@ -49,5 +49,5 @@ def command(
     if as_json:
         emit_json(asdict(result))
         return
-    say(f"Wrote {output}." if output else text)
+    say(f"Wrote {output}, which ends with what was not exported." if output else text)
     warn(result.warnings)

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from hyperlag.model.scenario.schema import Scenario
 
-COLOURS = 16
-"""Of a 1 MiB cache with 16 ways and 4 KiB pages, as on a Zynq UltraScale+."""
-
 
 @dataclass(frozen=True)
 class ColourPlan:
@@ -15,18 +12,21 @@ class ColourPlan:
     """For the control domain and for every VM that is not coloured."""
     own: dict[str, range]
 
+    def of(self, vm: str | None) -> range:
+        return self.shared if vm is None else self.own.get(vm, self.shared)
+
 
 def coloured_keys(scenario: Scenario) -> list[str]:
     keys = [f"vms.{name}.coloured" for name, vm in scenario.vms.items() if vm.coloured]
     return ["hypervisor.coloured"] * scenario.hypervisor.coloured + keys
 
 
-def plan_colours(scenario: Scenario) -> ColourPlan | None:
+def plan_colours(scenario: Scenario, count: int) -> ColourPlan | None:
     """Equal parts, after one colour for the hypervisor. None if the colours are too few."""
     names = [name for name, vm in scenario.vms.items() if vm.coloured]
     first = int(scenario.hypervisor.coloured)
-    if not (size := (COLOURS - first) // (len(names) + 1)):
+    if not (size := (count - first) // (len(names) + 1)):
         return None
-    end = COLOURS - size * len(names)
+    end = count - size * len(names)
     own = {name: range(end + size * n, end + size * (n + 1)) for n, name in enumerate(names)}
     return ColourPlan(range(1), range(first, end), own)

@@ -4,6 +4,7 @@ Every gap that is filled leaves a note.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from hyperlag.model.base.cpusets import CpuSet, write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.schedulers.table import BUILT_IN, SCHEDULERS
+from hyperlag.model.schedulers.xen import DOM0 as DOM0
 from hyperlag.model.schedulers.xen import FIRST_POOL as FIRST_POOL
 
 XEN_SCHEDULERS = [each.name for each in BUILT_IN if "xl" in each.export_tools]
@@ -35,6 +37,15 @@ class DraftVm:
     affinity: CpuSet | None = None
     vcpu_affinity: dict[int, CpuSet] = field(default_factory=dict)
     seen_on: set[int] = field(default_factory=set)
+    colours: frozenset[int] | None = None
+    """Of the last-level cache; None is all."""
+    back_ends: list[str] = field(default_factory=list)
+    """The guest or process that serves each of its network cards."""
+    back_end_affinity: CpuSet | None = None
+    only_serves: bool = False
+    """No file describes it: it is here as another guest's back end."""
+    tables: list[str] = field(default_factory=list)
+    """Its names in the scenario, once that is assembled."""
 
     @property
     def vcpu_count(self) -> int:
@@ -72,6 +83,8 @@ class Draft:
     cores_seen: int = 1
     highest_cpu: int | None = None
     smt_off: bool = False
+    hypervisor_colours: frozenset[int] | None = None
+    dom0_colours: frozenset[int] | None = None
     boot_settings: Settings = field(default_factory=dict)
     """From Xen's command line: they hold in each pool that has no value of its own."""
     notes: ConversionNotes = field(default_factory=ConversionNotes)
@@ -120,6 +133,11 @@ class Draft:
 
     def mention_core(self, core: int) -> None:
         self.cores_seen = max(self.cores_seen, core + 1)
+
+
+def domain_name(given: str) -> str:
+    """Of a domain that xl is given by name or by number."""
+    return f"Domain-{given}" if given.isdecimal() else given
 
 
 def whole_number(given: object, where: str, low: int, high: int) -> int:
@@ -179,8 +197,30 @@ def assemble(draft: Draft) -> dict[str, Any]:
             document["pools"][label["pool"]] = table | {"cores": cores[name]}
         for guest in members[name]:
             for part, vm in _vm_tables(guest, scheduler, cores[name], draft):
-                vms[scenario_name(part, vms, draft.notes)] = vm | label
+                guest.tables.append(scenario_name(part, vms, draft.notes))
+                vms[guest.tables[-1]] = vm | label
+    _mark_coloured(draft, document["hypervisor"], vms)
     return {key: table for key, table in document.items() if table} | {"vms": vms}
+
+
+def _mark_coloured(draft: Draft, hypervisor: Settings, vms: dict[str, Settings]) -> None:
+    """Those that have colours which no other guest has. One that names none has them all."""
+    colours = {name: guest.colours for name, guest in draft.guests.items()}
+    if draft.host == "Xen":
+        colours[DOM0] = colours.get(DOM0) or draft.dom0_colours
+    if unnamed := [name for name, own in colours.items() if own is None]:
+        if any(colours.values()):
+            draft.notes.ignored.append(
+                f"the cache colours, as no file gives those of {', '.join(unnamed[:10])}; set "
+                "coloured = true on a VM if nothing else has its colours"
+            )
+        return
+    users = Counter(colour for own in colours.values() for colour in own or ())
+    if draft.hypervisor_colours and draft.hypervisor_colours.isdisjoint(users):
+        hypervisor["coloured"] = True
+    for guest in draft.guests.values():
+        if len(guest.tables) == 1 and all(users[c] == 1 for c in colours[guest.name] or ()):
+            vms[guest.tables[0]]["coloured"] = True
 
 
 def _pool_of(guest: DraftVm, draft: Draft) -> str:
@@ -208,7 +248,7 @@ def _schedulers(draft: Draft, members: dict[str, list[DraftVm]]) -> dict[str, st
             )
         elif note := SCHEDULERS[pool.scheduler].unlisted_settings:
             draft.notes.filled_in.append(note.format(pool=name))
-    if "Domain-0" not in draft.guests:
+    if DOM0 not in draft.guests:
         draft.notes.filled_in.append("no file describes Domain-0; add `xl vcpu-list` to include it")
     return schedulers
 

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.converters import network
 from hyperlag.model.converters.draft import Draft, DraftVm, whole_number, written_microseconds
 
 Value = str | list["Value"]
@@ -25,7 +26,7 @@ _REASONS = {
     "cpus_soft": "soft affinity is only a preference; the hard affinity is kept",
     "budget": "xl reads no such key, so RTDS gives 4 ms; set it with `xl sched-rtds -v all`",
     "maxvcpus": "only the vCPUs that are online are modelled",
-    "llc_colors": "set coloured = true on the VM if no other domain has these colours",
+    "disk": 'a back end serves it; if its traffic matters, add an interrupt with "via"',
 } | dict.fromkeys(
     ("irqs", "dtdev", "pci"), "the file gives no rates; add an [interrupts.NAME] for each device"
 )
@@ -148,6 +149,11 @@ def read(text: str, where: str, draft: Draft) -> None:
         draft.notes.ignored.append(f"{where}: {', '.join(rest)}: no part of CPU scheduling")
 
 
+def amend(text: str, guest: DraftVm, where: str, draft: Draft) -> None:
+    """Lines of a guest's configuration that are given outside its file."""
+    _read_guest(_Config(text, where), guest, where, draft)
+
+
 def _read_pool(config: _Config, name: str, where: str, draft: Draft) -> None:
     if "nodes" in config.values:
         raise InputError(
@@ -168,6 +174,10 @@ def _read_guest(config: _Config, guest: DraftVm, where: str, draft: Draft) -> No
         draft.pool(guest.pool, where)
     if "cpus" in given:
         _read_affinity(config, guest, draft)
+    if "vif" in given:
+        network.read_vifs(config.texts("vif"), guest)
+    if "llc_colors" in given and (ranges := ",".join(config.texts("llc_colors"))):
+        guest.colours = parse_cpu_set(ranges, config.places["llc_colors"]).members
     if "cpu_weight" in given:
         guest.settings["weight"] = config.number("cpu_weight", 1, 65535)
     if "cap" in given:

@@ -218,15 +218,7 @@ class _XlReader:
         implied = "credit" if "tslice" in options else "credit2" if "ratelimit" in options else None
         self.pool, self.columns, self.command = name, [], ""
         pool = self.draft.pool(name, self.where, options.get("sched", implied))
-        pool.settings |= self._times(options, _POOL_OPTIONS)
-
-    def _times(self, options: Row, known: dict[str, tuple[str, str]]) -> Settings:
-        settings = {}
-        for option, (key, unit) in known.items():
-            if option in options:
-                digits = options[option].removesuffix(unit)
-                settings[key] = f"{whole_number(digits, f'{self.where}: {option}', 0, 10**9)}{unit}"
-        return settings
+        pool.settings |= _times(options, _POOL_OPTIONS, self.where)
 
     def _info(self, key: str, value: str) -> None:
         if key == "nr_cpus":
@@ -238,11 +230,28 @@ class _XlReader:
         elif key == "xen_scheduler":
             self.draft.pool(FIRST_POOL, self.where, value)
         elif key == "xen_commandline":
-            options = _options(value)
-            self.draft.boot_settings |= self._times(options, _BOOT_OPTIONS)
-            self.draft.smt_off = bool(_SMT_OFF.search(value))
-            if "vwfi" in options:
-                self.draft.pools[FIRST_POOL].settings["vwfi"] = options["vwfi"]
+            read_command_line(value, self.where, self.draft)
+
+
+def read_command_line(text: str, where: str, draft: Draft) -> None:
+    options, first = _options(text), draft.pools[FIRST_POOL]
+    draft.boot_settings |= _times(options, _BOOT_OPTIONS, where)
+    draft.smt_off |= bool(_SMT_OFF.search(text))
+    if "vwfi" in options:
+        first.settings["vwfi"] = options["vwfi"]
+    if "xen-llc-colors" in options:
+        draft.hypervisor_colours = parse_cpu_set(options["xen-llc-colors"], where).members
+    if "dom0-llc-colors" in options:
+        draft.dom0_colours = parse_cpu_set(options["dom0-llc-colors"], where).members
+
+
+def _times(options: Row, known: dict[str, tuple[str, str]], where: str) -> Settings:
+    settings = {}
+    for option, (key, unit) in known.items():
+        if option in options:
+            digits = options[option].removesuffix(unit)
+            settings[key] = f"{whole_number(digits, f'{where}: {option}', 0, 10**9)}{unit}"
+    return settings
 
 
 def _options(text: str) -> Row:

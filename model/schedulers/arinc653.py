@@ -167,8 +167,14 @@ class Arinc653Scheduler(XenScheduler):
         return {f"{pool.key}.major_frame": frame, f"{pool.key}.slots": slots}
 
     def xl_pool(self, exporter: Exporter, pool: ResolvedPool, name: str) -> Iterator[str]:
-        exporter.warnings.append("xl cannot set an ARINC 653 table, so it is given as a comment")
-        frame = format_duration(self.frame)
-        yield f"# For xc_sched_arinc653_schedule_set, a major frame of {frame}:"
+        if not self.slots:
+            return
+        remedy = "xl cannot set an ARINC 653 table, so it is given as a comment"
+        exporter.omit(f"{pool.key}.slots", remedy, warn=True)
+        exporter.omit(f"{pool.key}.major_frame", remedy)
+        if "xen_version" in self.model_fields_set:
+            exporter.omit(f"{pool.key}.xen_version", f"run Xen {self.xen_version}")
+        frame = f"{self.frame} ns"
+        yield f"# For xc_sched_arinc653_schedule_set on {name}, a major frame of {frame}:"
         for slot in self.slots:
             yield f"#   {slot.vm or 'idle'}, vCPU {slot.vcpu}: {slot.length} ns"

@@ -103,8 +103,8 @@ class _WeightedScheduler(TimedXenScheduler):
         limit = exporter.microseconds(f"{pool.key}.ratelimit", self.ratelimit)
         yield f"xl sched-{self.name} -s -p {quote(name)} -r {limit}"
 
-    def xl_domain(self, exporter: Exporter, name: str, vm: Vm) -> Iterator[str]:
-        yield f"xl sched-{self.name} -d {quote(name)} -w {vm.weight} -c {vm.cap}"
+    def xl_domain(self, exporter: Exporter, name: str, vm: Vm, domain: str) -> Iterator[str]:
+        yield f"xl sched-{self.name} -d {domain} -w {vm.weight} -c {vm.cap}"
 
 
 class CreditScheduler(_WeightedScheduler):
@@ -185,3 +185,8 @@ class Credit2Scheduler(_WeightedScheduler):
 
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         return self._share(sharing, vcpu, _CREDIT2_ROUND)
+
+    def boot_options(self) -> Iterator[str]:
+        yield from super().boot_options()
+        if "cap_period" in self.model_fields_set:
+            yield f"credit2_cap_period_ms={self.cap_period // MILLISECOND}"

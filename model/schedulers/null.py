@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.schedulers import partitions
 from hyperlag.model.schedulers.base import (
     Candidate,
 )
@@ -19,6 +20,7 @@ from hyperlag.model.theory.supply import (
 
 if TYPE_CHECKING:
     from hyperlag.model.analysis.sharing import Sharing
+    from hyperlag.model.converters.export import Exporter
     from hyperlag.model.machine.policies.base import Policy
     from hyperlag.model.scenario.guests import Vm
     from hyperlag.model.scenario.placement import ResolvedVcpu
@@ -30,6 +32,7 @@ class NullScheduler(XenScheduler):
     hypervisor = None
     dedicated = True
     needs_hypervisor = False
+    export_tools = ("xl", "jailhouse", "bao")
 
     def place(self, vcpus: list[ResolvedVcpu], where: str) -> list[ResolvedVcpu]:
         """Give each vCPU its own core, moving earlier ones aside where their affinity allows."""
@@ -69,6 +72,10 @@ class NullScheduler(XenScheduler):
 
     def candidates(self, planner: Planner) -> Iterable[Candidate]:
         return Candidate(), Candidate({"hypervisor.vwfi": "native"})
+
+    def export(self, exporter: Exporter, tool: str) -> Iterable[str]:
+        writers = {"jailhouse": partitions.jailhouse, "bao": partitions.bao}
+        return writers[tool](exporter) if tool in writers else super().export(exporter, tool)
 
     def linux_class(self, vm: Vm) -> Literal["fifo"]:
         return "fifo"

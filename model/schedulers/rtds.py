@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from shlex import quote
 from typing import TYPE_CHECKING
 
 from hyperlag.model.base.units import format_duration
@@ -23,7 +22,7 @@ from hyperlag.model.schedulers.guarantees import (
     accept,
     never_throttled,
 )
-from hyperlag.model.schedulers.xen import TimedXenScheduler
+from hyperlag.model.schedulers.xen import DOM0, TimedXenScheduler
 from hyperlag.model.theory.demand import Arrivals
 from hyperlag.model.theory.supply import (
     DEDICATED,
@@ -123,11 +122,15 @@ class RtdsScheduler(TimedXenScheduler):
         for names, candidate in product(options, planner.budgets_for_all()):
             yield candidate | planner.set_vms(names, extratime=False)
 
-    def xl_domain(self, exporter: Exporter, name: str, vm: Vm) -> Iterator[str]:
+    def xl_domain(self, exporter: Exporter, name: str, vm: Vm, domain: str) -> Iterator[str]:
         budget, period = reservation(vm)
         period = exporter.microseconds(f"vms.{name}.period", period)
         budget = min(exporter.microseconds(f"vms.{name}.budget", budget, up=True), period)
-        yield f"xl sched-rtds -d {quote(name)} -v all -p {period} -b {budget} -e {vm.extratime:d}"
+        yield f"xl sched-rtds -d {domain} -v all -p {period} -b {budget} -e {vm.extratime:d}"
+
+    def xl_bystander(self) -> Iterator[str]:
+        """In extratime it could delay the guests' refills."""
+        yield f"xl sched-rtds -d {DOM0} -v all -p 10000 -b 10000 -e 0"
 
 
 def _refill_cycle(sharing: Sharing, vcpu: ResolvedVcpu, in_extratime: list[ResolvedVcpu]) -> int:

@@ -44,7 +44,7 @@ def test_a_configuration(converted):
     vm = result.scenario.vms["motor"]
     assert (vm.vcpus, vm.cores, vm.weight) == (2, (1, 3), 512)
     assert (result.scenario.platform.cores, result.scenario.hypervisor.scheduler) == (4, "credit2")
-    assert "kernel, disk" in result.ignored[0]
+    assert [note.split(": ")[1] for note in result.ignored] == ["disk", "kernel"]
     assert any("placeholder" in note for note in result.filled_in)
     assert "kernel, disk" in " ".join(result.text.replace("#", "").split())
 

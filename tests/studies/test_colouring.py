@@ -29,6 +29,6 @@ def test_xen_gets_colours_that_do_not_overlap():
 
 
 def test_colouring_that_cannot_be_written_is_listed():
-    exported = export(neighbours(BOTH | {"platform.profile": "zcu104-bao"}))
-    assert "llc" not in "\n".join(exported.lines)
-    assert "not exported: hypervisor.coloured, vms.control.coloured" in exported.warnings[-1]
+    linux = {"platform.profile": "kv260-kvm", "hypervisor.scheduler": "linux"}
+    omitted = export(neighbours(BOTH | linux)).not_exported
+    assert ["hypervisor.coloured", "vms.control.coloured"] in [each.keys for each in omitted]
