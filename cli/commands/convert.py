@@ -1,12 +1,17 @@
-"""`hyperlag convert`: another tool's configuration as a scenario."""
+"""`hyperlag convert`: another tool's configuration, or a trace, as a scenario."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 
 from hyperlag.cli.options import PATH, force_option, json_option, pairs, set_option
 from hyperlag.cli.outputs import Output, check_outputs, unchanged
-from hyperlag.cli.terminal.output import emit_json, say
+from hyperlag.cli.terminal.output import emit_json, progress, say
+from hyperlag.cli.terminal.traced import show_threads
+
+_CONVERTED = rb"\A# Written by `hyperlag convert`"
 
 
 @click.command()
@@ -15,6 +20,13 @@ from hyperlag.cli.terminal.output import emit_json, say
 @click.option("--profile", help="The board's costs: a bundled name or a file.")
 @click.option("--cores", type=click.IntRange(1, 1024), help="The host's number of cores.")
 @click.option("--into", multiple=True, metavar="VM", help="The VM that runs each rt-app file.")
+@click.option(
+    "--thread",
+    "threads",
+    multiple=True,
+    metavar="NAME|ID",
+    help="Of a trace: make tasks of these threads, and pool the rest. A name may hold *.",
+)
 @set_option
 @force_option
 @json_option
@@ -24,18 +36,24 @@ def command(
     profile: str | None,
     cores: int | None,
     into: tuple[str, ...],
+    threads: tuple[str, ...],
     settings: tuple[str, ...],
     force: bool,
     as_json: bool,
 ) -> None:
-    """Build a scenario from xl, libvirt or rt-app files.
+    """Build a scenario from xl, libvirt or rt-app files, or from a trace.
 
     Takes xl configurations, what `xl sched-credit`, `sched-credit2`, `sched-rtds`, `vcpu-list`,
     `list`, `cpupool-list` and `info` print, libvirt XML, and periodic rt-app JSON.
+
+    A scheduler trace is the text of ftrace, `trace-cmd report` or `perf sched script`.
     """
     import os
 
+    from hyperlag.calibration.traced.conversion import convert_trace, is_trace
+    from hyperlag.model.base.errors import InputError
     from hyperlag.model.base.files import write_file
+    from hyperlag.model.base.serialization import plain
     from hyperlag.model.converters.convert import convert
     from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.studies.grid import read_value
@@ -45,7 +63,19 @@ def command(
     if profile:
         is_file = Path(profile).is_file()
         changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile
-    result = convert(files, folder=folder, cores=cores, into=into, settings=changes)
+    if trace := next(filter(is_trace, files), None):
+        if len(files) > 1 or into:
+            raise InputError(f"{trace}: a trace describes a whole system; convert it by itself")
+        check_outputs(Output(output, _CONVERTED), force=force)  # before the long read
+        with progress(f"Reading {trace.name}") as report:
+            result, compared = convert_trace(
+                trace, threads, folder=folder, cores=cores, settings=changes, progress=report
+            )
+    elif threads:
+        raise InputError("--thread chooses among the threads of a trace; give one, or drop it")
+    else:
+        result = convert(files, folder=folder, cores=cores, into=into, settings=changes)
+        compared = {}
     if output:
         load_profile(result.scenario.platform.profile)  # its files are inputs too
         # Repeating the command loses nothing, as long as nobody has edited its result.
@@ -60,11 +90,15 @@ def command(
                 "filled_in": result.filled_in,
                 "ignored": result.ignored,
             }
+            | ({"threads": plain(compared)} if trace else {})
         )
     elif output is None:
         say(result.text.rstrip())
+        with redirect_stdout(sys.stderr):
+            show_threads(compared)
     else:
         scenario = result.scenario
         say(f"Wrote {output}: {', '.join(scenario.vms)} under {scenario.hypervisor.scheduler}.")
         for title, notes in (("Filled in", result.filled_in), ("Ignored", result.ignored)):
             say("".join([f"\n{title}:" if notes else "", *(f"\n  - {line}" for line in notes)]))
+        show_threads(compared)

@@ -17,7 +17,7 @@ from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.measurements.source import TextSource, open_source
-from hyperlag.model.measurements.statistics import COUNT, PERCENTILES, Stats, through_quantiles
+from hyperlag.model.measurements.statistics import COUNT, Stats, through_quantiles
 from hyperlag.model.measurements.tables.columns import find_name
 
 RUN_FORMAT, RUN_VERSION = "hyperlag-run", 1
@@ -101,17 +101,7 @@ class Series(Description):
     def from_samples(cls, nanoseconds: ArrayLike, **details: object) -> Self:
         samples = np.rint(np.asarray(nanoseconds)).astype(np.int64)
         values, counts = np.unique(samples, return_counts=True)
-        stats = Stats()
-        if len(samples):
-            levels = np.quantile(samples, list(PERCENTILES.values()), method="inverted_cdf")
-            stats = Stats(
-                count=len(samples),
-                min=int(values[0]),
-                mean=float(samples.mean()),
-                max=int(values[-1]),
-                std=float(samples.std()),
-                **dict(zip(PERCENTILES, levels.tolist(), strict=True)),
-            )
+        stats = Stats.of(samples)
         content = {"samples": samples.tolist(), "values": values.tolist()}
         return cls.model_validate({"stats": stats, "counts": counts.tolist(), **content, **details})
 

@@ -23,6 +23,8 @@ Progress = Callable[[float], None]
 _BINARY = {
     b"PK\x03\x04": "a workbook or a zip archive; save the sheet as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
+}
+BINARY_TRACES = {
     b"PERFILE2": "perf's binary data; save the text of `perf script --ns`",
     b"\x17\x08\x44tracing": "trace-cmd's binary data; save the text of `trace-cmd report -t`",
 }
@@ -127,7 +129,7 @@ class TextSource:
                 yield block
 
     def _decoder(self, head: bytes) -> io.IncrementalNewlineDecoder:
-        for magic, kind in _BINARY.items():
+        for magic, kind in (_BINARY | BINARY_TRACES).items():
             if head.startswith(magic):
                 raise self.error(f"is {kind}")
         if head[257:262] == b"ustar":

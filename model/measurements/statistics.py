@@ -4,7 +4,7 @@ back from quantiles to a histogram."""
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -54,6 +54,20 @@ class Stats:
     p999: int | None = None
     max: int | None = None
     std: float | None = None
+
+    @classmethod
+    def of(cls, samples: Integers) -> Self:
+        if not len(samples):
+            return cls()
+        levels = np.quantile(samples, list(PERCENTILES.values()), method="inverted_cdf")
+        return cls(
+            count=len(samples),
+            min=int(samples.min()),
+            mean=float(samples.mean()),
+            max=int(samples.max()),
+            std=float(samples.std()),
+            **dict(zip(PERCENTILES, levels.tolist(), strict=True)),
+        )
 
     def reaches(self, time: float) -> bool:
         return self.max is not None and self.max >= time
