@@ -20,6 +20,12 @@ class Draws:
         self.fixed: i64 = values[0] if refill is None and len(values) == 1 else -1
         self.used: bool = False
 
+    def load(self, values: list[int], start: i64, end: i64) -> None:
+        """Read this part of `values` next, and only then ask for more."""
+        self.values = values
+        self.position = start
+        self.size = end
+
     def next(self) -> i64:
         self.used = True
         if self.fixed >= 0:

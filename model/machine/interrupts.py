@@ -285,6 +285,8 @@ def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:
     outcomes.waits.add(latency - delay - stages - interrupt.interference - interrupt.back_end)
     if outcomes.samples is not None:
         outcomes.samples.append(latency)
+    if outcomes.focus is not None:
+        outcomes.focus.add(interrupt.raised_at, latency)
 
 
 def close(agenda: Agenda, line: InterruptSourceState) -> None:

@@ -108,6 +108,8 @@ def complete(agenda: Agenda, task: TaskState) -> None:
     outcomes = task.outcomes
     now = agenda.now
     outcomes.count_completion(job.due, now)
+    if outcomes.focus is not None:
+        outcomes.focus.add(job.due + job.jitter, now - job.due)
     outcomes.start_to_finish.add(now - task.started_at)
     late = now - job.due > task.deadline
     if late:

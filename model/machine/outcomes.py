@@ -31,6 +31,20 @@ class Worst:
 
 
 @final
+class Focus:
+    """Keeps the responses of only those jobs or interrupts that arrive from `start` until `end`."""
+
+    def __init__(self, start: i64, end: i64) -> None:
+        self.start: i64 = start
+        self.end: i64 = end
+        self.responses: list[int] = []
+
+    def add(self, arrival: i64, response: i64) -> None:
+        if self.start <= arrival < self.end:
+            self.responses.append(response)
+
+
+@final
 class TaskOutcomes:
     def __init__(self, duration: i64) -> None:
         self.horizon: i64 = duration
@@ -51,6 +65,7 @@ class TaskOutcomes:
         self.batch_length: i64 = duration // BATCHES + 1
         self.batch_misses: list[int] = [0] * BATCHES
         self.samples: list[int] | None = None  # due time and response, in turn
+        self.focus: Focus | None = None
         self.intervals: Recorder | None = None
         self.last_completion: i64 = -1
 
@@ -144,6 +159,7 @@ class LineOutcomes:
         self.interference: Recorder = Recorder()
         self.waits: Recorder = Recorder()
         self.samples: list[int] | None = None
+        self.focus: Focus | None = None
 
     def hold_to_deadline(self, raised_at: i64, now: i64, delivered: bool) -> None:
         latency = now - raised_at

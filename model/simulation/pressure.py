@@ -51,7 +51,7 @@ class PressureBuilder:
         self.machine.agenda.pressure = PressureState(len(self.machine.cores), self.sources)
         for core in self.machine.cores:
             core.sensitivities = self._by_cause(HOST_COSTS, neighbours.colouring_on(core.number))
-            core.spreads = streams.mapped(seed, f"core {core.number}/pressure", self._spreads)
+            core.spreads = streams.mapped(seed, f"core {core.number}", "pressure", self._spreads)
             core.blame = self._accounts()
         for vm, guest in guests.items():
             guest.sensitivities = self._by_cause(GUEST_COSTS, neighbours.colouring(vm))

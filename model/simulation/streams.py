@@ -6,6 +6,7 @@ leaves every other draw alone and two settings can be compared on the same rando
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -25,21 +26,60 @@ _LARGEST_BATCH = 512
 _BEYOND_ANY_RUN = 2 * LONGEST_TIME
 
 
-def _whole(times: Floats) -> Integers:
+def whole(times: Floats) -> Integers:
     return np.rint(np.minimum(times, _BEYOND_ANY_RUN)).astype(np.int64)
 
 
-def _batched(make: Callable[[int], Integers]) -> Draws:
-    """Batches start small, so that a short run of many tasks draws little."""
-    rows = _FIRST_BATCH // 2
+@dataclass(frozen=True, eq=False)
+class RowLaw:
+    """How uniform numbers become a row of draws. A larger number never gives a smaller draw."""
 
-    def refill() -> list[int]:
-        nonlocal rows
-        rows = min(2 * rows, _LARGEST_BATCH)
-        values: list[int] = make(rows).ravel().tolist()
+    source: str
+    labels: Sequence[str]
+    """Each has a stream of uniform numbers."""
+    repeats: Sequence[int]
+    """How many numbers a row takes from each stream."""
+    values: Callable[[Sequence[Floats]], Integers]
+
+
+@dataclass(frozen=True)
+class ArrivalLaw:
+    """As `arrivals` takes it."""
+
+    source: str
+    gap: int
+    extra_gap: Distribution | None = None
+    offset: int = 0
+    jitter: int = 0
+    burst: int = 1
+    burst_gap: int = 0
+
+
+class Batches:
+    """Refills a `Draws`. Batches start small, so that a short run of many tasks draws little."""
+
+    def __init__(self, law: RowLaw | ArrivalLaw, make: Callable[[int], Integers]) -> None:
+        self.law, self._make, self._rows = law, make, _FIRST_BATCH // 2
+
+    def __call__(self) -> list[int]:
+        self._rows = min(2 * self._rows, _LARGEST_BATCH)
+        values: list[int] = self._make(self._rows).ravel().tolist()
         return values
 
-    return Draws([], refill)
+
+def law_of(draws: Draws) -> RowLaw | ArrivalLaw | None:
+    """None if chance has no part in them."""
+    return draws.refill.law if isinstance(draws.refill, Batches) else None
+
+
+def _drawn(seed: int, law: RowLaw) -> Draws:
+    streams = [Stream(seed, f"{law.source}/{label}") for label in law.labels]
+
+    def make(count: int) -> Integers:
+        pairs = zip(streams, law.repeats, strict=True)
+        return law.values([stream.uniform(count * times) for stream, times in pairs])
+
+    return Draws([], Batches(law, make))
 
 
 class Stream:
@@ -67,30 +107,29 @@ def rows(seed: int, source: str, columns: Sequence[Column], least: int = 0) -> D
                 fixed[index] = min(fixed[index] + cost.fixed, _BEYOND_ANY_RUN)
     if not varying:
         return Draws([max(value, least) for value in fixed] if any(fixed) else [least])
-    streams = {label: Stream(seed, f"{source}/{label}") for _, label, _ in varying}
+    labels = list(dict.fromkeys(label for _, label, _ in varying))
 
-    def make(count: int) -> Integers:
-        uniforms = {label: stream.uniform(count) for label, stream in streams.items()}
+    def values(numbers: Sequence[Floats]) -> Integers:
+        uniforms, count = dict(zip(labels, numbers, strict=True)), len(numbers[0])
         quantiles: dict[tuple[str, int], Floats] = {}
         table = np.full((count, len(fixed)), fixed, dtype=np.int64)
         for index, label, cost in varying:
             key = label, id(cost.distribution)  # shares of a total look it up once
             if key not in quantiles:
                 quantiles[key] = cost.distribution.quantile(uniforms[label])
-            table[:, index] += _whole(cost.scale * quantiles[key])
+            table[:, index] += whole(cost.scale * quantiles[key])
         return np.maximum(table, least)
 
-    return _batched(make)
+    return _drawn(seed, RowLaw(source, labels, [1] * len(labels), values))
 
 
 def single(seed: int, source: str, cost: ResolvedCost) -> Draws:
     return rows(seed, source, [[cost]])
 
 
-def mapped(seed: int, source: str, function: Callable[[Floats], Floats]) -> Draws:
+def mapped(seed: int, source: str, label: str, function: Callable[[Floats], Floats]) -> Draws:
     """A function of one uniform draw per event."""
-    stream = Stream(seed, source)
-    return _batched(lambda count: _whole(function(stream.uniform(count))))
+    return _drawn(seed, RowLaw(source, [label], [1], lambda numbers: whole(function(numbers[0]))))
 
 
 def repeated(seed: int, source: str, costs: Sequence[tuple[ResolvedCost, int]]) -> Draws:
@@ -98,16 +137,16 @@ def repeated(seed: int, source: str, costs: Sequence[tuple[ResolvedCost, int]]) 
     parts = [(cost, times) for cost, times in costs if times and not cost.is_zero]
     if not parts:
         return Draws([0])
-    streams = [Stream(seed, f"{source}/{cost.name}") for cost, _ in parts]
 
-    def make(count: int) -> Integers:
-        total = np.zeros(count)
-        for (cost, times), stream in zip(parts, streams, strict=True):
-            draws = cost.scale * cost.distribution.quantile(stream.uniform(count * times))
-            total += np.rint(draws).reshape(count, times).sum(axis=1)
-        return _whole(total)
+    def values(numbers: Sequence[Floats]) -> Integers:
+        sums = (
+            np.rint(cost.scale * cost.distribution.quantile(uniforms)).reshape(-1, times).sum(1)
+            for (cost, times), uniforms in zip(parts, numbers, strict=True)
+        )
+        return whole(np.sum(list(sums), axis=0))
 
-    return _batched(make)
+    labels, repeats = [cost.name for cost, _ in parts], [times for _, times in parts]
+    return _drawn(seed, RowLaw(source, labels, repeats, values))
 
 
 def arrivals(
@@ -135,7 +174,7 @@ def arrivals(
     def nominal_gaps(count: int) -> Integers:
         if extra_gap is None:
             return np.full(count, gap, dtype=np.int64)
-        return np.maximum(gap + _whole(extra_gap.quantile(extras.uniform(count))), 1)
+        return np.maximum(gap + whole(extra_gap.quantile(extras.uniform(count))), 1)
 
     def make(count: int) -> Integers:
         nonlocal ahead
@@ -143,12 +182,13 @@ def arrivals(
         gaps = nominal_gaps(max(1, count // burst))
         starts = np.cumsum(gaps) - gaps
         if jitter:
-            starts += _whole(jitter * delays.uniform(len(gaps)))
+            starts += whole(jitter * delays.uniform(len(gaps)))
         events = (starts[:, None] + burst_gap * np.arange(burst)).ravel()
         times = np.maximum.accumulate(np.append(ahead, events))
         ahead = max(int(times[-1]) - sum(gaps.tolist()), -2 * _BEYOND_ANY_RUN)
         return np.diff(times)
 
     first = offset + (int(nominal_gaps(1)[0]) if starts_with_gap else 0)
-    draws = _batched(make)
+    law = ArrivalLaw(source, gap, extra_gap, offset, jitter, burst, burst_gap)
+    draws = Draws([], Batches(law, make))
     return first + draws.next(), draws

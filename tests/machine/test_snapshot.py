@@ -1,0 +1,37 @@
+"""A restored machine has the future that it had when the snapshot was taken."""
+
+import pytest
+from hypothesis import given, settings
+from support.generated import SCHEDULERS, scenarios
+
+from hyperlag.model.machine.snapshot import Snapshot
+from hyperlag.model.scenario.system import resolve
+from hyperlag.model.simulation.build import Build
+from hyperlag.model.simulation.streams import law_of
+
+
+def future(build, now):
+    build.keep_samples()
+    build.keep_trace(0, build.machine.horizon)
+    build.machine.run(now, 10**6)
+    build.machine.close()
+    return build.trace.spans, [task.outcomes.samples for task in build.tasks.values()]
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_restored_machine_repeats_itself(scheduler):
+    @settings(max_examples=5)
+    @given(scenarios(scheduler))
+    def check(scenario):
+        build = Build(resolve(scenario))
+        for draws in filter(law_of, Snapshot(build.machine).draws):
+            values = [value for _ in range(8) for value in draws.refill()]
+            draws.load(values, 0, len(values))
+            draws.refill = None
+        now = build.machine.run(0, 40)
+        snapshot = Snapshot(build.machine)
+        first = future(build, now)
+        snapshot.restore()
+        assert future(build, now) == first
+
+    check()
