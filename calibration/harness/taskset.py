@@ -136,6 +136,8 @@ def _unsupported(system: System) -> Iterator[tuple[str, str]]:
         key, given = "vms." + task.name.replace(".", ".tasks."), task.given
         if task.release not in ("timer", "busy") or task.successors:
             yield key, "runs periodic, sporadic and busy tasks only; give it a period"
+        if given.paces_itself or task.vcpus or task.scheduling_class:
+            yield key, "has no sleeps, restarts, or affinities and classes of tasks; use rt-app"
         if given.sections or given.exits.kernel or given.exits.user:
             yield key, "has no sections or exits; remove them"
 

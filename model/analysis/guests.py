@@ -4,10 +4,11 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from hyperlag.model.analysis import classes
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import merged
 from hyperlag.model.analysis.sharing import Sharing
-from hyperlag.model.analysis.topology import InterruptSource, cores_of
+from hyperlag.model.analysis.topology import InterruptSource, cores_of, is_woken_from_afar
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.system import thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -141,9 +142,22 @@ class Guests:
         """Under EDF: how much later than a job of `task` one of `other` can fall due, and win."""
         return (task.deadline or _NO_DEADLINE) - (other.deadline or _NO_DEADLINE)
 
+    def beside(self, task: ResolvedTask) -> list[ResolvedTask]:
+        """The other tasks that may run on one of its vCPUs."""
+        others = [other for other in self.workload.by_vm[task.vm] if other is not task]
+        if task.vcpus is None:
+            return others
+        own = set(task.vcpus)
+        return [other for other in others if other.vcpus is None or own.intersection(other.vcpus)]
+
+    def is_partitioned(self, task: ResolvedTask) -> bool:
+        """Whether it has one vCPU, which no task that can go first ever leaves."""
+        one = len(self.system.vcpus_of(task)) == 1
+        return one and not (task.vcpus and any(o.vcpus != task.vcpus for o in self.split(task)[0]))
+
     def split(self, task: ResolvedTask) -> tuple[list[ResolvedTask], list[ResolvedTask]]:
         """The other tasks whose jobs can go first, and those that can only block."""
-        others = [other for other in self.workload.by_vm[task.vm] if other is not task]
+        others = self.beside(task)
         if self.by_deadline(task.vm):
             return [other for other in others if other.release != "busy"], []
         rivals = [other for other in others if other.priority >= task.priority]
@@ -153,14 +167,17 @@ class Guests:
         """From a job falling due to where the window of its one vCPU takes over."""
 
         def find() -> int:
-            platform = self.platform(self.system.vcpus[task.vm][0])
-            return self.sharing.release_lateness(task.name, platform.whole_path)
+            vcpu = self.system.vcpus_of(task)[0]
+            late = self.sharing.release_lateness(task.name, self.platform(vcpu).whole_path)
+            if is_woken_from_afar(self.system, task) or self._awaits_period(task):
+                late = self.ready(task) + self.host.busy(frozenset(vcpu.cores))  # with the IPI
+            return late
 
         return self.once("lateness", task.name, find)
 
     def blocking(self, task: ResolvedTask, absent: Container[str] = ()) -> int:
         """The longest section of a less urgent job that a job of `task` can find under way."""
-        tasks = self.workload.by_vm[task.vm]
+        tasks = [task, *self.beside(task)]
         holders = [other for other in tasks if other.given.sections and other.name not in absent]
         if not holders:
             return 0
@@ -169,7 +186,9 @@ class Guests:
             later = [o for o in holders if o is not task and self.lead(task, o) < late]
             return self.workload.longest_section(later, lambda section: True)
         locks = {s.lock for o in tasks if o.priority >= task.priority for s in o.given.sections}
-        lower = [other for other in holders if other.priority < task.priority]
+        lower = [
+            o for o in holders if o.priority < task.priority or (o.reservation and o is not task)
+        ]
         return self.workload.longest_section(lower, lambda s: s.lock is None or s.lock in locks)
 
     def _load(self, task: ResolvedTask) -> Load:
@@ -185,6 +204,17 @@ class Guests:
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
         if self.by_deadline(task.vm):
             peers = [Peer(self._load(o), self.lead(task, o) + self.lateness(o)) for o in rivals]
+        elif task.scheduling_class:
+            peers = []
+            for other in rivals:
+                if classes.is_throttled(self, other):
+                    above += classes.server_loads(self, other)
+                elif task.reservation and other.reservation:
+                    lead = task.reservation.deadline - other.reservation.deadline
+                    lead += classes.period_lag(self, task) + self.lateness(other)
+                    peers.append(Peer(self._load(other), lead))
+                else:
+                    above.append(self._load(other))
         else:
             equals = [other for other in rivals if in_order and other.priority == task.priority]
             above += [self._load(o) for o in rivals if not in_order or o.priority > task.priority]
@@ -197,11 +227,20 @@ class Guests:
         sources = self.topology.releasing(task.name)
         return max((self.feedback("handled", source.name) for source in sources), default=0)
 
+    def _awaits_period(self, task: ResolvedTask) -> bool:
+        """A budget that is due before its period ends is not renewed for an early job."""
+        early = task.reservation and task.reservation.deadline < task.reservation.period
+        return bool(early and classes.period_lag(self, task))
+
+    def ready(self, task: ResolvedTask) -> int:
+        """From falling due to the guest's scheduler letting it run."""
+        return classes.period_lag(self, task) if self._awaits_period(task) else self.released(task)
+
     def uniprocessor_bound(self, task: ResolvedTask, vcpu: ResolvedVcpu) -> Bound:
         late = self.lateness(task)
         found = [attempt(lambda: response_bound(self.problem(task, vcpu), self.effort))]
         rivals = self.split(task)[0]
-        fixed = not self.by_deadline(task.vm)
+        fixed = not (self.by_deadline(task.vm) or task.scheduling_class)
         if fixed and any(other.priority == task.priority for other in rivals):
             found.append(attempt(self._in_order, task, vcpu, late))
         if pending := self.workload.most_pending(task):
@@ -218,7 +257,10 @@ class Guests:
         """Holds in overload too, as only so many of its jobs can ever be waiting."""
         absent = self.workload.never_beside(task)
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
-        above += merged(self.workload.running_load(o) for o in rivals if o.name not in absent)
+        rivals = [other for other in rivals if other.name not in absent]
+        servers = [other for other in rivals if classes.is_throttled(self, other)]
+        above += merged(self.workload.running_load(o) for o in rivals if o not in servers)
+        above += [load for other in servers for load in classes.server_loads(self, other)]
         # Handlers may be left over from a section of its own, or of an earlier task of its loop.
         blocking = max(self.blocking(task, absent), self.masking(task.vm))
         above.append(Load("blocking", ONCE, blocking))

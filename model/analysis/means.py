@@ -69,9 +69,8 @@ class Means:
             if loop := self.topology.loops.get(name):
                 turn = sum(self.work[member.name] for member in loop)
                 rates[name] = sum(member.given.initial for member in loop) / max(turn, 1)
-            elif period := task.given.period:
-                gap = task.given.extra_gap
-                rates[name] = 1 / (period + (gap.expectation if gap else 0))
+            elif gap := task.mean_gap:
+                rates[name] = 1 / gap
             elif task.release != "task":
                 line = self.topology.threads.get(name) or self.system.lines.get(task.releaser or "")
                 rates[name] = _line_rate(line) if line else 0.0
@@ -122,7 +121,8 @@ class Means:
             return 1 / source.tick
         if source.sender:
             return self.rates[source.sender.name]
-        assert source.task is not None
+        if source.task is None:
+            return 0
         # A timer fires on the vCPU where its job then runs, so IPIs are left out.
         return self.rates[source.task.name] * (source.kind == "timer")
 

@@ -1,13 +1,15 @@
 """A sufficient test for a guest with several vCPUs, which schedules its tasks globally.
 
 The guest assigns a job to a vCPU without knowing whether that holds a core. So each job counts
-with the longest time that it can spend assigned, and waits only while every vCPU has a rival.
+with the longest time that it can spend assigned, and waits only while every vCPU of its affinity
+has a rival. A fair task waits in the queue of one vCPU, even if another is idle.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 
+from hyperlag.model.analysis import classes
 from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.topology import cores_of
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -81,18 +83,33 @@ class _Job:
     ) -> None:
         self.guests, self.workload, self.task = guests, guests.workload, task
         self.supplies = guests.once(view.__name__, task.vm, lambda: view(guests, task.vm))
-        self.vcpus = guests.system.vms[task.vm].vcpus
-        self.late, self.cost = guests.released(task), self.workload.cost(task)
+        self.own = guests.system.vcpus_of(task)
+        self.vcpus = 1 if task.scheduling_class == "fair" else len(self.own)
+        self.late, self.cost = guests.ready(task), self.workload.cost(task)
         absent = self.workload.never_beside(task)
         rivals, lower = guests.split(task)
         self.rivals = [other for other in rivals if other.name not in absent]
         self.blockers = [o for o in lower if o.given.sections and o.name not in absent]
+        # With affinities, a task that never meets ours can push a rival onto its vCPU.
+        tasks, linked = self.workload.by_vm[task.vm], guests.topology.linked[self.own[0]]
+        self.pinned = any(other.vcpus for other in tasks)
+        self.displacers = self.rivals
+        if self.pinned and self.rivals:
+            self.displacers = [
+                other
+                for other in tasks
+                if other.name not in absent and guests.system.vcpus_of(other)[0] in linked
+                if guests.by_deadline(task.vm) or other.priority >= task.priority
+            ]
 
     def bound(self) -> Bound:
         task, workload = self.task, self.workload
-        if len(self.rivals) + len(self.blockers) < self.vcpus:  # never displaced
+        # A rival with an affinity or a class may take its vCPU even while another is idle.
+        displaced = self.rivals and (self.pinned or task.scheduling_class)
+        if len(self.rivals) + len(self.blockers) < self.vcpus and not displaced:
             return self._queue(self.supplies.in_one_go(self.cost), [])
-        loads = [attempt(self._occupancy, other, True) for other in self.rivals]
+        servers = [other for other in self.rivals if classes.is_throttled(self.guests, other)]
+        loads = [attempt(self._occupancy, o, True) for o in self.rivals if o not in servers]
         if self.guests.by_deadline(task.vm):
             first = attempt(self._against, list(map(self._due_sooner, self.rivals, loads)))
             alone = workload.most_pending(task) == 1
@@ -101,7 +118,8 @@ class _Job:
             ):
                 return first
         sections = [attempt(self._occupancy, other, False) for other in self.blockers]
-        return self._against([*loads, *sections])
+        budgets = [classes.server_loads(self.guests, other) for other in servers]
+        return self._against([*loads, *sections], budgets)
 
     def _occupancy(self, other: ResolvedTask, whole: bool) -> Load:
         """For how long its jobs, or only their sections, can be assigned a vCPU."""
@@ -123,17 +141,23 @@ class _Job:
     def _resumptions(self) -> list[Load]:
         """Whichever job a rival displaces starts anew on some vCPU."""
         cost = self.supplies.in_pieces(self.workload.switch(self.task.vm))
-        return [
+        sliced = any(
+            t.scheduling_class not in (None, "fifo") for t in (self.task, *self.displacers)
+        )
+        sources = self.guests.topology.sources_of(self.own[0]) if sliced and cost else ()
+        return [Load("switches", source.timer, cost) for source in sources if source.timer] + [
             Load("switches", ONCE, cost)
             if other.release == "busy"
             else replace(self._occupancy(other, False), cause="switches", cost=cost)
-            for other in self.rivals
+            for other in self.displacers
             if cost
         ]
 
-    def _against(self, rivals: Sequence[Demand | NoBound]) -> Bound:
+    def _against(
+        self, rivals: Sequence[Demand | NoBound], budgets: Sequence[Sequence[Demand]] = ()
+    ) -> Bound:
         groups = [rival if isinstance(rival, NoBound) else [rival] for rival in rivals]
-        waiting = global_interference("other_tasks", groups, self.vcpus)
+        waiting = global_interference("other_tasks", [*groups, *budgets], self.vcpus)
         return self._queue(self.supplies.in_pieces(self.cost), [*self._resumptions(), waiting])
 
     def _queue(self, assigned: int, above: Sequence[Demand]) -> Bound:
@@ -157,7 +181,7 @@ def _is_light(guests: Guests, vm: str) -> bool:
     workload, guest = guests.workload, guests.system.vms[vm]
     tasks = [task for task in workload.by_vm[vm] if task.release != "busy"]
     if not guests.by_deadline(vm) or any(
-        task.given.sections or not task.deadline for task in tasks
+        task.given.sections or task.vcpus or not task.deadline for task in tasks
     ):
         return False
     supplies, densities = _VcpuSupplies(guests, vm), []

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hyperlag.model.analysis import classes
 from hyperlag.model.analysis.assumptions import least, masses
 from hyperlag.model.analysis.convolution import Masses, add_up
 from hyperlag.model.analysis.guests import Guests
@@ -211,7 +212,7 @@ def _lifetime(solution: Solution, task: ResolvedTask) -> int | None:
 
 def _miss_problem(solution: Solution, task: ResolvedTask, limit: int) -> MissProblem:
     guests = solution.guests
-    vcpu = guests.system.vcpus[task.vm][0]
+    vcpu = guests.system.vcpus_of(task)[0]
     rivals = sorted(guests.split(task)[0], key=lambda rival: -rival.priority)
     if len(rivals) > MOST_RIVALS:
         raise NoBound(f"it has more than {MOST_RIVALS} rivals")
@@ -232,7 +233,7 @@ def _miss_problem(solution: Solution, task: ResolvedTask, limit: int) -> MissPro
 
 def _stall_streams(guests: Guests, task: ResolvedTask, limit: int) -> list[JobStream]:
     """Each source as one draw per slot of time: the stalls that begin in that slot."""
-    (core,) = guests.system.vcpus[task.vm][0].cores
+    (core,) = guests.system.vcpus_of(task)[0].cores
     slot = max(1, limit // _SLOTS_PER_DEADLINE)
     return [
         JobStream(Arrivals(slot, slot), _masses(stall.length).compound(slot / stall.every))
@@ -243,12 +244,12 @@ def _stall_streams(guests: Guests, task: ResolvedTask, limit: int) -> list[JobSt
 
 def _stalls_act_locally(guests: Guests, task: ResolvedTask) -> bool:
     """Whether stalls reach the task only by freezing its core, not through anyone's lateness."""
-    topology, vcpu = guests.topology, guests.system.vcpus[task.vm][0]
+    topology, vcpu = guests.topology, guests.system.vcpus_of(task)[0]
     sources = [*topology.landing_on(vcpu.cores), *topology.bound_for(vcpu.cores)]
     fenced = topology.scheduler(vcpu).has_slots
     return (
         all(topology.is_local(source) or source.vm is None for source in sources)
-        and len(vcpu.cores) == 1
+        and len(vcpu.cores) == len(guests.system.vcpus[task.vm]) == 1
         and (fenced or all(map(topology.is_server, guests.sharing.preemptors(vcpu))))
         and all(other.release != "task" for other in guests.workload.by_vm[task.vm])
     )
@@ -306,8 +307,11 @@ def _convolve(
     task: ResolvedTask, without_stalls: Solution, with_stalls: Solution, risk: float
 ) -> tuple[float, str]:
     guests = without_stalls.guests
-    if len(guests.system.vcpus[task.vm]) > 1:
-        raise NoBound("the convolution covers guests with one vCPU")
+    if not guests.is_partitioned(task):
+        raise NoBound("the convolution covers tasks that stay on one vCPU with all their rivals")
+    if any(each.reservation for each in (task, *guests.beside(task))):
+        raise NoBound("the convolution does not cover the budgets of tasks")
+    classes.check_limit(with_stalls.guests, task)
     assert task.deadline is not None
     stalls = bool(risk) and _stalls_act_locally(guests, task)
     solution = without_stalls if stalls else with_stalls

@@ -107,8 +107,8 @@ class Sharing:
         if workload.can_stay_awake(vcpu.vm):
             raise NoBound(f'"{vcpu.vm}" shares its core, is not less urgent, and never idles')
         loads = self.handlers(vcpu, None if prompt else "handled", "other_vms")
-        for task in workload.by_vm[vcpu.vm]:
-            if prompt:
+        for task in self.topology.tasks_on(vcpu):
+            if prompt and task.scheduling_class is None:  # a guest with classes can hold work back
                 late = self.release_lateness(task.name, False)
                 loads.append(workload.rival_load(task, late, "other_vms"))
             else:

@@ -7,7 +7,7 @@ that it read is sound, by induction on the first instant at which one would be e
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from hyperlag.model.analysis import joins
+from hyperlag.model.analysis import classes, joins
 from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
 from hyperlag.model.analysis.cores import HostWork
 from hyperlag.model.analysis.guests import Guests
@@ -135,9 +135,15 @@ def _response(guests: Guests, name: str) -> Bound:
         raise NoBound(f"more than {MOST_SOURCES} tasks and interrupts meet on its cores")
     if task.release == "busy":
         raise NoBound("a busy task has no jobs")
-    first, *more = guests.system.vcpus[task.vm]
+    first = guests.system.vcpus_of(task)[0]
     guests.platform(first)  # no guarantee at all is the first reason to give
-    bound = multiprocessor_bound(guests, task) if more else guests.uniprocessor_bound(task, first)
+    classes.check_limit(guests, task)
+    if classes.is_throttled(guests, task):
+        bound = classes.server_bound(guests, task)
+    elif guests.is_partitioned(task):
+        bound = guests.uniprocessor_bound(task, first)
+    else:
+        bound = multiprocessor_bound(guests, task)
     exits, switch = guests.workload.exits(task), guests.workload.switch(task.vm)
     lost = guests.workload.work(task) - guests.workload.work_alone(task)
     parts = {"exits": exits, "switches": switch, "interference": lost}

@@ -17,7 +17,7 @@ from hyperlag.model.scenario.system import (
 )
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
-from hyperlag.model.theory.demand import Lengths
+from hyperlag.model.theory.demand import Arrivals, Lengths
 
 T = TypeVar("T")
 
@@ -37,6 +37,8 @@ class InterruptSource:
     line: ResolvedInterrupt | None = None
     tick: int | None = None
     """The period of a tick."""
+    timer: Arrivals | None = None
+    """For an IPI that no task causes: when the guest's scheduler may switch of its own accord."""
     sender: ResolvedTask | None = None
     """The task whose completions raise it: that of a message, or a device's back end."""
 
@@ -49,7 +51,44 @@ def cores_of(vcpus: tuple[ResolvedVcpu, ...]) -> frozenset[int]:
     return frozenset(core for vcpu in vcpus for core in vcpu.cores)
 
 
-def find_sources(system: System) -> Iterator[InterruptSource]:
+def _linked_vcpus(system: System) -> dict[ResolvedVcpu, tuple[ResolvedVcpu, ...]]:
+    """For each vCPU, those to which overlapping affinities let a switch on it spread."""
+    linked: dict[ResolvedVcpu, tuple[ResolvedVcpu, ...]] = {
+        vcpu: (vcpu,) for vcpus in system.vcpus.values() for vcpu in vcpus
+    }
+    for task in {(task.vm, task.vcpus): task for task in system.tasks.values()}.values():
+        joined = {other for vcpu in system.vcpus_of(task) for other in linked[vcpu]}
+        linked |= dict.fromkeys(joined, tuple(sorted(joined, key=lambda vcpu: vcpu.index)))
+    return linked
+
+
+def is_woken_from_afar(system: System, task: ResolvedTask) -> bool:
+    """Whether a vCPU that the task does not run on may be the one to release it."""
+    if task.vcpus is None or task.release in ("timer", "busy", "once"):
+        return False
+    line = None if task.release == "task" else system.lines.get(str(task.releaser))
+    return line is None or line.given.vcpu not in task.vcpus
+
+
+def _guest_timers(
+    system: System, linked: Mapping[ResolvedVcpu, tuple[ResolvedVcpu, ...]]
+) -> Iterator[InterruptSource]:
+    groups: dict[tuple[ResolvedVcpu, ...], list[ResolvedTask]] = defaultdict(list)
+    for task in system.tasks.values():
+        if task.scheduling_class:
+            groups[linked[system.vcpus_of(task)[0]]].append(task)
+    handler = system.costs["guest_handler"]
+    for vcpus, tasks in groups.items():
+        vm = vcpus[0].vm
+        for number, timer in enumerate(system.guest_scheduler(vm).guest_timers(tasks, len(vcpus))):
+            for vcpu in vcpus:
+                name, lands = f"scheduler {vm}/{vcpu.index}/{number}", frozenset(vcpu.cores)
+                yield InterruptSource(name, "ipi", vm, (vcpu,), lands, handler, timer=timer)
+
+
+def find_sources(
+    system: System, linked: Mapping[ResolvedVcpu, tuple[ResolvedVcpu, ...]]
+) -> Iterator[InterruptSource]:
     targets: tuple[ResolvedVcpu, ...]
     for name, line in system.lines.items():
         targets = (system.vcpus[line.vm][line.given.vcpu],) if line.vm else ()
@@ -72,19 +111,22 @@ def find_sources(system: System) -> Iterator[InterruptSource]:
     cores = {vm: cores_of(vcpus) for vm, vcpus in system.vcpus.items()}
     handler = system.costs["guest_handler"]
     for name, task in system.tasks.items():
-        vm, targets = task.vm, system.vcpus[task.vm]
+        vm, targets = task.vm, system.vcpus_of(task)
+        lands = cores[vm] if task.vcpus is None else cores_of(targets)
         if task.release == "timer":
-            yield InterruptSource(f"timer {name}", "timer", vm, targets, cores[vm], handler, task)
+            yield InterruptSource(f"timer {name}", "timer", vm, targets, lands, handler, task)
         if task.release == "busy" or task.given.initial:
-            yield InterruptSource(f"start {name}", "start", vm, targets, cores[vm], handler, task)
+            yield InterruptSource(f"start {name}", "start", vm, targets, lands, handler, task)
         for sender in (system.tasks[each] for each in task.senders):
             if sender.vm != vm:
                 label, lands = f"message {name} from {sender.name}", cores[sender.vm]
                 yield InterruptSource(
                     label, "message", vm, targets, lands, handler, task, sender=sender
                 )
-        if len(targets) > 1:
-            yield InterruptSource(f"ipi {name}", "ipi", vm, targets, cores[vm], handler, task)
+        if len(reached := linked[targets[0]]) > 1 or is_woken_from_afar(system, task):
+            lands = cores[vm] if task.vcpus is None else cores_of(reached)
+            yield InterruptSource(f"ipi {name}", "ipi", vm, reached, lands, handler, task)
+    yield from _guest_timers(system, linked)
     for vm, guest in system.vms.items():
         for vcpu in system.vcpus[vm] if guest.tick else ():
             name, lands = f"tick {vm}/{vcpu.index}", frozenset(vcpu.cores)
@@ -129,7 +171,8 @@ class Topology:
         self.stalls = system.costs.stalls
         self.stall_lengths: dict[tuple[int, int], Lengths] = {}
         """By stall and longest length; filled as they are needed."""
-        self.sources = {source.name: source for source in find_sources(system)}
+        self.linked = _linked_vcpus(system)
+        self.sources = {source.name: source for source in find_sources(system, self.linked)}
         self.pools = {core: pool for pool in system.pools for core in pool.cores}
         self._schedulers = {vm: system.scheduler_of(vm) for vm in system.vms}
         self._vcpus: dict[int, list[ResolvedVcpu]] = defaultdict(list)
@@ -155,6 +198,9 @@ class Topology:
     def known_offset(self, source: Task | Device) -> int | None:
         known = "offset" in source.model_fields_set or self.system.scenario.phasing == "aligned"
         return source.offset if known else None
+
+    def tasks_on(self, vcpu: ResolvedVcpu) -> list[ResolvedTask]:
+        return [t for t in self.tasks_of[vcpu.vm] if t.vcpus is None or vcpu.index in t.vcpus]
 
     def pool_of(self, vcpu: ResolvedVcpu) -> ResolvedPool:
         return self.pools[vcpu.cores[0]]

@@ -31,7 +31,7 @@ def _reached(task: ResolvedTask) -> int:
 def _source(system: System, task: ResolvedTask) -> Task | Device | None:
     """What releases it strictly periodically, if anything does."""
     if task.release == "timer":
-        return None if task.given.extra_gap else task.given
+        return None if task.given.extra_gap or task.given.paces_itself else task.given
     if task.release == "interrupt":
         line = system.lines[str(task.releaser)].given
         periodic = isinstance(line, Interrupt) and line.arrival == "periodic"
@@ -55,7 +55,7 @@ def _exact_supply(solution: Solution, tasks: list[ResolvedTask]) -> Supply:
     free = all(
         source and solution.guests.topology.known_offset(source) is None for source in sources
     )
-    found = attempt(solution.guests.platform, system.vcpus[tasks[0].vm][0])
+    found = attempt(solution.guests.platform, system.vcpus_of(tasks[0])[0])
     if not free or isinstance(found, NoBound) or found.guarantee.rivals:
         return DEDICATED
     fixed = isinstance(found.supply, SlotSupply) and not found.supply.early
@@ -70,20 +70,23 @@ def _task_failure(
     if work + task.counted_jitter > deadline:
         what = "its own work and jitter" if work <= deadline else "its own work"
         return f"{what} can take {format_duration(work + task.counted_jitter)}"
-    vm = system.vms[task.vm]
-    if vm.vcpus > 1 or not work:
+    if len(system.vcpus_of(task)) > 1 or not work:
         return None
     ahead = []
-    if system.guest_scheduler(task.vm).orders_tasks_by == "priority" and not task.given.sections:
-        urgent = [
-            t for t in solution.guests.topology.tasks_of[task.vm] if t.priority > task.priority
-        ]
-        if busy := next((t for t in urgent if t.release == "busy"), None):
+    ranked = system.guest_scheduler(task.vm).orders_tasks_by == "priority"
+    if (ranked or task.scheduling_class in ("fifo", "rr")) and not task.given.sections:
+        urgent = {
+            other.name: other
+            for other in solution.guests.beside(task)
+            if other.priority > task.priority and other.vcpus == task.vcpus
+            if not other.reservation
+        }
+        if busy := next((t for t in urgent.values() if t.release == "busy"), None):
             return f'"{busy.name}" is more urgent and never blocks'
         ahead = [
             (other, period)
             for other, period in _in_step(system, task)
-            if other.priority > task.priority and other.given.overrun == "queue"
+            if other.name in urgent and other.given.overrun == "queue"
         ]
     supply = _exact_supply(solution, [task, *(other for other, _ in ahead)])
     rivals, time = [(reached[other.name], period) for other, period in ahead], 1
@@ -99,10 +102,16 @@ def _task_failure(
 
 
 def overloads(system: System) -> Iterator[Conclusion]:
-    """The VMs in which some job must miss, whichever the schedulers choose."""
-    for name, vm in system.vms.items():
+    """The VMs, or sets of their vCPUs, on which some job must miss under any scheduler."""
+    for vm, vcpus in dict.fromkeys(
+        (task.vm, vcpus) for task in system.tasks.values() for vcpus in (None, task.vcpus)
+    ):
+        name = vm if vcpus is None else f"{vm} on vCPUs {list(vcpus)}"
+        count = system.vms[vm].vcpus if vcpus is None else len(vcpus)
         timed = {
-            t.name: (t, t.deadline) for t in system.tasks.values() if t.vm == name and t.deadline
+            t.name: (t, t.deadline)
+            for t in system.tasks.values()
+            if t.vm == vm and t.deadline and (not vcpus or (t.vcpus and {*t.vcpus} <= {*vcpus}))
         }
         load = sum(
             cost.expectation / task.period
@@ -110,15 +119,15 @@ def overloads(system: System) -> Iterator[Conclusion]:
             if task.period and _source(system, task)
             for cost in task.work
         )
-        if load > vm.vcpus * (1 + _RARE):
-            text = f"its tasks need {load:.3g} cores on average, and it has {vm.vcpus}"
+        if load > count * (1 + _RARE):
+            text = f"its tasks need {load:.3g} cores on average, and it has {count}"
             yield Conclusion("failed", f"{name}: {text}")
         elif first := next((task for task, _ in timed.values() if _source(system, task)), None):
             together = [(t, period) for t, period in _in_step(system, first) if t.name in timed]
             jobs = [(_reached(t), timed[t.name][1], period) for t, period in together]
             for end in sorted({deadline for _, deadline, _ in jobs})[:_STEPS]:
                 due = sum(max(0, (end - d) // period + 1) * cost for cost, d, period in jobs)
-                if due > end * vm.vcpus:
+                if due > end * count:
                     text = f"{format_duration(due)} of work is due within {format_duration(end)}"
                     yield Conclusion("failed", f"{name}: with its tasks released together, {text}")
                     break

@@ -132,7 +132,8 @@ class Workload:
 
     def wakes_once(self, vm: str) -> bool:
         """Whether each of its vCPUs stays awake from its first wake-up on."""
-        busy = [task.given for task in self.by_vm[vm] if task.release == "busy"]
+        unlimited = (t for t in self.by_vm[vm] if t.scheduling_class in (None, "fair"))
+        busy = [task.given for task in unlimited if task.release == "busy"]
         from_start = any(self.topology.known_offset(task) == 0 for task in busy)
         return self.system.never_blocks(vm) or (from_start and self.system.vms[vm].vcpus == 1)
 
@@ -167,6 +168,9 @@ class Workload:
         given = task.given
         if task.name in self.loops:
             return self._loop_arrivals(self.loops[task.name])
+        if given.sleep is not None:
+            work = 0 if given.overrun == "abort" else sum(map(least, task.work))
+            return Arrivals(max(1, given.sleep.minimum + work))
         if given.period:
             gap = given.extra_gap.minimum if given.extra_gap else 0
             return Arrivals(given.period + gap, given.jitter)
@@ -196,11 +200,11 @@ class Workload:
         """How many of its jobs can be unfinished at once, if anything limits that."""
         if task.name in self.loops:
             return sum(member.given.initial for member in self.loops[task.name])
-        return self.capacity(task)
+        return 1 if task.given.paces_itself else self.capacity(task)
 
     def capacity(self, task: ResolvedTask) -> int | None:
         """With this many jobs unfinished, further releases are dropped."""
-        if task.given.overrun == "skip":
+        if task.given.overrun == "skip" and task.given.sleep is None:
             return 1
         if task.release == "camera":
             return self.system.scenario.cameras[str(task.releaser)].buffers
@@ -215,6 +219,8 @@ class Workload:
         task = source.task
         if source.line:
             return line_arrivals(source.line, self.assumptions)
+        if source.timer:
+            return source.timer
         if task is None:
             assert source.tick is not None
             return Arrivals(source.tick)
@@ -238,6 +244,8 @@ class Workload:
         """Its handler, and the guest's wake-up if it releases a job."""
         cores = cores_of(source.targets) or source.lands
         wakeup = self.price(cores, "guest_wakeup") if source.releases else 0
+        if source.timer and source.vm:
+            wakeup = self.switch(source.vm)
         if source.targets and source.handler is self.system.costs["guest_handler"]:
             return self.price(cores, "guest_handler") + wakeup
         handler = self.assumptions.worst(source.handler, source.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hyperlag.model.machine import host, interrupts, jobs, joins
+from hyperlag.model.machine.arithmetic import larger
 from hyperlag.model.machine.cores import touch
 from hyperlag.model.machine.ledger import DIRECT_DELIVERY, GUEST_HANDLER, GUEST_WAKEUP, VM_ENTRY
 from hyperlag.model.machine.state import Agenda, Core, GuestState, RaisedInterrupt, TaskState, Vcpu
@@ -19,12 +20,18 @@ def schedule(agenda: Agenda, guest: GuestState) -> None:
         unit = processor.unit
         if vcpu.core is not None:
             touch(agenda, vcpu.core)
+        if processor.until != vcpu.slice_end.when:
+            agenda.timers.set(vcpu.slice_end, larger(processor.until, now + 1))
         if unit is not None:
             _assign(agenda, vcpu, guest.tasks[unit.index])
-            continue
-        vcpu.task = None
-        if vcpu.handling is None and vcpu.injected.first is None and vcpu.arrived.first is None:
-            host.halt(agenda, vcpu)
+        else:
+            vcpu.task = None
+            if vcpu.handling is None and vcpu.injected.first is None and vcpu.arrived.first is None:
+                host.halt(agenda, vcpu)
+        if not policy.attention.count:
+            policy.plan(now)  # whoever was displaced may displace another
+    if policy.alarm != guest.alarm.when:
+        agenda.timers.set(guest.alarm, larger(policy.alarm, now + 1))
 
 
 def _assign(agenda: Agenda, vcpu: Vcpu, task: TaskState) -> None:
@@ -39,7 +46,7 @@ def _assign(agenda: Agenda, vcpu: Vcpu, task: TaskState) -> None:
         if halted:
             host.wake(agenda, vcpu)
     elif halted or (vcpu.core is not None and vcpu.rescheduled_at != agenda.now):
-        interrupts.fire(agenda, ipi)  # another vCPU decided this, and has to say so
+        interrupts.fire(agenda, ipi)  # another vCPU or a timer decided this, and has to say so
 
 
 def end_work(agenda: Agenda, core: Core, task: TaskState) -> None:

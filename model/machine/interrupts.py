@@ -69,7 +69,7 @@ def _target(task: TaskState) -> Vcpu:
     vcpu = task.vcpu
     if vcpu.core is None and vcpu.unit.runnable:
         for sibling in task.guest.vcpus:
-            if sibling.core is not None:
+            if sibling.core is not None and task.unit.may_run_on(sibling.processor):
                 return sibling
     return vcpu
 

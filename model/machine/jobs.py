@@ -60,7 +60,8 @@ def _begin_oldest(agenda: Agenda, task: TaskState) -> None:
     task.exits.left = job.exit_cost
     task.next_section = 0
     deadline = job.due + task.deadline
-    task.unit.deadline = deadline + job.jitter  # the guest's scheduler sees only the arrival
+    if not task.unit.budget:  # else the policy keeps the deadline of that
+        task.unit.deadline = deadline + job.jitter  # the guest's scheduler sees only the arrival
     if task.aborts:
         agenda.timers.set(task.abort_timer, deadline if deadline > agenda.now else agenda.now)
 
@@ -151,8 +152,16 @@ def _retire(agenda: Agenda, task: TaskState, missed: bool, completed: bool) -> N
         task.oldest = following
         _begin_oldest(agenda, task)
         release(agenda, task, -1)
-    elif task.aborts:
+        return
+    if task.aborts:
         agenda.timers.set(task.abort_timer, NEVER)
+    pacer = task.pacer
+    if pacer is not None:
+        due = (agenda.now if task.sleeps else job.due) + pacer.gaps.next()
+        if due > agenda.now:
+            agenda.timers.set(pacer.timer, due)
+        elif agenda.now < task.outcomes.horizon:  # it does not sleep, so it needs no interrupt
+            release(agenda, task, arrive(agenda, task, -1))
 
 
 def _count_in_order(task: TaskState, job: Job, missed: bool) -> None:

@@ -6,7 +6,8 @@ Within an instant, in this order:
 2. the host's slices end, then its policies' alarms ring (budgets are refilled);
 3. jobs that have reached their deadlines are aborted;
 4. stalls begin;
-5. interrupts leave their wires, and lines are raised in the order of their names;
+5. interrupts leave their wires, the guests' slices end and their alarms ring, and lines are raised
+   in the order of their names;
 6. the host takes interrupts, guests schedule their tasks, hosts schedule their vCPUs, and cores
    go on. An earlier one of these four is always served first;
 7. the loads of the tasks that now run set the pace of the other cores.
@@ -25,7 +26,10 @@ from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs, joi
 from hyperlag.model.machine.cores import charge, touch
 from hyperlag.model.machine.state import (
     DEADLINE,
+    GUEST_ALARM,
+    GUEST_SLICE_END,
     LINE,
+    MOST_VCPUS,
     POLICY_ALARM,
     SLICE_END,
     STALL_START,
@@ -126,7 +130,7 @@ class Machine:
         kind = timer.kind
         if kind == LINE:
             line = self.lines[timer.index]
-            agenda.timers.set(timer, now + line.gaps.next())
+            agenda.timers.set(timer, NEVER if line.is_paced else now + line.gaps.next())
             jitter: i64 = 0
             if line.nominal != NEVER:
                 jitter = now - line.nominal
@@ -144,6 +148,17 @@ class Machine:
             pool.policy.alarm = NEVER
             pool.policy.on_alarm(now)
             agenda.changed_pools.raise_(pool.index)
+        elif kind == GUEST_SLICE_END:
+            guest = self.guests[timer.index // MOST_VCPUS]
+            processor = guest.vcpus[timer.index % MOST_VCPUS].processor
+            processor.until = NEVER
+            guest.policy.expire(processor, now)
+            agenda.changed_guests.raise_(guest.index)
+        elif kind == GUEST_ALARM:
+            guest = self.guests[timer.index]
+            guest.policy.alarm = NEVER
+            guest.policy.on_alarm(now)
+            agenda.changed_guests.raise_(guest.index)
         elif kind == DEADLINE:
             jobs.abort(agenda, self.tasks[timer.index])
         elif kind == STALL_START:

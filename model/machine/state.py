@@ -25,8 +25,11 @@ POLICY_ALARM: Final = 1
 DEADLINE: Final = 2
 STALL_START: Final = 3
 WIRE_END: Final = 4
-LINE: Final = 5
+GUEST_SLICE_END: Final = 5
+GUEST_ALARM: Final = 6
+LINE: Final = 7
 
+MOST_VCPUS: Final = 1024  # of one guest
 BACKLOG: Final = 16384  # jobs per task and interrupts per line; bounds memory under overload
 
 
@@ -133,6 +136,7 @@ class GuestState:
         self.vcpus: list[Vcpu] = []
         self.tasks: list[TaskState] = []
         self.index: i64 = index
+        self.alarm: Timer = Timer(GUEST_ALARM, index)
         self.virtualized: bool = True
         self.never_blocks: bool = False
         self.sections_hold_core: bool = False
@@ -152,6 +156,7 @@ class Vcpu:
         self.processor: Processor = processor
         self.switch_costs: Draws = Draws([0])
         self.ipi: InterruptSourceState | None = None
+        self.slice_end: Timer = Timer(GUEST_SLICE_END, guest.index * MOST_VCPUS + processor.index)
 
         self.core: Core | None = None
         self.home: Core = pool.cores[unit.last.index]  # where it runs, or last ran
@@ -214,6 +219,8 @@ class TaskState:
         self.deadline: i64 = NEVER
         self.capacity: i64 = BACKLOG
         self.aborts: bool = False
+        self.pacer: InterruptSourceState | None = None  # a timer that is set as each job ends
+        self.sleeps: bool = False  # its gaps count from the job's end, not from when that was due
         self.load: TaskLoad | None = None
         self.sections: list[SectionState] = []
         self.successors: list[TaskState] = []
@@ -281,6 +288,7 @@ class InterruptSourceState:
         self.outcomes: LineOutcomes | None = None
         self.host_sensitivity: Sensitivity | None = None  # of its host work or its copy
         self.handler_sensitivity: Sensitivity | None = None
+        self.is_paced: bool = False
         self.is_device: bool = False
         self.is_message: bool = False
         self.is_direct: bool = False

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hyperlag.model.platform.interference import NO_LOAD
 from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.system import System, with_interrupt_threads
-from hyperlag.model.scenario.workload import ResolvedTask, with_default_priorities
+from hyperlag.model.scenario.workload import ResolvedTask, in_guest
 
 
 def back_end_name(via: str, line: str) -> str:
@@ -26,6 +26,11 @@ def with_kernel_threads(system: System) -> System:
             continue
         name = back_end_name(device.via, line.name)
         given = Task(priority=device.via_priority, load=NO_LOAD)
+        if (
+            given.priority is not None
+            and system.guest_scheduler(device.via).orders_tasks_by == "class"
+        ):
+            given = given.model_copy(update={"scheduling_class": "fifo"})
         priority = 0 if given.priority is None else given.priority  # defaults follow below
         work = (line.back_end,)
         tasks[name] = ResolvedTask(
@@ -45,6 +50,6 @@ def with_kernel_threads(system: System) -> System:
         lines[line.name] = replace(line, core=None)
         serving.add(device.via)
     for vm in serving:
-        own = with_default_priorities([task for task in tasks.values() if task.vm == vm])
+        own = in_guest(system.scenario, vm, [task for task in tasks.values() if task.vm == vm])
         tasks |= {task.name: task for task in own}
     return with_interrupt_threads(replace(system, tasks=tasks, lines=lines))

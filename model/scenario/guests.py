@@ -1,9 +1,10 @@
 """VMs and their tasks, as a scenario states them."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.description import Cores, Description, Duration, Period, PositiveDuration
@@ -31,7 +32,10 @@ References = Annotated[
 ]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
 Probability = Annotated[float, Field(ge=1e-18, lt=1)]
-_BUSY_KEYS = {"busy", "offset", "priority", "load", "slowdown"}
+_BUSY_KEYS = {"busy", "offset", "priority", "load", "slowdown", "vcpus"}
+CLASS_KEYS = {"scheduling_class", "nice", "budget", "budget_period", "budget_deadline"}
+"""The keys of a task that only a guest with scheduling classes reads."""
+SchedulingClass = Literal["fair", "fifo", "rr", "deadline"]
 
 
 class Section(Description):
@@ -79,10 +83,13 @@ class MissWindow(Description):
 
 
 class Task(Description):
-    """Released by its own timer (`period`), by whatever names it in `releases`, or `busy`."""
+    """Released by its `period` or `sleep`, by whatever names it in `releases`, or `busy`."""
 
     period: Period | None = None
     """The time between releases, or their rate."""
+    sleep: Time | None = None
+    """Instead of a period: each job is due so long after the one before has ended. The task has a
+    deadline only if one is stated."""
     extra_gap: Time | None = None
     """Makes the task sporadic: releases are the period plus this much apart."""
     cost: Time | None = None
@@ -99,13 +106,28 @@ class Task(Description):
     max_misses: MissWindow | None = None
     """How many jobs may miss among successive ones, like { at_most = 2, in_any = 10 }."""
     priority: Priority | None = None
-    """Higher is more urgent. Default: deadline-monotonic, below every stated priority."""
+    """Higher is more urgent. Default: deadline-monotonic, below every stated priority. In a linux
+    guest it is for the fifo and rr classes, and runs from 1 to 99."""
+    vcpus: Cores | None = None
+    """Its affinity: the vCPUs that it may run on, counted from 0. Default: all."""
+    scheduling_class: SchedulingClass = Field("fair", alias="class")
+    """In a linux guest: its class."""
+    nice: int = Field(default=0, ge=-20, le=19)
+    """The fair class: sets its weight; lower is heavier."""
+    budget: PositiveDuration | None = None
+    """The deadline class: its runtime in each `budget_period`."""
+    budget_period: Period | None = None
+    """The deadline class: how often its budget is refilled. Default: the task's period."""
+    budget_deadline: PositiveDuration | None = None
+    """The deadline class: how far into its period the budget is due. Default: `budget_period`;
+    without that, the task's deadline or its period, whichever is shorter."""
     offset: Duration = 0
     """The time of the first release. Left out, it is unknown, unless `phasing` is "aligned"."""
     jitter: Duration = 0
     """Each release is late by up to this much, uniformly."""
-    overrun: Literal["queue", "skip", "abort"] = "queue"
-    """skip drops releases while a job is unfinished; abort ends a job at its deadline."""
+    overrun: Literal["queue", "skip", "abort", "restart"] = "queue"
+    """skip drops releases while a job is unfinished; abort ends a job at its deadline. With restart
+    the next job waits for this one, and the period counts from there, as rt-app's default does."""
     busy: bool = False
     """Never blocks."""
     releases: References = ()
@@ -127,13 +149,36 @@ class Task(Description):
     """How much memory-loaded cores slow it. Left out, it is the profile's typical figure in a
     simulation, and the worst in a bound."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _period_of_budget(cls, given: object) -> object:
+        """A busy task has no jobs, so its period and deadline are its budget's, as a VM's are."""
+        if not (isinstance(given, Mapping) and given.get("busy") is True and "budget" in given):
+            return given
+        moved = {k: f"budget_{k}" for k in ("period", "deadline") if f"budget_{k}" not in given}
+        return {moved.get(key, key): value for key, value in given.items()}
+
+    @property
+    def paces_itself(self) -> bool:
+        """Whether a job falls due only once the one before has ended."""
+        return self.sleep is not None or self.overrun == "restart"
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = {key for key in self.model_fields_set if getattr(self, key)}
-        if self.busy and (extra := sorted(given - _BUSY_KEYS)):
+        if self.busy and (extra := sorted(given - _BUSY_KEYS - CLASS_KEYS)):
             raise ValueError(f'a busy task has no jobs, so remove "{extra[0]}", or remove "busy"')
         if self.period is None and (extra := sorted(given & {"jitter", "extra_gap"})):
             raise ValueError(f'"{extra[0]}" needs a "period"; add one')
+        if self.sleep is not None and (extra := sorted(given & {"period", "initial", "waits_for"})):
+            raise ValueError(f'"sleep" says when the next job is due; remove it or "{extra[0]}"')
+        if self.overrun == "restart" and (self.period is None or self.jitter):
+            raise ValueError('overrun = "restart" needs a "period" and no "jitter"; change one')
+        budgeted = any(key.startswith("budget") for key in given)
+        if (budgeted or self.scheduling_class == "deadline") and not (
+            self.budget and self.scheduling_class == "deadline"
+        ):
+            raise ValueError('class = "deadline" and a "budget" go together; give both')
         if self.period is not None and self.initial:
             raise ValueError('a periodic task starts by itself; remove "initial"')
         if self.waits_for and (self.period or self.initial):
@@ -160,7 +205,10 @@ class Vm(Scheduled):
     pool: str | None = None
     """The pool that it runs in; by default the hypervisor's own."""
     scheduler: str = FixedPriorityScheduler.name
-    """Inside the guest; global across its vCPUs."""
+    """Inside the guest: fp or edf, which are global across its vCPUs, or linux."""
+    scheduler_settings: dict[str, JsonValue] = {}
+    """The keys that its own scheduler would take in `[hypervisor]`, such as linux's `kernel`, `hz`
+    and `rt_runtime`."""
     budget: PositiveDuration | None = None
     """Per vCPU and period: fp, edf, rtds, hellfire (a real-time VM), linux's deadline class."""
     period: Period | None = None
@@ -170,19 +218,22 @@ class Vm(Scheduled):
     extratime: bool = True
     """rtds: run on, behind everyone else, when the budget is spent."""
     weight: int | None = Field(default=None, ge=1, le=65535)
-    """credit and credit2 (default 256); linux's fair class (default 1024, or from `nice`)."""
+    """credit and credit2 (default 256); linux's fair class (default 1024, or from `nice`), where
+    the vCPUs share it."""
     cap: int = Field(default=0, ge=0)
     """credit and credit2: percent of one core for the whole VM; 0 is no cap."""
     priority: Priority | None = None
     """fp, and linux's fifo and rr (1 to 99). Higher is more urgent."""
-    scheduling_class: Literal["fair", "fifo", "rr", "deadline"] = Field("fair", alias="class")
+    scheduling_class: SchedulingClass = Field("fair", alias="class")
     """linux: the class of its threads."""
     nice: int = Field(default=0, ge=-20, le=19)
     """linux: sets the weight in the fair class; lower is heavier."""
     cpus: float | None = Field(default=None, gt=0, le=limits.CORES)
     """linux: a cgroup quota in cores, as Docker's --cpus."""
+    cpus_per_vcpu: float | None = Field(default=None, gt=0, le=1)
+    """linux: a quota for each vCPU by itself, as libvirt's <quota> under KVM."""
     quota_period: PositiveDuration = 100_000_000
-    """linux: how often the quota of `cpus` is refilled."""
+    """linux: how often the quotas are refilled."""
     shielded: bool = False
     """Keeps every other VM, and interrupts that are not its own, off its cores."""
     coloured: bool = False

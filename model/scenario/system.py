@@ -5,7 +5,6 @@ Simulation and analysis both start here, so they cannot disagree on what a file 
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform.costs import Costs, ResolvedCost
@@ -23,15 +22,19 @@ from hyperlag.model.scenario.placement import (
 )
 from hyperlag.model.scenario.requirements import Requirement, requirements_of
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.warnings import hypervisor_mismatches, ignored_settings
+from hyperlag.model.scenario.warnings import (
+    hypervisor_mismatches,
+    ignored_classes,
+    ignored_settings,
+)
 from hyperlag.model.scenario.workload import (
     ResolvedTask,
     camera_period,
     capture_cost,
+    guest_scheduler,
     resolve_tasks,
 )
 from hyperlag.model.schedulers.base import Scheduler
-from hyperlag.model.schedulers.table import SCHEDULERS
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,12 @@ class System:
         unknowns += hypervisor_mismatches(self.pools, self.vms, self.costs.profile)
         for pool in self.pools:
             unknowns += pool.scheduler.unknowns(self, pool)
+        unknowns += [
+            f'{name} names no class, and the fair class ignores its priority; set class = "fifo"'
+            for name, task in sorted(self.tasks.items())
+            if task.scheduling_class and task.given.priority is not None
+            if "scheduling_class" not in task.given.model_fields_set
+        ]
         return unknowns + [
             f"{name} was made up by convert; replace it with the VM's own tasks, or a busy one"
             for name, task in sorted(self.tasks.items())
@@ -128,7 +137,11 @@ class System:
         return self.pool_of(vm).scheduler.for_class(self.vms[vm].scheduling_class)
 
     def guest_scheduler(self, vm: str) -> Scheduler:
-        return _with_defaults(SCHEDULERS[self.vms[vm].scheduler])
+        return guest_scheduler(self.vms[vm], f"{self.scenario.where}: vms.{vm}")
+
+    def vcpus_of(self, task: ResolvedTask) -> tuple[ResolvedVcpu, ...]:
+        own = self.vcpus[task.vm]
+        return own if task.vcpus is None else tuple(own[index] for index in task.vcpus)
 
     def tick_handler(self, vm: str) -> ResolvedCost:
         own = self.vms[vm].tick_handler
@@ -142,11 +155,6 @@ class System:
         """Whether an idle guest keeps its vCPU runnable, once that has woken."""
         native_wait = self.vwfi == "native" and self.vms[vm].kind == "vm"
         return self.pool_of(vm).scheduler.keeps_idle_vcpus(native_wait)
-
-
-@cache
-def _with_defaults(scheduler: type[Scheduler]) -> Scheduler:
-    return scheduler.from_document({}, scheduler.name)
 
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
@@ -175,6 +183,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     warnings += hypervisor_mismatches(pools, vms, profile)
     _check_devices(scenario)
     tasks = resolve_tasks(scenario, costs)
+    warnings += ignored_classes(tasks.values())
     lines = _lines(scenario, costs, vms, vcpus, tasks)
     costs.stalls  # noqa: B018  looked up now, so that their warnings are in the list
     vwfi = scenario.hypervisor.vwfi or profile.vwfi

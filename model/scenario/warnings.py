@@ -1,13 +1,14 @@
 """Scheduler settings that are not what they seem, or that no real system can have."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.platform.profile import PARTITIONING, Profile
-from hyperlag.model.scenario.guests import Vm
+from hyperlag.model.scenario.guests import CLASS_KEYS, Vm
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler, some
 from hyperlag.model.schedulers.table import SCHEDULERS
 
@@ -52,6 +53,12 @@ def ignored_settings(scenario: Scenario, pool: ResolvedPool) -> Iterator[str]:
             )
         remedy = scheduler.remedy_for(ignored)
         yield f"{key}: {scheduler.label} ignores {names}" + (f"; {remedy}" if remedy else "")
+
+
+def ignored_classes(tasks: Iterable[ResolvedTask]) -> Iterator[str]:
+    stating = (task for task in tasks if task.given.model_fields_set & CLASS_KEYS)
+    if names := [task.name for task in stating if task.scheduling_class is None]:
+        yield f"{some(names)}: only a linux guest reads a task's class, budget and nice"
 
 
 def hypervisor_mismatches(

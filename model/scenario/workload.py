@@ -1,8 +1,10 @@
 """Who releases which task, and each task's deadline, priority and cost with defaults filled in."""
 
+import json
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError, suggest
@@ -10,8 +12,16 @@ from hyperlag.model.platform.costs import Costs, ResolvedCost
 from hyperlag.model.scenario import guests
 from hyperlag.model.scenario.devices import Camera
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.schedulers.base import Scheduler
+from hyperlag.model.schedulers.table import SCHEDULERS
 
 Release = Literal["timer", "interrupt", "camera", "task", "once", "busy"]
+
+
+class Reservation(NamedTuple):
+    budget: int
+    period: int
+    deadline: int
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,22 @@ class ResolvedTask:
     """It lies on, or behind, a loop of tasks that release each other."""
     jitter: int = 0
     """That of its timer, or of the device that releases it."""
+    vcpus: tuple[int, ...] | None = None
+    """Those that it can run on; None if that is all of its VM's."""
+    scheduling_class: guests.SchedulingClass | None = None
+    """None unless its guest has classes."""
+    reservation: Reservation | None = None
+
+    @property
+    def mean_gap(self) -> int | None:
+        """Between the jobs of a task that has a timer, if nothing delays it."""
+        given = self.given
+        if given.sleep is not None:
+            return max(1, round(given.sleep.expectation + sum(c.expectation for c in self.work)))
+        if given.period and given.extra_gap:
+            return given.period + round(given.extra_gap.expectation)
+        return given.period
+
     senders: tuple[str, ...] = ()
     """The tasks that it waits for. If there are several, `releaser` is the first."""
 
@@ -47,6 +73,16 @@ class ResolvedTask:
     def unstated_jitter(self) -> int:
         """What a verdict adds to a response, since the scenario leaves open if jitter counts."""
         return self.jitter if self.given.deadline_from is None else 0
+
+
+def guest_scheduler(vm: guests.Vm, where: str) -> Scheduler:
+    settings = json.dumps(vm.scheduler_settings) if vm.scheduler_settings else "{}"
+    return _described(SCHEDULERS[vm.scheduler], settings, f"{where}.scheduler_settings")
+
+
+@lru_cache(maxsize=4096)
+def _described(scheduler: type[Scheduler], settings: str, where: str) -> Scheduler:
+    return scheduler.from_document(json.loads(settings), where)
 
 
 def camera_period(scenario: Scenario, costs: Costs, name: str) -> int:
@@ -75,7 +111,8 @@ def _releasers(
         if name not in given or (kind != "task" and not name.startswith(f"{vm}.")):
             known = given if "." in reference and kind == "task" else scenario.vms[vm].tasks
             raise InputError(f'{where}: no task "{name}" here; {suggest(reference, known)}')
-        if name in releasers or given[name].waits_for or given[name].period or given[name].busy:
+        own = given[name]
+        if name in releasers or any((own.waits_for, own.period, own.sleep, own.busy)):
             raise InputError(
                 f'{where}: "{name}" is already periodic, busy or released by something else, and a '
                 "task has one source of jobs; remove one of them"
@@ -173,7 +210,7 @@ def _processing(costs: Costs, camera: Camera) -> ResolvedCost:
     return costs.under("frame_processing", {"pixels": camera.pixels})
 
 
-def with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
+def _with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
     """Below the stated priorities: deadline-monotonic, then no deadline, then busy tasks."""
 
     def urgency(task: ResolvedTask) -> tuple[bool, float]:
@@ -191,6 +228,50 @@ def with_default_priorities(tasks: list[ResolvedTask]) -> list[ResolvedTask]:
     ]
 
 
+def in_guest(scenario: Scenario, name: str, tasks: list[ResolvedTask]) -> list[ResolvedTask]:
+    """With their affinities, and the priorities and classes that the guest gives them."""
+    vm = scenario.vms[name]
+    scheduler = guest_scheduler(vm, f"{scenario.where}: vms.{name}")
+    placed = []
+    for task in tasks:
+        where, given = f"{scenario.where}: {task_key(task.name)}", task.given
+        if given.vcpus and given.vcpus[-1] >= vm.vcpus:
+            raise InputError(
+                f"{where}.vcpus: the VM has no vCPU {given.vcpus[-1]}, as they count from 0; "
+                f"choose another, or raise vms.{name}.vcpus"
+            )
+        if given.model_fields_set & guests.CLASS_KEYS and "scheduler" not in vm.model_fields_set:
+            raise InputError(
+                f'{where}: only a Linux guest has classes; set vms.{name}.scheduler = "linux"'
+            )
+        vcpus = scheduler.reachable(given.vcpus or (*range(vm.vcpus),), given.scheduling_class)
+        placed.append(replace(task, vcpus=vcpus) if len(vcpus) < vm.vcpus else task)
+    if scheduler.orders_tasks_by != "class":
+        return _with_default_priorities(placed)
+    real_time = [task for task in placed if task.given.scheduling_class in ("fifo", "rr")]
+    priorities = {task.name: task.priority for task in _with_default_priorities(real_time)}
+    placed = [_in_class(scenario, task, priorities.get(task.name)) for task in placed]
+    for problem in scheduler.guest_problems(name, vm, placed):
+        raise InputError(f"{scenario.where}: {problem}")
+    return placed
+
+
+def _in_class(scenario: Scenario, task: ResolvedTask, priority: int | None) -> ResolvedTask:
+    """Fair tasks get priority 0, and those of the deadline class 100."""
+    given = task.given
+    task = replace(task, scheduling_class=given.scheduling_class)
+    if given.budget is None:
+        return replace(task, priority=0 if priority is None else min(max(priority, 1), 99))
+    if (period := given.budget_period or task.period) is None:
+        raise InputError(
+            f"{scenario.where}: {task_key(task.name)}: it has no period in which to refill its "
+            'budget; add a "budget_period"'
+        )
+    own = period if given.budget_period or task.deadline is None else min(task.deadline, period)
+    reservation = Reservation(given.budget, period, given.budget_deadline or own)
+    return replace(task, priority=100, reservation=reservation)
+
+
 def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
     given = {f"{vm}.{n}": task for vm, g in scenario.vms.items() for n, task in g.tasks.items()}
     if len(given) > limits.TASKS:
@@ -200,12 +281,12 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
     by_vm: dict[str, list[ResolvedTask]] = {vm: [] for vm in scenario.vms}
     for name, task in given.items():
         where = f"{scenario.where}: {task_key(name)}"
-        own: Release = "busy" if task.busy else "timer" if task.period else "once"
+        own: Release = "busy" if task.busy else "timer" if task.period or task.sleep else "once"
         release, releaser = releasers.get(name, (own, None))
         if release == "once" and not task.initial:
             raise InputError(
-                f'{where}: nothing releases it; give it a "period" or busy = true, or name it in '
-                'the "releases" of an interrupt or a task'
+                f'{where}: nothing releases it; give it a "period", a "sleep" or busy = true, or '
+                'name it in the "releases" of an interrupt or a task'
             )
         if task.offset and releaser and not task.initial:
             raise InputError(f'{where}.offset: "{releaser}" releases it; put the offset there')
@@ -251,7 +332,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
                 senders=senders or ((releaser,) if releaser and release == "task" else ()),
             )
         )
-    tasks = {t.name: t for own in by_vm.values() for t in with_default_priorities(own)}
+    tasks = {t.name: t for vm, own in by_vm.items() for t in in_guest(scenario, vm, own)}
     _check_starts(scenario, tasks)
     _check_chains(scenario, tasks)
     return tasks

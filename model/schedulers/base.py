@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hyperlag.model.scenario.guests import Vm
     from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
     from hyperlag.model.scenario.system import System
+    from hyperlag.model.scenario.workload import ResolvedTask
     from hyperlag.model.studies.tuning.candidates import Planner
     from hyperlag.model.theory.supply import Guarantee
 
@@ -62,7 +63,7 @@ class Scheduler(Description):
     """Those of its settings that have one value for all pools, whichever table states them."""
     in_guests: ClassVar[bool] = False
     """Whether it can also schedule the tasks of a guest."""
-    orders_tasks_by: ClassVar[Literal["priority", "deadline"] | None] = None
+    orders_tasks_by: ClassVar[Literal["priority", "deadline", "class"] | None] = None
     """Which analysis holds for a guest under it."""
     needs_hypervisor: ClassVar[bool] = False
     """It exists only in a hypervisor, so a profile of a bare machine lacks its costs."""
@@ -186,6 +187,31 @@ class Scheduler(Description):
     def is_limited(self, vm: Vm) -> bool:
         """Whether the VM can be stopped even on a core of its own."""
         return self.has_budget(vm) and vm.budget != vm.period and not self.runs_past_budget(vm)
+
+    # Inside a guest.
+
+    def guest_problems(self, name: str, vm: Vm, tasks: Sequence[ResolvedTask]) -> Iterable[str]:
+        """What a guest with classes would refuse, in the form of `problems`."""
+        return ()
+
+    def guest_policy(self, tasks: Sequence[ResolvedTask]) -> Policy:
+        """Override this instead of `policy` where that depends on the tasks."""
+        return self.policy()
+
+    def configure_task(self, unit: Unit, task: ResolvedTask) -> None:
+        unit.priority = task.priority
+        if task.period is not None:
+            unit.period = task.period
+        if task.deadline is not None:
+            unit.relative_deadline = task.deadline
+
+    def guest_timers(self, tasks: Sequence[ResolvedTask], vcpus: int) -> Iterable[Arrivals]:
+        """When it may switch among these tasks of its own accord."""
+        return ()
+
+    def limited_classes(self, present: Set[str | None]) -> Set[str]:
+        """Those of the classes on one core that `real_time_limit` can stop."""
+        return set()
 
     # Timers.
 

@@ -43,14 +43,12 @@ def populate(policy: Policy, system: System, pool: ResolvedPool) -> None:
         policy.units.append(unit)
 
 
-def add_unit(policy: Policy, task: ResolvedTask) -> Unit:
+def add_unit(policy: Policy, system: System, task: ResolvedTask) -> Unit:
     """Give a guest's policy a unit for the task."""
-    unit = Unit(len(policy.units), task.name, policy.processors, len(policy.processors))
-    unit.priority = task.priority
-    if task.period is not None:
-        unit.period = task.period
-    if task.deadline is not None:
-        unit.relative_deadline = task.deadline
+    every = policy.processors
+    allowed = every if task.vcpus is None else [every[index] for index in task.vcpus]
+    unit = Unit(len(policy.units), task.name, allowed, len(every))
+    system.guest_scheduler(task.vm).configure_task(unit, task)
     policy.units.append(unit)
     return unit
 
@@ -83,6 +81,10 @@ class Build:
             for task in sorted(self.system.tasks.values(), key=lambda task: task.priority)
             for section in task.given.sections
         }
+
+        self._tasks_of: dict[str, list[ResolvedTask]] = {name: [] for name in self.system.vms}
+        for _, task in sorted(self.system.tasks.items()):
+            self._tasks_of[task.vm].append(task)
 
         policies = policies or {}
         known = [pool.name for pool in system.pools] + [f"vms.{name}" for name in system.vms]
@@ -123,7 +125,7 @@ class Build:
 
     def _add_guest(self, name: str, policy: Policy | None) -> None:
         vm = self.system.vms[name]
-        policy = policy or self.system.guest_scheduler(name).policy()
+        policy = policy or self.system.guest_scheduler(name).guest_policy(self._tasks_of[name])
         guest = state.GuestState(len(self.guests), policy)
         guest.virtualized = vm.kind == "vm"
         guest.never_blocks = self.system.never_blocks(name)
@@ -155,7 +157,7 @@ class Build:
 
     def _add_task(self, given: ResolvedTask) -> None:
         guest, costs = self.guests[given.vm], self.system.costs
-        unit = add_unit(guest.policy, given)
+        unit = add_unit(guest.policy, self.system, given)
         outcomes = TaskOutcomes(self.system.scenario.duration)
         if given.given.max_misses is not None:
             outcomes.window = given.given.max_misses.in_any
@@ -168,7 +170,12 @@ class Build:
             task.deadline += NEVER // 2  # behind every job that merely has no deadline
         else:
             # A loop of jobs that take no time would stop the clock.
-            task.costs = streams.rows(self.seed, given.name, [given.work], least=int(given.in_loop))
+            task.costs = streams.rows(
+                self.seed,
+                given.name,
+                [given.work],
+                least=int(given.in_loop or given.given.sleep is not None),
+            )
             self.drawn += [(task.costs, cost) for cost in given.work]
         if guest.virtualized:
             counts = given.given.exits

@@ -94,11 +94,9 @@ def _clocks(system: System) -> Iterator[Clock]:
     for name, task in system.tasks.items():
         given = task.given
         if task.release in ("timer", "busy") or given.initial:
-            period, extra = given.period, given.extra_gap
-            if period and extra:
-                period += round(extra.expectation)
-            key, steady = f"{task_key(name)}.offset", extra is None or extra.is_constant
-            yield Clock(key, period, given.offset, _states(given), cores[task.vm], steady)
+            key, extra = f"{task_key(name)}.offset", given.extra_gap
+            steady = given.sleep is None and (extra is None or extra.is_constant)
+            yield Clock(key, task.mean_gap, given.offset, _states(given), cores[task.vm], steady)
     for name, line in system.lines.items():
         device = line.given
         if not isinstance(device, Interrupt) or device.arrival == "periodic":
@@ -120,7 +118,9 @@ def _host_cycles(system: System) -> Iterator[HostCycle]:
     for name, vm in system.vms.items():
         if vm.budget and vm.period:
             yield HostCycle(vm.period, (0, vm.budget, vm.period - vm.budget), _cores(system, name))
-        if vm.cpus:
+        if cycle := system.guest_scheduler(name).cycle(system.pool_of(name)):
+            yield HostCycle(*cycle, _cores(system, name))
+        if vm.cpus or vm.cpus_per_vcpu:
             yield HostCycle(vm.quota_period, (0,), _cores(system, name))
 
 
@@ -164,6 +164,7 @@ def timing_of(system: System) -> Timing:
         *(clock.period for clock in clocks),
         *(cycle.period for cycle in cycles if cycle.edges),
         *(time for task in system.tasks.values() for time in (task.period, task.deadline)),
+        *(task.reservation.period for task in system.tasks.values() if task.reservation),
         *(chain.deadline for chain in system.scenario.chains.values()),
     ]
     return Timing(

@@ -84,6 +84,11 @@ class LineBuilder:
         line.is_free = line.costs.fixed == 0
         line.is_direct = self._is_direct(task.vm, timer=True)
         line.first = given.offset
+        if given.paces_itself:
+            line.is_paced, target.pacer = True, line
+        if given.sleep is not None:
+            line.gaps = streams.rows(self.seed, line.name, [[ResolvedCost("sleep", given.sleep)]])
+            target.sleeps = True
         if given.period:
             arrivals = partial(
                 streams.arrivals,
@@ -98,7 +103,9 @@ class LineBuilder:
                 line.nominal, line.nominal_gaps = arrivals()
 
     def for_vcpu(self, vm: str, vcpu: state.Vcpu) -> None:
-        """Its tick, and the IPI by which its siblings reach it. Neither piles up."""
+        """Its tick, and the IPI by which its siblings and its scheduler's timers reach it.
+
+        Neither piles up."""
         given = self.system.vms[vm]
         if given.tick:
             tick = self._add(f"tick {vcpu.unit.name}", guest_handler=[self.system.tick_handler(vm)])
@@ -107,7 +114,7 @@ class LineBuilder:
             tick.is_direct = self._is_direct(vm, timer=True)
             first = given.tick if given.tick_offset is None else given.tick_offset
             tick.first, tick.gaps = streams.arrivals(self.seed, "", gap=given.tick, offset=first)
-        if given.vcpus > 1:
+        if given.vcpus > 1 or self.system.guest_scheduler(vm).orders_tasks_by == "class":
             ipi = self._add(f"ipi {vcpu.unit.name}", guest_wakeup=())
             ipi.vcpu, ipi.capacity = vcpu, 1
             ipi.is_direct = self._is_direct(vm, timer=False)

@@ -23,9 +23,15 @@ def _sources(system: System) -> Iterator[tuple[str, int | None, int]]:
         if task.in_loop:
             work = sum(cost.expectation for cost in task.work)
             yield f"{task_key(name)}.cost", max(1, round(work)), 1
-        elif task.period:
-            extra = task.given.extra_gap.expectation if task.given.extra_gap else 0
-            yield task_key(name), task.period + round(extra), 1
+        else:
+            yield task_key(name), task.mean_gap or task.period, 1
+        if task.reservation:
+            yield f"{task_key(name)}.budget_period", task.reservation.period, 1
+    for name, vm in system.vms.items():
+        if (scheduler := system.guest_scheduler(name)).orders_tasks_by == "class":
+            for timer in scheduler.timers(vm.vcpus):
+                yield f"vms.{name}.scheduler_settings", timer.period, timer.burst
+            yield f"vms.{name}.scheduler_settings", scheduler.real_time_limit()[1], vm.vcpus
     for name, line in system.lines.items():
         if isinstance(line.given, Interrupt):
             yield f"interrupts.{name}", line.period, line.given.burst

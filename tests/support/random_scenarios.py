@@ -30,7 +30,50 @@ def ns(time):
     return f"{int(time)}ns"
 
 
+def _as_deployed(vm, random):
+    """Give a guest affinities, tasks that pace themselves, and mostly Linux's classes."""
+    pick = random.choice
+    for task in vm["tasks"].values():
+        if vm["vcpus"] > 1 and pick([True, True, False]):
+            task["vcpus"] = [random.randrange(vm["vcpus"])]
+    if linux := random.random() < 0.8:
+        vm["scheduler"] = "linux"
+        vm["scheduler_settings"] = {
+            "kernel": pick(["6.1", "6.12"]),
+            "hz": pick([250, 1000]),
+            "hrtick": pick([True, False]),
+            "rr_timeslice": "1ms",
+            "rt_period": "40ms",
+            "rt_runtime": pick(["38ms", "30ms", "40ms"]),
+            "fair_server_period": "40ms",
+            "fair_server_runtime": pick(["2ms", "0ms"]),
+        }
+    for task in vm["tasks"].values():
+        period = parse_duration(task.get("period", "10ms"))
+        if linux:
+            task["class"] = pick(
+                ["fair"] * 4 * ("busy" in task) + ["fifo", "rr", "fair", "deadline"]
+            )
+            if task.get("priority") == 0:
+                task["priority"] = 1
+        if task.get("class") == "deadline":
+            cost = task.get("cost")
+            work = parse_duration(cost) if isinstance(cost, str) else period // 10
+            due = period * pick([1, 1, 0.7])
+            budget = max(10 * US, min(work * pick([0.5, 1, 1.2, 3]), due // 2))
+            task |= {"budget": ns(budget), "budget_period": ns(period), "budget_deadline": ns(due)}
+            task.pop("vcpus", None)
+        if "period" in task and not task.keys() & {"jitter", "extra_gap"}:
+            pace = pick(["sleep", "restart", None, None])
+            if pace == "sleep":
+                task["sleep"] = task.pop("period")
+            elif pace:
+                task["overrun"] = pace
+
+
 class Generator:
+    linux_guests = 0.3
+
     def __init__(self, seed, host, rare_overruns):
         self.rare_overruns = rare_overruns
         self.random, self.host = Random(f"{host}/{seed}"), host
@@ -267,6 +310,10 @@ class Generator:
             self.device(f"noise{index}", line | ({"vm": owner} if owner else {}))
         self.add_joins_and_back_ends()
         duration = "3s" if self.rare_overruns else "150ms"
+        extras = Random(f"guests/{host}/{document['seed']}")
+        for vm in document["vms"].values():
+            if extras.random() < self.linux_guests:
+                _as_deployed(vm, extras)
         return document | {"platform": self.platform(), "duration": duration}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from fractions import Fraction
 from functools import cached_property
 from itertools import product
@@ -40,11 +40,23 @@ if TYPE_CHECKING:
     from hyperlag.model.scenario.guests import Vm
     from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
     from hyperlag.model.scenario.system import System
+    from hyperlag.model.scenario.workload import ResolvedTask
     from hyperlag.model.studies.tuning.candidates import Planner
 
 
 _FAIR_SLICE = 3 * MILLISECOND
 _FIFO_TOP = 90
+_LEAST_BUDGET = 1024
+_DEADLINE_PERIODS = 100 * MICROSECOND, 2**22 * MICROSECOND
+
+
+def _weight(nice: int) -> int:
+    return round(1024 / 1.25**nice)
+
+
+def _priority_problems(table: str, priority: int) -> Iterator[str]:
+    if not 1 <= priority <= 99:
+        yield f"{table}.priority: Linux's real-time priorities run from 1 to 99; choose one of them"
 
 
 def _version_as_text(given: object) -> object:
@@ -57,11 +69,14 @@ class LinuxScheduler(Scheduler):
         "scheduling_class",
         "nice",
         "cpus",
+        "cpus_per_vcpu",
         "quota_period",
         *Scheduler.vm_keys,
     )
     presets = {"deadline": ({"scheduler": "linux", "hrtick": True}, {"class": "deadline"})}
     hypervisor = "kvm"
+    in_guests = True
+    orders_tasks_by = "class"
     sections_hold_core = True
     shortest_run = 1100 * MILLISECOND  # throttling comes at the end of the first second
     export_tools = ("chrt", "libvirt")
@@ -222,7 +237,7 @@ class LinuxScheduler(Scheduler):
         shared = {name: quota(vms[name], vms[name].cpus) for name in pool.vms}
         return self._policy(
             [vms[vcpu.vm].scheduling_class for vcpu in pool.vcpus],
-            [shared[vcpu.vm] for vcpu in pool.vcpus],
+            [shared[v.vm] + quota(vms[v.vm], vms[v.vm].cpus_per_vcpu) for v in pool.vcpus],
         )
 
     def _policy(self, classes: Sequence[str | None], quotas: list[list[Quota]]) -> Policy:
@@ -235,6 +250,51 @@ class LinuxScheduler(Scheduler):
         settings.round_robin = [name == "rr" for name in classes]
         settings.quotas = quotas
         return Linux(settings)
+
+    def guest_problems(self, name: str, vm: Vm, tasks: Sequence[ResolvedTask]) -> Iterator[str]:
+        every = (*range(vm.vcpus),)
+        yield from self._setting_problems(f"vms.{name}.scheduler_settings", every)
+        servers = []
+        for task in tasks:
+            key = f"vms.{task.name.replace('.', '.tasks.')}"
+            if task.scheduling_class in ("fifo", "rr") and task.given.priority is not None:
+                yield from _priority_problems(key, task.given.priority)
+            if task.reservation:
+                budget, period, due = task.reservation
+                yield from outside(f"{key}.budget_period", period, *_DEADLINE_PERIODS)
+                yield from outside(f"{key}.budget_deadline", due, _LEAST_BUDGET, period)
+                yield from outside(f"{key}.budget", budget, _LEAST_BUDGET, due)
+                servers.append((key, "vcpus", task.vcpus or every, Fraction(budget, period)))
+        yield from self._admission_problems(servers)
+
+    def guest_policy(self, tasks: Sequence[ResolvedTask]) -> Policy:
+        return self._policy([task.scheduling_class for task in tasks], [[] for _ in tasks])
+
+    def configure_task(self, unit: Unit, task: ResolvedTask) -> None:
+        unit.group = unit.index
+        if task.reservation:
+            unit.budget, unit.period, unit.relative_deadline = task.reservation
+        elif task.scheduling_class == "fair":
+            unit.weight = _weight(task.given.nice)
+        else:
+            unit.priority = task.priority
+
+    def guest_timers(self, tasks: Sequence[ResolvedTask], vcpus: int) -> Iterator[Arrivals]:
+        classes = [task.scheduling_class for task in tasks]
+        if "rr" in classes or classes.count("fair") > (vcpus == 1):
+            yield Arrivals(self.tick)
+        periods = [task.reservation.period for task in tasks if task.reservation]
+        if self.limited_classes(set(classes)):
+            periods += [self.real_time_limit()[1]] * vcpus
+        # Each is stopped and resumed once in a period.
+        yield from (Arrivals(period, period, burst=2) for period in periods)
+
+    def limited_classes(self, present: Set[str | None]) -> Set[str]:
+        runtime, period = self.real_time_limit()
+        if runtime == period or (self.has_fair_server and "fair" not in present):
+            return set()
+        upper = ("fifo", "rr", "deadline") if self.has_fair_server else ("fifo", "rr")
+        return {name for name in upper if name in present}
 
     def keeps_idle_vcpus(self, native_wait: bool) -> bool:
         return False
@@ -283,8 +343,8 @@ class LinuxScheduler(Scheduler):
         # As few VMs as will do: a FIFO thread that stays busy starves the host's own.
         counts = dict.fromkeys((1, min(2, count), count))
         orders = dict.fromkeys(order[:n] for n in counts for order in planner.orders())
-        unread = ("weight", "nice", "cpus", "quota_period", "budget", "period", "deadline")
-        fifo = {"class": "fifo"} | dict.fromkeys(unread)
+        unread = ("weight", "nice", "cpus", "cpus_per_vcpu", "quota_period")
+        fifo = {"class": "fifo"} | dict.fromkeys((*unread, "budget", "period", "deadline"))
         for host, order in product([Candidate(), unthrottled], orders):
             yield host | planner.set_vms(order, **fifo) | planner.ranked(order, top, least=1)
 
@@ -311,16 +371,18 @@ class _SchedulingClass(LinuxScheduler):
 
 class _FairClass(_SchedulingClass):
     name = "fair"
-    vm_keys = ("scheduling_class", "weight", "nice", "cpus", "quota_period")
+    vm_keys = ("scheduling_class", "weight", "nice", "cpus", "cpus_per_vcpu", "quota_period")
 
     def vm_defaults(self, vm: Vm) -> dict[str, int | None]:
-        return {"weight": round(1024 / 1.25**vm.nice)}
+        return {"weight": _weight(vm.nice)}
 
     def vm_problems(self, name: str, vm: Vm) -> Iterator[str]:
-        if vm.cpus is not None:
+        for key, cpus in (("cpus", vm.cpus), ("cpus_per_vcpu", vm.cpus_per_vcpu)):
+            if cpus is None:
+                continue
             yield from outside(f"vms.{name}.quota_period", vm.quota_period, MILLISECOND, SECOND)
-            if vm.cpus * vm.quota_period < MILLISECOND:
-                yield f"vms.{name}.cpus: Linux's least quota is 1 ms per period; raise it"
+            if round(cpus * vm.quota_period) < MILLISECOND:
+                yield f"vms.{name}.{key}: Linux's least quota is 1 ms per period; raise it"
 
     def remedy_for(self, ignored: set[str]) -> str | None:
         remedies = {
@@ -333,7 +395,8 @@ class _FairClass(_SchedulingClass):
 
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         vm = sharing.system.vms[vcpu.vm]
-        quota = Fraction() if vm.cpus is None else Fraction(vm.cpus)
+        limits = filter(None, [vm.cpus, vm.cpus_per_vcpu and vm.cpus_per_vcpu * vm.vcpus])
+        quota = Fraction(min(limits, default=0))
         return share_by_weight(sharing, vcpu, _FAIR_SLICE, quota, vm.quota_period, per_vm=True)
 
 
@@ -345,11 +408,7 @@ class _FifoClass(_SchedulingClass):
         return {"priority": 80}  # above interrupt threads, which is why one asks for the class
 
     def vm_problems(self, name: str, vm: Vm) -> Iterator[str]:
-        if not 1 <= filled(vm.priority) <= 99:
-            yield (
-                f"vms.{name}.priority: Linux's real-time priorities run from 1 to 99; "
-                "choose one of those"
-            )
+        return _priority_problems(f"vms.{name}", filled(vm.priority))
 
     def rank(self, vm: Vm) -> tuple[int, int]:
         return 1, filled(vm.priority)
@@ -369,8 +428,8 @@ class _DeadlineClass(_SchedulingClass):
     name = "deadline"
     vm_keys = ("scheduling_class", "budget", "period", "deadline")
     takes_budget = needs_budget = True
-    least_budget = 1024
-    least_period = 100 * MICROSECOND
+    least_budget = _LEAST_BUDGET
+    least_period = _DEADLINE_PERIODS[0]
 
     def vm_defaults(self, vm: Vm) -> dict[str, int | None]:
         return {"deadline": vm.period}
@@ -379,7 +438,7 @@ class _DeadlineClass(_SchedulingClass):
         yield from super().vm_problems(name, vm)
         if vm.period:
             key = f"vms.{name}.period"
-            yield from outside(key, vm.period, self.least_period, 2**22 * MICROSECOND)
+            yield from outside(key, vm.period, *_DEADLINE_PERIODS)
 
     def rank(self, vm: Vm) -> tuple[int, int]:
         return 2, 0

@@ -118,7 +118,7 @@ class ReferenceModel:
         for name, given in sorted(self.system.tasks.items()):
             if given.vm == vm:
                 self.tasks[name] = GuestTask(
-                    add_unit(policy, given),
+                    add_unit(policy, self.system, given),
                     _deadline(given),
                     self._job_costs(given),
                     self.result.responses_ns[name],
