@@ -13,7 +13,7 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import read_text
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.converters import libvirt, rt_app, xl_config, xl_cpus, xl_output
+from hyperlag.model.converters import libvirt, rt_app, rt_app_guests, xl_config, xl_cpus, xl_output
 from hyperlag.model.converters.draft import ConversionNotes, Draft, assemble
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
@@ -39,6 +39,7 @@ _REMARKS = {
     "cap": "percent of one core; 0 is no cap",
     "extratime": "whether it may run on when its budget is spent",
     "cpus": "its quota, in cores",
+    "cpus_per_vcpu": "the quota of each vCPU, in cores",
     "placeholder": "not from the files: put this VM's own tasks here",
 }
 _LISTED = 200
@@ -88,12 +89,13 @@ def convert(
             read(texts[where], where, draft)
     loads = [rt_app.read(texts[w], w, notes) for w in texts if formats[w] == "rt-app"]
     xl_cpus.close_gaps(draft)
+    libvirt.weigh_shares(draft)
     draft.cores = cores or draft.cores
     if draft.guests:
         tables = assemble(draft)
-        rt_app.load_into(tables["vms"], loads, into, notes)
+        rt_app_guests.load_into(tables["vms"], loads, into, notes)
     elif draft.host is None:
-        tables = rt_app.on_their_own(loads, cores, notes)
+        tables = rt_app_guests.on_their_own(loads, cores, notes)
     else:
         raise InputError(f"{sources}: no guest is named; add its configuration, or `xl vcpu-list`")
     return finish(_complete(tables, paths, loads, notes), notes, formats, folder, settings)

@@ -18,6 +18,8 @@ _KINDS = {"kvm": "vm", "qemu": "vm", "xen": "vm", "lxc": "container"}
 _READ = {"vcpupin", "vcpusched", "shares", "period", "quota", "global_period", "global_quota"}
 _IDLE_WEIGHT = 3
 _DEFAULT_PERIOD = "100000"
+_MOST_V2_SHARES = 10_000
+_MOST_WEIGHT = 65535
 
 
 def recognises(text: str) -> bool:
@@ -116,15 +118,60 @@ def _read_tuning(tuning: Element, guest: DraftVm, where: str, draft: Draft) -> N
             guest.vcpu_settings |= dict.fromkeys(vcpus.within(range(guest.vcpu_count)), settings)
     if (shares := tuning.findtext("shares")) is not None:
         weight = whole_number(shares, f"{where}: <shares>", 0, 262_144)
-        if weight > 65535:
-            draft.notes.ignored.append(f"{where}: <shares> above 65535, the greatest weight")
-        guest.settings |= {"weight": min(weight, 65535)} if weight else {}
+        guest.settings |= {"weight": weight} if weight else {}
     _read_quota(tuning, guest, where, draft)
+    _note_starvation(tuning, guest, where, draft)
     if others := dict.fromkeys(f"<{_tag(e)}>" for e in tuning if e.tag not in _READ):
         draft.notes.ignored.append(
             f"{where}: {', '.join(others)}: only vCPU threads are modelled; add a VM with "
             'kind = "process" for an emulator or I/O thread that shares their cores'
         )
+
+
+def weigh_shares(draft: Draft) -> None:
+    """<shares> goes unchanged into cpu.weight on cgroup v2, where 100 stands for 1024."""
+    guests = [guest for guest in draft.guests.values() if "weight" in guest.settings]
+    if draft.host != "Linux" or not guests:
+        return
+    if max(guest.settings["weight"] for guest in guests) > _MOST_V2_SHARES:
+        scale, note = 1.0, "the host has cgroup v1, as v2 refuses <shares> above 10000"
+    else:
+        scale = 1024 / 100
+        note = (
+            "the host has cgroup v2, where <shares> of 100 is the default weight of 1024; "
+            "under v1, set each weight to its <shares>"
+        )
+    draft.notes.filled_in.append(note)
+    for guest in guests:
+        weight = round(guest.settings["weight"] * scale)
+        guest.settings["weight"] = min(weight, _MOST_WEIGHT)
+        if weight > _MOST_WEIGHT:
+            draft.notes.ignored.append(f"{guest.name}: its weight beyond {_MOST_WEIGHT}")
+
+
+def _note_starvation(tuning: Element, guest: DraftVm, where: str, draft: Draft) -> None:
+    """Of QEMU's own threads, if real-time vCPUs that they cannot preempt may fill their cores."""
+    threads = [("the emulator thread", tuning.find("emulatorpin"), tuning.find("emulatorsched"))]
+    for pin in tuning.findall("iothreadpin"):
+        number = pin.get("iothread", "")[:9]
+        own = (e for e in tuning.findall("iothreadsched") if e.get("iothreads") == number)
+        threads.append((f"I/O thread {number}", pin, next(own, None)))
+    for thread, pinning, scheduling in threads:
+        given = None if pinning is None else pinning.get("cpuset")
+        if not (cores := parse_cpu_set(given, where) if given else guest.affinity):
+            continue
+        rank = "0" if scheduling is None else scheduling.get("priority", "0")
+        priority = max(whole_number(rank, f"{where}: the priority of {thread}", 0, 99), 1)
+        above = [
+            affinity.members & cores.members
+            for index, settings in guest.vcpu_settings.items()
+            if settings.get("priority", 0) >= priority and (affinity := guest.affinity_of(index))
+        ]
+        if set().union(*above) == cores.members and sum(map(bool, above)) >= len(cores.members):
+            draft.notes.ignored.append(
+                f"{where}: {thread} starves whenever the real-time vCPUs are busy, as they share "
+                "all of its cores, and the guest's I/O then hangs; pin it to another core"
+            )
 
 
 def _scheduling_class(element: Element, place: str, draft: Draft) -> Settings:
@@ -141,20 +188,23 @@ def _scheduling_class(element: Element, place: str, draft: Draft) -> Settings:
 
 
 def _read_quota(tuning: Element, guest: DraftVm, where: str, draft: Draft) -> None:
-    """A scenario has one quota for a whole VM, so the tighter of libvirt's two is kept."""
-    quotas = []
-    for prefix, threads in (("", guest.vcpu_count), ("global_", 1)):
+    """<quota> limits each vCPU of a VM, but the whole of a container."""
+    is_container = guest.settings.get("kind") == "container"
+    keys = {"": "cpus"} if is_container else {"": "cpus_per_vcpu", "global_": "cpus"}
+    if is_container and tuning.find("global_quota") is not None:
+        draft.notes.ignored.append(f"{where}: <global_quota>: the LXC driver does not apply it")
+    periods = set()
+    for prefix, key in keys.items():
         place = f"{where}: <{prefix}quota>"
         quota = whole_number(tuning.findtext(f"{prefix}quota", "0"), place, -(2**63), 2**63)
-        if quota > 0:
-            given = tuning.findtext(f"{prefix}period", _DEFAULT_PERIOD)
-            period = microseconds(given, f"{where}: <{prefix}period>", 0) or 10**8
-            quotas.append((threads * quota * 1000 / period, period, threads, place))
-    quotas.sort()
-    for rank, (cpus, period, threads, place) in enumerate(quotas):
-        if rank or cpus >= guest.vcpu_count:
-            draft.notes.ignored.append(f"{place}: another limit, or the vCPU count, is tighter")
+        if quota <= 0:
             continue
-        guest.settings |= {"cpus": cpus, "quota_period": write_duration(period)}
-        if threads > 1:
-            draft.notes.ignored.append(f"{place}: that it is per vCPU; here they share their sum")
+        given = tuning.findtext(f"{prefix}period", _DEFAULT_PERIOD)
+        period = microseconds(given, f"{where}: <{prefix}period>", 0) or 10**8
+        if (cpus := quota * 1000 / period) >= (guest.vcpu_count if key == "cpus" else 1):
+            draft.notes.ignored.append(f"{place}: its vCPUs cannot use that much")
+            continue
+        periods.add(period)
+        guest.settings |= {key: cpus, "quota_period": write_duration(max(periods))}
+    if len(periods) > 1:
+        draft.notes.filled_in.append(f"{where}: both quotas have the longer of their two periods")

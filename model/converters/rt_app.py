@@ -1,28 +1,27 @@
-"""rt-app's workload files, as far as their threads are periodic.
+"""rt-app's workload files, as far as their threads repeat by themselves.
 
 The format is JSON with comments, trailing commas and repeated keys, whose order is the order of
 a thread's events. Times are in microseconds.
 """
 
 import re
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import Any
 
 from hyperlag.model.base import limits
-from hyperlag.model.base.errors import InputError, suggest
-from hyperlag.model.base.units import parse_duration, write_duration
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
 from hyperlag.model.converters.draft import (
     ConversionNotes,
     Settings,
     microseconds,
-    scenario_name,
     whole_number,
 )
 
 _START = re.compile(r"(?:\s++|//[^\n]*+|/\*(?>.*?\*/))*+\{", re.DOTALL)
 _POLICIES = ("OTHER", "BATCH", "IDLE", "FIFO", "RR", "DEADLINE")
+_NICEST = 19
 _WAITS = "threads that wait for each other are not periodic"
 _REFUSED = dict.fromkeys(
     ("suspend", "resume", "wait", "signal", "broad", "sync", "barrier", "sem_"), _WAITS
@@ -32,10 +31,9 @@ _REFUSED = dict.fromkeys(
     "iorun": "the file does not say how long it takes",
 }
 _EVENTS = ("run", "timer", "sleep", "yield", "lock", "unlock", *_REFUSED)
-_THREAD_KEYS = {"policy", "priority", "cpus", "instance", "delay", "loop", "phases"}
-_THREAD_KEYS |= {"dl-runtime", "dl-period", "dl-deadline", "exec", "period", "deadline"}
-
-_ABOVE_FIFO = 100
+_PHASE_KEYS = {"loop", "policy", "priority", "cpus", "dl-runtime", "dl-period", "dl-deadline"}
+_THREAD_KEYS = _PHASE_KEYS | {"instance", "delay", "phases", "exec", "period", "deadline"}
+_UNNAMED_TIMER = "unknown"  # rt-app's name for it
 
 
 class _Object(list[tuple[str, Any]]):
@@ -45,10 +43,8 @@ class _Object(list[tuple[str, Any]]):
 @dataclass(frozen=True)
 class Thread:
     name: str
-    policy: str
     cpus: frozenset[int] | None
     task: Settings
-    deadline: int | None
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,13 @@ class _Phase:
     period: int | None = None
     sleep: int = 0
     timer: str = "unique"
+    overrun: str = "queue"
+    settings: dict[str, Any] = field(default_factory=dict)
     sections: list[Settings] = field(default_factory=list)
+
+    @property
+    def cycle(self) -> int | None:
+        return self.period or (self.cost + self.sleep if self.sleep else None)
 
 
 def recognises(text: str) -> bool:
@@ -102,15 +104,20 @@ def read(text: str, where: str, notes: ConversionNotes) -> RtAppWorkload:
     if "tasks" not in document:
         raise InputError(f'{where}: has no "tasks", so it is no rt-app workload; check the path')
     options = _table(document.get("global", _Object()), f"{where}: global")
-    threads: list[Thread] = []
-    timers: set[str] = set()
-    for name, given in _entries(document["tasks"], f"{where}: tasks"):
-        reader = _ThreadReader(name, given, options, f"{where}: tasks.{name[:60]}", notes)
-        threads += reader.threads(timers)
-        if len(threads) > limits.TASKS:
-            raise InputError(f"{where}: more than {limits.TASKS} threads; convert fewer")
-    if not threads:
+    readers = [
+        _ThreadReader(name, given, options, f"{where}: tasks.{name[:60]}", notes)
+        for name, given in _entries(document["tasks"], f"{where}: tasks")
+    ]
+    if sum(reader.count for reader in readers) > limits.TASKS:
+        raise InputError(f"{where}: more than {limits.TASKS} threads; convert fewer")
+    started = [(reader, reader.steady_phase()) for reader in readers if reader.count]
+    if not started:
         raise InputError(f"{where}: tasks: no thread is ever started; add one")
+    rounds: Counter[str] = Counter()
+    for reader, phase in started:
+        if phase.period and not phase.timer.startswith("unique"):
+            rounds[phase.timer] += reader.count * phase.period
+    threads = [t for reader, phase in started for t in reader.threads(phase, rounds[phase.timer])]
     if others := [key for key in options if key not in ("duration", "default_policy")]:
         notes.ignored.append(f"{where}: global: {', '.join(others)}: they do not shape the load")
     longest = limits.LONGEST_TIME // 10**9
@@ -125,12 +132,22 @@ class _ThreadReader:
         self.name, self.where, self.notes = name, where, notes
         self.entries = _entries(given, where)
         self.keys = {"policy": options.get("default_policy", "SCHED_OTHER")} | dict(self.entries)
+        self.count = whole_number(
+            self.keys.get("instance", 1), f"{where}.instance", 0, limits.TASKS
+        )
+        if not self.count:
+            self._ignore("the thread, as it has no instance")
 
     def _ignore(self, what: str) -> None:
         self.notes.ignored.append(f"{self.where}: {what}")
 
-    def _time(self, key: str) -> int:
-        return microseconds(self.keys.get(key, 0), f"{self.where}.{key}", 0)
+    def _fill_in(self, what: str) -> None:
+        self.notes.filled_in.append(f"{self.where}: {what}")
+
+    def _time(self, *keys: str) -> int:
+        """The first of them that is given; the later ones are rt-app's older names."""
+        times = (microseconds(self.keys.get(key, 0), f"{self.where}.{key}", 0) for key in keys)
+        return next(filter(None, times), 0)
 
     @property
     def policy(self) -> str:
@@ -142,23 +159,20 @@ class _ThreadReader:
             )
         return policy
 
-    def threads(self, timers: set[str]) -> list[Thread]:
-        count = whole_number(
-            self.keys.get("instance", 1), f"{self.where}.instance", 0, limits.TASKS
-        )
-        if not count:
-            self._ignore("the thread, as it has no instance")
-            return []
-        phase = self._steady_phase()
-        if not phase.timer.startswith("unique") and (phase.timer in timers or count > 1):
-            raise InputError(
-                f'{self.where}: the timer "{phase.timer[:40]}" is shared, so its threads take its '
-                'periods in turns, which cannot be expressed; give each "ref": "unique"'
+    def threads(self, phase: _Phase, shared_period: int) -> list[Thread]:
+        """Each wait moves a timer on, so its threads repeat in the sum of their periods."""
+        self.keys |= phase.settings
+        if phase.period and shared_period > phase.period:
+            phase.period = shared_period
+            self._fill_in(
+                f"it takes turns with others on one timer, so its period is "
+                f'{write_duration(shared_period)}; "ref": "unique" would give it its own'
             )
-        timers.add(phase.timer)
-        task, deadline = self._task(phase)
-        names = [self.name] if count == 1 else [f"{self.name}-{i}" for i in range(count)]
-        return [Thread(name, self.policy, self._cpus(), task, deadline) for name in names]
+        task = self._class() | self._jobs(phase)
+        if delay := self._time("delay"):
+            task["offset"] = write_duration(delay)
+        names = [self.name] if self.count == 1 else [f"{self.name}-{i}" for i in range(self.count)]
+        return [Thread(name, self._cpus(), task) for name in names]
 
     def _cpus(self) -> frozenset[int] | None:
         cpus, where = self.keys.get("cpus", []), f"{self.where}.cpus"
@@ -166,44 +180,48 @@ class _ThreadReader:
             raise InputError(f"{where}: is not a list; write it like [0, 1]")
         return frozenset(whole_number(cpu, where, 0, limits.CORES - 1) for cpu in cpus) or None
 
-    def _task(self, phase: _Phase) -> tuple[Settings, int | None]:
-        task: Settings = {"busy": True}
-        deadline = phase.period
-        if phase.period:
-            task = {"period": write_duration(phase.period), "cost": write_duration(phase.cost)}
-            if self.policy == "DEADLINE":
-                deadline = self._time("dl-deadline") or self._time("dl-period")
-            deadline = deadline or self._time("deadline") or phase.period
-            task |= {"deadline": write_duration(deadline)} if deadline != phase.period else {}
-            task |= {"sections": phase.sections} if phase.sections else {}
-        if self.policy in ("FIFO", "RR"):
-            given = self.keys.get("priority", 10)
-            task["priority"] = whole_number(given, f"{self.where}.priority", 1, 99)
-        if self.policy == "DEADLINE":
-            self._check_reservation(phase)
-        if delay := self._time("delay"):
-            task["offset"] = write_duration(delay)
-        return task, deadline
+    def _reservation(self) -> tuple[int, int, int]:
+        if not (budget := self._time("dl-runtime", "runtime", "exec")):
+            raise InputError(f'{self.where}: SCHED_DEADLINE needs a budget; add a "dl-runtime"')
+        period = self._time("dl-period", "period") or budget
+        return budget, period, self._time("dl-deadline", "deadline") or period
 
-    def _check_reservation(self, phase: _Phase) -> None:
-        runtime = self._time("dl-runtime")
-        window = self._time("dl-period") or runtime
-        if runtime and (not phase.period or phase.cost * window > runtime * phase.period):
-            raise InputError(
-                f"{self.where}.dl-runtime: the thread needs more than this and would be throttled, "
-                "and a task has no budget of its own; raise dl-runtime, or model the thread as a "
-                'VM with class = "deadline"'
-            )
+    def _class(self) -> Settings:
+        policy, where = self.policy, f"{self.where}.priority"
+        if policy == "DEADLINE":
+            keys = ("budget", "budget_period", "budget_deadline")
+            times = map(write_duration, self._reservation())
+            return {"class": "deadline"} | dict(zip(keys, times, strict=True))
+        if policy in ("FIFO", "RR"):
+            priority = whole_number(self.keys.get("priority", 10), where, 1, 99)
+            return {"class": policy.lower(), "priority": priority}
+        nice = whole_number(self.keys.get("priority", 0), where, -20, _NICEST)
+        if policy != "OTHER":
+            nice = _NICEST if policy == "IDLE" else nice
+            self._fill_in(f"SCHED_{policy} counts as the fair class at nice {nice}")
+        return {"class": "fair"} | ({"nice": nice} if nice else {})
 
-    def _steady_phase(self) -> _Phase:
+    def _jobs(self, phase: _Phase) -> Settings:
+        if not phase.cycle:
+            return {"busy": True}
+        deadline = self._reservation()[2] if self.policy == "DEADLINE" else self._time("deadline")
+        times = {"period": phase.period, "sleep": phase.sleep, "cost": phase.cost}
+        times["deadline"] = deadline if deadline != phase.period else None
+        task: Settings = {key: write_duration(time) for key, time in times.items() if time}
+        task |= {"overrun": phase.overrun} if phase.period and phase.overrun != "queue" else {}
+        return task | ({"sections": phase.sections} if phase.sections else {})
+
+    def steady_phase(self) -> _Phase:
         """The phase that the thread ends in; of several that it passes through, the heaviest."""
-        phases = []
+        phases: list[_Phase] = []
         if "phases" in self.keys:
             for name, given in _entries(self.keys["phases"], f"{self.where}.phases"):
                 where = f"{self.where}.phases.{name[:60]}"
                 loops = whole_number(_table(given, where).get("loop", 1), where, -1, 2**63)
                 if loops:
-                    phases.append(self._phase(_Phase(name, loops < 0), given, where))
+                    # A class lasts until another is set; an affinity ends with its phase.
+                    kept = {k: v for p in phases[-1:] for k, v in p.settings.items() if k != "cpus"}
+                    phases.append(self._phase(_Phase(name, loops < 0, settings=kept), given, where))
                 if loops < 0:
                     break
             self._unknown([key for key in self.keys if key not in _THREAD_KEYS])
@@ -212,11 +230,12 @@ class _ThreadReader:
         working = [phase for phase in phases if phase.cost]
         if not working:
             raise InputError(f'{self.where}: never runs; add a "run" event, or remove the thread')
-        lasting = [phase for phase in working if phase.period or phase.endless]
+        lasting = [phase for phase in working if phase.cycle or phase.endless]
         if not lasting and (sleep := sum(phase.sleep for phase in phases)):
-            return self._paced(_Phase(self.name, cost=sum(p.cost for p in phases), sleep=sleep))
-        chosen = max(lasting or working, key=lambda p: p.cost / p.period if p.period else 1)
-        if len({(phase.cost, phase.period) for phase in phases}) > 1:
+            cost = sum(phase.cost for phase in phases)
+            return _Phase(self.name, cost=cost, sleep=sleep, settings=working[0].settings)
+        chosen = max(lasting or working, key=lambda p: p.cost / (p.cycle or p.cost))
+        if len({(phase.cost, phase.cycle, str(phase.settings)) for phase in phases}) > 1:
             self._ignore(
                 f'all phases but the heaviest, "{chosen.name[:60]}", which runs throughout, as a '
                 "task has one period and cost"
@@ -231,7 +250,7 @@ class _ThreadReader:
 
     def _phase(self, phase: _Phase, entries: _Object, where: str) -> _Phase:
         held: list[tuple[str, int]] = []
-        own = _THREAD_KEYS if entries is self.entries else {"loop"}
+        own = _THREAD_KEYS if entries is self.entries else _PHASE_KEYS
         others = []
         for key, value in entries:
             event = next((event for event in _EVENTS if key.startswith(event)), None)
@@ -247,6 +266,10 @@ class _ThreadReader:
                 self._event(phase, event or key, value, place)
             elif key not in own:
                 others.append(key)
+            elif key != "loop":
+                phase.settings[key] = value
+            if key.startswith("runtime"):
+                self._fill_in('"runtime" counts as work, though rt-app also counts waiting in it')
         self._unknown(others)
         if held:
             raise InputError(f'{where}: "{held[0][0][:40]}" is never unlocked; add an "unlock"')
@@ -255,13 +278,6 @@ class _ThreadReader:
                 f"{where}: a sleep inside a period cannot be expressed, as a job never suspends "
                 'itself; set "sleep": 0, or split the thread in two'
             )
-        return self._paced(phase) if phase.sleep and phase.cost else phase
-
-    def _paced(self, phase: _Phase) -> _Phase:
-        phase.period = phase.cost + phase.sleep
-        self.notes.filled_in.append(
-            f"{self.where}: the period is its run plus its sleep, the fastest that it can repeat"
-        )
         return phase
 
     def _event(self, phase: _Phase, event: str, value: object, place: str) -> None:
@@ -269,15 +285,19 @@ class _ThreadReader:
         if event in ("run", "exec"):
             phase.cost += microseconds(value, place, 0)
         elif event == "sleep":
+            if phase.sleep:
+                self._fill_in("the sleeps of a loop are joined, and so are its runs")
             phase.sleep += microseconds(value, place, 0)
         elif event == "timer":
             timer = _table(value, place)
             period = microseconds(timer.get("period", 0), f"{place}.period", 0)
-            phase.timer = str(timer.get("ref", "unique"))
+            phase.timer = str(timer.get("ref", _UNNAMED_TIMER))
+            absolute = str(timer.get("mode")).startswith("absolute")
+            phase.overrun = "queue" if absolute else "restart"
         elif event == "period":
             period = microseconds(value, place, 0)
         elif self.policy == "DEADLINE":  # a yield gives up the rest of the period
-            period = self._time("dl-period") or self._time("dl-runtime")
+            period, phase.overrun = self._reservation()[1], "skip"
         if period and phase.period:
             raise InputError(f"{place}: a second wait in one loop cannot be expressed; keep one")
         phase.period = period or phase.period
@@ -295,97 +315,3 @@ def _lock(phase: _Phase, held: list[tuple[str, int]], event: str, name: str, pla
     if phase.cost > start:
         at, length = write_duration(start), write_duration(phase.cost - start)
         phase.sections.append({"kind": "lock", "lock": name, "at": at, "length": length})
-
-
-def load_into(
-    vms: dict[str, Settings],
-    workloads: Sequence[RtAppWorkload],
-    into: Sequence[str],
-    notes: ConversionNotes,
-) -> None:
-    """Each workload runs in the VM that `into` names for it, else in the one it is named after."""
-    if into and len(into) not in (1, len(workloads)):
-        raise InputError("--into: give it once, or once for each rt-app file, in their order")
-    threads: dict[str, list[Thread]] = {}
-    for index, workload in enumerate(workloads):
-        name = into[index % len(into)] if into else _home(workload, vms)
-        if name not in vms:
-            raise InputError(f'--into: the files describe no VM "{name}"; {suggest(name, vms)}')
-        threads.setdefault(name, []).extend(workload.threads)
-    for name, own in threads.items():
-        _add_tasks(name, vms[name], own, notes)
-
-
-def _home(workload: RtAppWorkload, vms: dict[str, Settings]) -> str:
-    stem = PurePath(workload.where).stem.casefold()
-    guests = [name for name in vms if name != "Domain-0"] or list(vms)
-    fitting = [name for name in vms if name.casefold() == stem] or guests
-    if len(fitting) > 1:
-        raise InputError(
-            f"{workload.where}: which VM runs these threads? Add --into with one of "
-            f"{', '.join(list(vms)[:40])}"
-        )
-    return fitting[0]
-
-
-def on_their_own(
-    workloads: Sequence[RtAppWorkload], cores: int | None, notes: ConversionNotes
-) -> dict[str, Any]:
-    """With no host described, the threads get a guest whose vCPUs have a core each."""
-    threads = [thread for workload in workloads for thread in workload.threads]
-    affinities = {thread.cpus for thread in threads}
-    named = frozenset().union(*filter(None, affinities))
-    anywhere = None in affinities
-    least = max(max(named, default=0) + 1, _cores_for(threads) if anywhere else 1)
-    notes.filled_in.append("no file describes the host, so each vCPU has a core of its own (null)")
-    if cores is None:
-        notes.filled_in.append(f"platform.cores = {least}, the fewest that fit; see --cores")
-    groups = {frozenset(range(cores or least)) if anywhere else named: threads}
-    if not anywhere and sum(len(cpus or ()) for cpus in affinities) == len(named):
-        groups = {}
-        for thread in threads:
-            groups.setdefault(thread.cpus or named, []).append(thread)
-    vms: dict[str, Settings] = {}
-    for cpus, own in groups.items():
-        name = "guest" if len(groups) == 1 else f"cpu{min(cpus)}"
-        vms[name] = {"vcpus": len(cpus), "cores": sorted(cpus)}
-        _add_tasks(name, vms[name], own, notes)
-    return {"platform": {"cores": cores or least}, "hypervisor": {"scheduler": "null"}, "vms": vms}
-
-
-def _cores_for(threads: Sequence[Thread]) -> int:
-    tasks = [thread.task for thread in threads if "period" in thread.task]
-    load = sum(min(parse_duration(t["cost"]) / parse_duration(t["period"]), 1) for t in tasks)
-    return min(int(load) + 1, len(threads))
-
-
-def _add_tasks(name: str, vm: Settings, threads: Sequence[Thread], notes: ConversionNotes) -> None:
-    policies = {thread.policy for thread in threads}
-    stated = {thread.deadline for thread in threads if thread.policy == "DEADLINE"}
-    deadlines = sorted(stated, key=lambda time: -1 if time is None else time, reverse=True)
-    ranks = {deadline: _ABOVE_FIFO + rank for rank, deadline in enumerate(deadlines)}
-    by_deadline = policies == {"DEADLINE"}
-    vm["scheduler"] = "edf" if by_deadline else "fp"
-    tasks = vm["tasks"] = {}
-    for thread in threads:
-        task = dict(thread.task)
-        if thread.policy == "DEADLINE" and not by_deadline:
-            task["priority"] = ranks[thread.deadline]
-        tasks[scenario_name(thread.name, tasks, notes)] = task
-    if "DEADLINE" in policies:
-        notes.ignored.append(f"{name}: dl-runtime: no thread needs more, so none is throttled")
-    if "DEADLINE" in policies and not by_deadline:
-        notes.filled_in.append(f"{name}: SCHED_DEADLINE threads have fixed priorities, the highest")
-    if "RR" in policies:
-        notes.ignored.append(
-            f"{name}: SCHED_RR's time slice: equal priorities run in arrival order"
-        )
-    if policies & {"OTHER", "BATCH", "IDLE"}:
-        notes.filled_in.append(
-            f"{name}: a guest has no fair class, so such threads run below the real-time ones, "
-            "the shortest deadline first; nice values are ignored"
-        )
-    if any("sections" in thread.task for thread in threads):
-        notes.filled_in.append(f"{name}: mutexes follow the priority ceiling protocol")
-    if any(thread.cpus and len(thread.cpus) < vm["vcpus"] for thread in threads):
-        notes.ignored.append(f"{name}: the threads' cpus: a guest runs any task on any vCPU")

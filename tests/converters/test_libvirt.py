@@ -26,25 +26,54 @@ def test_pinning_and_class(converted):
 
 
 @pytest.mark.parametrize(
-    ("tuning", "cpus", "period"),
+    ("driver", "tuning", "limits"),
     [
-        ("<quota>-1</quota><period>5000</period>", None, 10**8),
-        ("<quota>25000</quota>", 0.5, 10**8),
-        ("<global_quota>3000</global_quota><global_period>10000</global_period>", 0.3, 10**7),
-        ("<quota>10000</quota><global_quota>90000</global_quota>", 0.2, 10**8),
-        ("<quota>17592186044415</quota>", None, 10**8),
+        ("kvm", "<quota>-1</quota><period>5000</period>", (None, None, 10**8)),
+        ("kvm", "<quota>25000</quota>", (None, 0.25, 10**8)),
+        ("lxc", "<quota>150000</quota>", (1.5, None, 10**8)),
+        (
+            "kvm",
+            "<global_quota>3000</global_quota><global_period>10000</global_period>",
+            (0.3, None, 10**7),
+        ),
+        ("kvm", "<quota>60000</quota><global_quota>90000</global_quota>", (0.9, 0.6, 10**8)),
+        ("kvm", "<quota>17592186044415</quota>", (None, None, 10**8)),
     ],
 )
-def test_a_quota_is_per_vcpu_unless_global(converted, tuning, cpus, period):
-    vm = converted(a_xml=domain(tuning)).scenario.vms["plc"]
-    assert (vm.cpus, vm.quota_period) == (cpus, period)
+def test_a_quota_is_per_vcpu_unless_global_or_a_containers(converted, driver, tuning, limits):
+    vm = converted(a_xml=domain(tuning, driver=driver)).scenario.vms["plc"]
+    assert (vm.cpus, vm.cpus_per_vcpu, vm.quota_period) == limits
+
+
+@pytest.mark.parametrize(
+    ("shares", "weights"), [((100, 50), [1024, 512]), ((100, 20000), [100, 20000])]
+)
+def test_shares_are_cgroup_v2s_unless_too_large_for_it(converted, shares, weights):
+    files = {f"s{n}_xml": f"<cputune><shares>{n}</shares></cputune>" for n in shares}
+    assert [vm.weight for vm in converted(**files).scenario.vms.values()] == weights
+
+
+@pytest.mark.parametrize(
+    ("tuning", "starves"),
+    [
+        ("<emulatorpin cpuset='3'/>", True),
+        ("<iothreadpin iothread='1' cpuset='3'/>", True),
+        ("<emulatorpin cpuset='3'/><emulatorsched scheduler='fifo' priority='5'/>", True),
+        ("<emulatorpin cpuset='3'/><emulatorsched scheduler='fifo' priority='6'/>", False),
+        ("<emulatorpin cpuset='2-3'/>", False),
+        ("", False),
+    ],
+)
+def test_a_thread_with_no_core_beside_real_time_vcpus_starves(converted, tuning, starves):
+    vcpu = "<vcpupin vcpu='0' cpuset='3'/><vcpusched vcpus='0' scheduler='fifo' priority='5'/>"
+    assert ("starves" in converted(a_xml=domain(vcpu + tuning)).text) == starves
 
 
 def test_a_housekeeping_vcpu_stays_in_the_fair_class(converted):
-    tuning = "<shares>2000</shares><vcpusched vcpus='1' scheduler='fifo' priority='9'/>"
+    tuning = "<shares>200</shares><vcpusched vcpus='1' scheduler='fifo' priority='9'/>"
     vms = converted(a_xml=domain(tuning)).scenario.vms
     assert [(vm.scheduling_class, vm.weight) for vm in vms.values()] == [
-        ("fair", 2000),
+        ("fair", 2048),
         ("fifo", None),
     ]
 
@@ -77,7 +106,7 @@ def test_two_kinds_of_host_do_not_mix(converted):
 
 def test_a_part_of_a_split_guest_gets_its_part_of_the_quota(converted):
     tuning = (
-        "<period>50000</period><quota>20000</quota>"
+        "<global_period>50000</global_period><global_quota>40000</global_quota>"
         "<vcpusched vcpus='1' scheduler='fifo' priority='1'/>"
     )
     assert converted(a_xml=domain(tuning)).scenario.vms["plc-vcpu0"].cpus == pytest.approx(0.4)
