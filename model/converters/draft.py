@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from hyperlag.model.base import limits
-from hyperlag.model.base.cpusets import CpuSet, write_cpu_set
+from hyperlag.model.base.cpusets import CpuSet, parse_cpu_set, write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.schedulers.table import BUILT_IN, SCHEDULERS
@@ -21,7 +21,22 @@ XEN_SCHEDULERS = [each.name for each in BUILT_IN if "xl" in each.export_tools]
 Settings = dict[str, Any]
 """Keys and values as a scenario holds them."""
 _XEN_DEFAULT = "credit2"
-_DESCRIBING = {"kind", "class", "vwfi"}
+_DESCRIBING = {"kind", "class", "vwfi", "delivery"}
+Host = Literal["Xen", "Linux", "Jailhouse", "Bao", "ACRN"]
+Urgent = Literal["highest", "lowest"]
+"""Which priority number is the most urgent."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user knows and the files may not say."""
+
+    cores: int | None = None
+    unit: float | None = None
+    """Nanoseconds in a table's bare number, or in a tick of a model's core without a clock."""
+    urgent: Urgent | None = None
+    sheets: Sequence[str] = ()
+    defines: Sequence[str] = ()
 
 
 @dataclass
@@ -39,6 +54,8 @@ class DraftVm:
     seen_on: set[int] = field(default_factory=set)
     colours: frozenset[int] | None = None
     """Of the last-level cache; None is all."""
+    interrupts: list[str] = field(default_factory=list)
+    """The lines that it owns, like "irq54"."""
     back_ends: list[str] = field(default_factory=list)
     """The guest or process that serves each of its network cards."""
     back_end_affinity: CpuSet | None = None
@@ -53,6 +70,12 @@ class DraftVm:
 
     def mention_vcpu(self, index: int) -> None:
         self.vcpus_seen = max(self.vcpus_seen, index + 1)
+
+    def pin(self, cores: Sequence[int], where: str, *, each: bool = False) -> None:
+        """A vCPU for each core. With `each` it stays on that one, and else on any of them."""
+        self.vcpus, self.affinity = len(cores), parse_cpu_set(write_cpu_set(cores), where)
+        if each:
+            self.vcpu_affinity = {i: parse_cpu_set(str(c), where) for i, c in enumerate(cores)}
 
     def affinity_of(self, index: int) -> CpuSet | None:
         return self.vcpu_affinity.get(index, self.affinity)
@@ -76,20 +99,22 @@ class ConversionNotes:
 
 @dataclass
 class Draft:
-    host: Literal["Xen", "Linux"] | None = None
+    host: Host | None = None
+    hints: Hints = field(default_factory=Hints)
     guests: dict[str, DraftVm] = field(default_factory=dict)
     pools: dict[str, DraftPool] = field(default_factory=lambda: {FIRST_POOL: DraftPool()})
     cores: int | None = None
     cores_seen: int = 1
     highest_cpu: int | None = None
     smt_off: bool = False
+    lacks_dom0: bool = False
     hypervisor_colours: frozenset[int] | None = None
     dom0_colours: frozenset[int] | None = None
     boot_settings: Settings = field(default_factory=dict)
     """From Xen's command line: they hold in each pool that has no value of its own."""
     notes: ConversionNotes = field(default_factory=ConversionNotes)
 
-    def runs_on(self, host: Literal["Xen", "Linux"], where: str) -> None:
+    def runs_on(self, host: Host, where: str) -> None:
         if self.host not in (None, host):
             raise InputError(
                 f"{where}: describes a {host} host, and another file a {self.host} one; "
@@ -206,7 +231,7 @@ def assemble(draft: Draft) -> dict[str, Any]:
 def _mark_coloured(draft: Draft, hypervisor: Settings, vms: dict[str, Settings]) -> None:
     """Those that have colours which no other guest has. One that names none has them all."""
     colours = {name: guest.colours for name, guest in draft.guests.items()}
-    if draft.host == "Xen":
+    if draft.host == "Xen" and not draft.lacks_dom0:
         colours[DOM0] = colours.get(DOM0) or draft.dom0_colours
     if unnamed := [name for name, own in colours.items() if own is None]:
         if any(colours.values()):
@@ -218,9 +243,13 @@ def _mark_coloured(draft: Draft, hypervisor: Settings, vms: dict[str, Settings])
     users = Counter(colour for own in colours.values() for colour in own or ())
     if draft.hypervisor_colours and draft.hypervisor_colours.isdisjoint(users):
         hypervisor["coloured"] = True
+    elif draft.hypervisor_colours:
+        draft.notes.ignored.append("the hypervisor's cache colours, as a guest has them too")
     for guest in draft.guests.values():
         if len(guest.tables) == 1 and all(users[c] == 1 for c in colours[guest.name] or ()):
             vms[guest.tables[0]]["coloured"] = True
+        else:
+            draft.notes.ignored.append(f"the cache colours of {guest.name}, as others share them")
 
 
 def _pool_of(guest: DraftVm, draft: Draft) -> str:
@@ -246,9 +275,9 @@ def _schedulers(draft: Draft, members: dict[str, list[DraftVm]]) -> dict[str, st
                 f"no file names the scheduler of {name}, so it is {guess}; "
                 "add the output of `xl cpupool-list`"
             )
-        elif note := SCHEDULERS[pool.scheduler].unlisted_settings:
+        elif draft.host == "Xen" and (note := SCHEDULERS[pool.scheduler].unlisted_settings):
             draft.notes.filled_in.append(note.format(pool=name))
-    if DOM0 not in draft.guests:
+    if draft.host == "Xen" and DOM0 not in draft.guests and not draft.lacks_dom0:
         draft.notes.filled_in.append("no file describes Domain-0; add `xl vcpu-list` to include it")
     return schedulers
 
