@@ -1,11 +1,15 @@
 """Figures as a reader sees them, on a page or a terminal."""
 
-from collections.abc import Sequence
+import json
+import math
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
+    from hyperlag.model.scenario.requirements import Assessment
     from hyperlag.validation.cases import Group, Unit
     from hyperlag.validation.verdicts import Score, Trust
 
@@ -19,6 +23,37 @@ def percent(ratio: float | None, digits: int = 3) -> str:
     if ratio is None:
         return "-"
     return f"{ratio:.0%}" if abs(ratio) >= 0.995 else f"{100 * ratio:.{digits}g}%"
+
+
+def set_options(settings: Mapping[str, object]) -> list[str]:
+    """As a shell takes them."""
+
+    def typed(value: object) -> str:
+        if value is None:
+            return ""
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    return [f"--set {shlex.quote(f'{key}={typed(value)}')}" for key, value in settings.items()]
+
+
+def requirement_row(found: "Assessment") -> list[str]:
+    """Subject, kind, limit, value, margin, evidence and verdict."""
+    requirement, value, margin = found.requirement, found.value, "-"
+    if value is not None and requirement.window:
+        margin = f"{found.limit - value:.0f}"
+    elif value and requirement.probability:
+        margin = f"{found.limit / value:.2g}x" if found.limit < 1000 * value else ">1000x"
+    elif found.margin is not None and not requirement.probability:
+        margin = f"{math.floor(found.margin * 1000 + 1e-9) / 10:g}%"
+    return [
+        found.subject,
+        found.kind.replace("_", " "),
+        requirement.written(found.limit),
+        "-" if value is None else requirement.written(value),
+        margin,
+        found.evidence,
+        found.verdict,
+    ]
 
 
 def signed_error(ratio: float | None) -> str:

@@ -20,6 +20,7 @@ COMMANDS = {
     "new": "new",
     "schema": "schema",
     "convert": "convert",
+    "check": "check",
     "simulate": "simulate",
     "analyze": "analyze",
     "sweep": "sweep",

@@ -24,6 +24,7 @@ _EXPORTS = {
     "model.base.description": ["Description", "Duration", "PositiveDuration"],
     "model.analysis": ["Analysis", "analyze"],
     "model.analysis.sizing": ["least_budget"],
+    "model.studies.check": ["Check", "check"],
     "model.studies.grid": ["grid"],
     "model.studies.sweep": ["sweep"],
     "model.studies.tuning.search": ["tune"],
@@ -74,6 +75,8 @@ if TYPE_CHECKING:
     from hyperlag.model.simulation.reference.setup import ReferenceModel as ReferenceModel
     from hyperlag.model.simulation.results import Result as Result
     from hyperlag.model.simulation.run import simulate as simulate
+    from hyperlag.model.studies.check import Check as Check
+    from hyperlag.model.studies.check import check as check
     from hyperlag.model.studies.grid import grid as grid
     from hyperlag.model.studies.sweep import sweep as sweep
     from hyperlag.model.studies.tuning.search import tune as tune

@@ -53,6 +53,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Bound response times and latencies for every phasing, without simulating."""
+    from hyperlag.cli.terminal.requirements import show_requirements
     from hyperlag.model.analysis import analyze
     from hyperlag.model.analysis.assumptions import STALL_RISK
 
@@ -70,6 +71,8 @@ def command(
     else:
         _show_tasks(analysis)
         _show_paths(analysis)
+        if not all(each.requirement.is_plain for each in analysis.requirements):
+            show_requirements(analysis.requirements, "Requirements: bounds with margins")
         _show_platform(analysis)
         if terms:
             _show_terms(analysis)
@@ -139,11 +142,16 @@ def _show_tasks(analysis: "Analysis") -> None:
 
 
 def _show_paths(analysis: "Analysis") -> None:
+    data = {n: c for n, c in analysis.chains.items() if c.age_bound_ns or c.reaction_bound_ns}
+    chains = {name: chain for name, chain in analysis.chains.items() if name not in data}
     more = {
-        ">Deadline": [_time(chain.deadline_ns) for chain in analysis.chains.values()],
-        "Verdict": list(map(_verdict, analysis.chains.values())),
+        ">Deadline": [_time(chain.deadline_ns) for chain in chains.values()],
+        "Verdict": list(map(_verdict, chains.values())),
     }
-    _bounds("Chains", "Chain", analysis.chains, more)
+    _bounds("Chains", "Chain", chains, more)
+    if data:
+        rows = [[n, _bound(c.age_bound_ns), _bound(c.reaction_bound_ns)] for n, c in data.items()]
+        table("Data through chains", ["Chain", ">Age", ">Reaction"], rows)
     _bounds("Interrupt latency", "Interrupt", analysis.interrupts, {})
     if analysis.cameras:
         rows = [
@@ -209,12 +217,8 @@ def _show_notes(analysis: "Analysis") -> None:
     reasons = [(name, task.reason) for name, task in analysis.tasks.items() if not task.busy]
     for kind in (analysis.chains, analysis.interrupts, analysis.vms):
         reasons += [(name, found.reason) for name, found in kind.items()]
-    for judged in (analysis.tasks, analysis.chains):
-        reasons += [
-            (name, found.verdict_reason)
-            for name, found in judged.items()
-            if found.verdict != "met" and found.verdict_reason != found.reason
-        ]
+    unmet = ((e.requirement.name, e.reason) for e in analysis.requirements if e.verdict != "met")
+    reasons = list(dict.fromkeys([*reasons, *unmet]))
     for name, task in analysis.tasks.items():
         why = task.miss_probability.reason if task.miss_probability and task.deadline_ns else None
         reasons += [(f"P(miss) of {name}", why)] * (why != task.reason)

@@ -31,5 +31,5 @@ def command(
     if as_json:
         emit_json({"output": str(path), "from": example.name})
         return
-    verb = {"scenarios": "simulate", "plans": "measure"}.get(example.kind, "show")
+    verb = {"scenarios": "check", "plans": "measure"}.get(example.kind, "show")
     say(f"Wrote {path}, from {example.name}. Edit it, then run `hyperlag {verb}` on it.")

@@ -44,6 +44,7 @@ def _templates() -> Environment:
         duration=formatting.duration,
         percent=formatting.percent,
         quantity=formatting.quantity,
+        requirement_row=formatting.requirement_row,
         signed_error=formatting.signed_error,
         tolerance=formatting.tolerance,
     )

@@ -94,7 +94,7 @@ def _responses(result: Result) -> Iterator[Picture]:
             name,
             outcome.histogram,
             marks={"deadline": outcome.deadline_ns} if outcome.deadline_ns else {},
-            axis="Response",
+            axis="Age" if getattr(outcome, "age_ns", None) else "Response",
         )
         for name, outcome in (outcomes | result.chains).items()
         if outcome.histogram.values

@@ -25,7 +25,7 @@ from hyperlag.cli.report.style import (
 )
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.studies.metrics import UNITS, FigureKey, write_value
+from hyperlag.model.studies.metrics import ANALYTICAL, UNITS, FigureKey, write_value
 from hyperlag.model.studies.sweep import PointResult, Sweep
 
 _PANELS, _TICKS, _ROWS = 12, 16, 500
@@ -175,7 +175,7 @@ def _draw(sweep: Sweep, keys: Sequence[FigureKey], heat: bool) -> Figure:
         entries: dict[str, Artist] = {}
         for number, key in enumerate(keys, 1):
             axes = figure.add_subplot(rows, columns, number)
-            basis = "analytical" if key[2] in ("bound", "schedulable") else "simulated"
+            basis = "analytical" if key[2] in ANALYTICAL else "simulated"
             axes.set_title(f"{label(key[1], 30)}: {key[2]} ({basis})")
             if heat and along:
                 _heat_map(axes, sweep, along, paths[along], key)

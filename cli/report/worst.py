@@ -1,9 +1,6 @@
 """The worst job of a simulation: which it is, why it was late, and what ran around it."""
 
-import json
-import shlex
-
-from hyperlag.cli.formatting import duration, percent
+from hyperlag.cli.formatting import duration, percent, set_options
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
@@ -24,24 +21,12 @@ def worst_tasks(result: Result) -> list[str]:
     return sorted(names, key=badness, reverse=True)
 
 
-def worst_settings(result: Result) -> dict[str, object]:
-    """What replays the worst task's worst phasing, or that of a chain if only chains missed."""
-    phasing = result.phasing
-    chains = [each for each in phasing.chains.values() if each.miss_ratio]
-    found = [*phasing.tasks.values()]
-    if chains and not any(each.miss_ratio for each in found):
-        found = chains
-    return found[0].settings if found else {}
-
-
 def replay_options(result: Result) -> list[str]:
-    """`worst_settings` as a shell takes them."""
-
-    def typed(value: object) -> str:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    words = (f"{key}={typed(value)}" for key, value in worst_settings(result).items())
-    return [f"--set {shlex.quote(word)}" for word in words]
+    """What replays the worst task's worst phasing, or the failure of something else."""
+    failed = [each for each in result.requirements if each.replay]
+    if failed and not any(e.requirement.table == "tasks" and e.kind == "deadline" for e in failed):
+        return set_options(failed[0].replay or {})
+    return set_options(next((each.settings for each in result.phasing.tasks.values()), {}))
 
 
 def explain(name: str, task: TaskResult) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from hyperlag.cli.formatting import percent
 from hyperlag.cli.report.worst import explain, replay_options, worst_tasks
 from hyperlag.cli.terminal.output import paragraph, say, table
+from hyperlag.cli.terminal.requirements import show_requirements
 from hyperlag.model.analysis import Analysis
 from hyperlag.model.base.units import format_duration as time
 from hyperlag.model.measurements.statistics import Stats
@@ -43,10 +44,13 @@ def show(result: Result, analysis: Analysis) -> None:
     drawn = f" in {result.phasing.drawn} phasings" * (result.phasing.drawn > 1)
     say(f"Simulated {time(result.duration_ns)}{drawn} on {result.profile}, seed {result.seed}.\n")
     _show_tasks(result, analysis)
+    _show_data(result, analysis)
     _show_devices(result, analysis)
     _show_cores(result)
     _show_worst_job(result)
     _show_phasings(result)
+    if not all(each.requirement.is_plain for each in result.requirements):
+        show_requirements(result.requirements)
     if result.assumed_costs:
         costs = ", ".join(f"{c.name} ({time(c.mean_ns)})" for c in result.assumed_costs)
         paragraph(f"Costs that are assumed, not measured: {costs}.")
@@ -76,10 +80,25 @@ def _show_tasks(result: Result, analysis: Analysis) -> None:
             time(chain.deadline_ns),
         ]
         for name, chain in result.chains.items()
+        if chain.age_ns is None
     ]
     if rows:
         title = "Responses: simulated, beside the analytical bound"
         table(title, ["Task", ">Jobs", ">Missed", *_TIMES, ">Bound", ">Deadline"], rows)
+
+
+def _show_data(result: Result, analysis: Analysis) -> None:
+    rows = [
+        [name, quantity, *_times(stats), time(bound)]
+        for name, chain in result.chains.items()
+        for quantity, stats, bound in (
+            ("age", chain.age_ns, analysis.chains[name].age_bound_ns),
+            ("reaction", chain.reaction_ns, analysis.chains[name].reaction_bound_ns),
+        )
+        if stats is not None
+    ]
+    if rows:
+        table("Data through chains", ["Chain", "Quantity", *_TIMES, ">Bound"], rows)
 
 
 def _show_devices(result: Result, analysis: Analysis) -> None:
@@ -172,6 +191,7 @@ def _show_phasings(result: Result) -> None:
     if not phasing.trials:
         return
     found = phasing.tasks | {f"chain {name}": each for name, each in phasing.chains.items()}
+    found |= {f"interrupt {name}": each for name, each in phasing.interrupts.items()}
     rows = [
         [name, time(each.own_ns), time(each.worst_ns), percent(each.miss_ratio)]
         for name, each in found.items()

@@ -1,11 +1,12 @@
 """What an analysis found. Bounds hold under `assumptions`; estimates and means are not bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.platform.profile import COSTS, STAGES
+from hyperlag.model.scenario.requirements import Assessment, Requirement
 
 TERMS = {
     "own_work": "its own work",
@@ -85,11 +86,13 @@ class InterruptBound:
     estimate_ns: int | None
     terms_ns: dict[str, int]
     bound_with_margins_ns: int | None
+    deadline_ns: int | None
 
 
 @dataclass(frozen=True)
 class ChainBound:
     bound_ns: int | None
+    """On its latency. For a chain that shares data, this and the deadline are about age."""
     schedulable: bool
     bound_without_stalls_ns: int | None
     deadline_ns: int | None
@@ -99,6 +102,8 @@ class ChainBound:
     bound_with_margins_ns: int | None
     verdict: Verdict | None
     verdict_reason: str | None
+    age_bound_ns: int | None = None
+    reaction_bound_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,10 @@ class Analysis:
     reason: str
     """What the verdict rests on, or what would settle it."""
     profile: str
+    requirements: tuple[Assessment, ...]
+    """Each one's value is its bound with margins."""
+    stated_bounds: dict[Requirement, float | None] = field(repr=False, metadata={"json": False})
+    """The same without the margins."""
     tasks: dict[str, TaskBound]
     interrupts: dict[str, InterruptBound]
     chains: dict[str, ChainBound]
@@ -157,7 +166,10 @@ class Analysis:
     def schedulable(self) -> bool:
         """Whether every bound is within its deadline. Only `verdict` allows for the unknown."""
         verdicts: list[TaskBound | ChainBound] = [*self.tasks.values(), *self.chains.values()]
-        return all(each.schedulable for each in verdicts if each.deadline_ns is not None)
+        lines = ((line.bound_ns, line.deadline_ns) for line in self.interrupts.values())
+        return all(each.schedulable for each in verdicts if each.verdict) and all(
+            bound is not None and bound <= deadline for bound, deadline in lines if deadline
+        )
 
     def to_json(self) -> dict[str, Any]:
         return dict(plain(self), schedulable=self.schedulable)

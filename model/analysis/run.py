@@ -1,6 +1,6 @@
 """Analysing a scenario from start to end: bounds with their terms, reasons and assumptions."""
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import get_args
@@ -12,8 +12,10 @@ from hyperlag.model.analysis.assumptions import (
     Assumptions,
     SupplyModel,
 )
+from hyperlag.model.analysis.data_flow import age_bound, reaction_bound
 from hyperlag.model.analysis.means import Means
 from hyperlag.model.analysis.probability import CUT_OFF, miss_probability
+from hyperlag.model.analysis.requirements import holds, latency_bound, unmet
 from hyperlag.model.analysis.results import (
     Analysis,
     ChainBound,
@@ -30,6 +32,7 @@ from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, Profile
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.placement import ResolvedVcpu
+from hyperlag.model.scenario.requirements import Assessment, Requirement, Table
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.theory.demand import NoBound, attempt, need
@@ -55,25 +58,6 @@ def _terms(bound: Bound | NoBound) -> dict[str, int]:
     return dict(bound.terms) if isinstance(bound, Bound) else {}
 
 
-def _latency(solution: Solution, line: str) -> Bound:
-    guests = solution.guests
-    source = guests.topology.sources[f"device {line}"]
-    if source.targets:
-        terms = Counter(guests.handled(source).terms)
-        del terms["own_work"]
-        terms["guest_kernel"] += terms.pop("earlier_jobs", 0)
-    else:
-        terms = Counter(delivery=guests.delay(source))
-    path = guests.host.path(source) | {"wire": guests.workload.wire(source)}
-    path.pop("host_handler", None)
-    if source.sender:
-        path["back_end"] = guests.feedback("response", source.sender.name)
-    in_host = terms.pop("delivery", 0) + terms.pop("interrupt_path", 0)
-    bound = Bound({**path, "queueing": in_host - sum(path.values()), **terms})
-    closed_form = bound.terms.get("queueing", 0) < 0
-    return Bound({"linear": bound.total}) if closed_form else bound
-
-
 class AnalysisBuilder:
     def __init__(self, topology: Topology, assumptions: Assumptions, estimates: bool) -> None:
         self.estimates = estimates
@@ -88,9 +72,27 @@ class AnalysisBuilder:
     def estimated(self) -> Solution:
         return solve(self.topology, replace(self.assumptions, estimate=True))
 
+    @cached_property
+    def assessments(self) -> tuple[Assessment, ...]:
+        found = {each: self.verdicts.assess(each) for each in self.system.requirements}
+        met = {each for each in found if found[each].verdict == "met"}
+        for requirement, risk in _placement_risks(self.system, self.assumptions, met):
+            reason = f'{risk}; set "cores" on the VMs'
+            found[requirement] = replace(found[requirement], verdict="inconclusive", reason=reason)
+        return tuple(found.values())
+
+    @cached_property
+    def _conclusions(self) -> dict[tuple[Table, str], Conclusion]:
+        """The worst on each task, interrupt and chain."""
+        found: dict[tuple[Table, str], Conclusion] = {}
+        for each in self.assessments:
+            key, own = (each.requirement.table, each.requirement.name), each.conclusion
+            found[key] = worst([found.get(key, own), own])
+        return found
+
     def task(self, name: str) -> TaskBound:
         task, response = self.system.tasks[name], self.with_stalls.responses[name]
-        bound, conclusion = self.with_stalls.response(name), self.verdicts.task(name)
+        bound, conclusion = self.with_stalls.response(name), self._conclusions.get(("tasks", name))
         if task.counted_jitter and isinstance(response, Bound):
             response = response.plus({"jitter": task.counted_jitter})
         if isinstance(response, Bound):
@@ -124,24 +126,48 @@ class AnalysisBuilder:
         return {}
 
     def interrupt(self, name: str) -> InterruptBound:
-        latency = attempt(_latency, self.with_stalls, name)
+        latency = attempt(latency_bound, self.with_stalls, name)
         unknown = self.estimates and isinstance(latency, NoBound)
         return InterruptBound(
             bound_ns=_total(latency),
-            bound_without_stalls_ns=_total(attempt(_latency, self.without_stalls, name)),
+            bound_without_stalls_ns=_total(attempt(latency_bound, self.without_stalls, name)),
             reason=_reason(latency),
-            estimate_ns=_total(attempt(_latency, self.estimated, name)) if unknown else None,
+            estimate_ns=_total(attempt(latency_bound, self.estimated, name)) if unknown else None,
             terms_ns=_terms(latency),
-            bound_with_margins_ns=_total(attempt(_latency, self.verdicts.cautious, name)),
+            bound_with_margins_ns=_total(attempt(latency_bound, self.verdicts.cautious, name)),
+            deadline_ns=self.system.lines[name].deadline,
+        )
+
+    def _data_chain(self, name: str) -> ChainBound:
+        def figure(found: int | NoBound) -> int | None:
+            return None if isinstance(found, NoBound) else found
+
+        age, reaction = (attempt(f, self.with_stalls, name) for f in (age_bound, reaction_bound))
+        own = [r for r in self.system.requirements if (r.table, r.name) == ("chains", name)]
+        conclusion = self._conclusions.get(("chains", name))
+        return ChainBound(
+            bound_ns=figure(age),
+            schedulable=all(holds(self.with_stalls, each) for each in own),
+            bound_without_stalls_ns=figure(attempt(age_bound, self.without_stalls, name)),
+            deadline_ns=self.system.scenario.chains[name].max_age,
+            reason=_reason(age) or _reason(reaction),
+            terms_ns={},
+            bound_with_margins_ns=figure(attempt(age_bound, self.verdicts.cautious, name)),
+            verdict=conclusion.verdict if conclusion else None,
+            verdict_reason=conclusion.reason if conclusion else None,
+            age_bound_ns=figure(age),
+            reaction_bound_ns=figure(reaction),
         )
 
     def chain(self, name: str) -> ChainBound:
+        if self.system.scenario.chains[name].shares_data:
+            return self._data_chain(name)
         chain, bound = self.system.scenario.chains[name], self.with_stalls.chain_bound(name)
         bounds = {task: self.with_stalls.response(task) for task in chain.tasks}
         terms = {task: ns for task, ns in bounds.items() if ns and bound}
         if bound and bound > sum(terms.values()):
             terms["joined"] = bound - sum(terms.values())
-        conclusion = self.verdicts.chain(name)
+        conclusion = self._conclusions.get(("chains", name))
         return ChainBound(
             bound_ns=bound,
             schedulable=self.with_stalls.chain_meets(name),
@@ -263,11 +289,13 @@ def analyze(
         for name, task in tasks.items():
             tasks[name] = replace(task, cost_slack_ns=sizes.slack_for(system, name, assumptions))
     chains = {name: builder.chain(name) for name in scenario.chains}
-    conclusion = _conclude(system, builder, tasks, chains)
+    conclusion = _conclude(builder)
     return Analysis(
         verdict=conclusion.verdict,
         reason=conclusion.reason,
         profile=system.costs.profile.name,
+        requirements=builder.assessments,
+        stated_bounds={each: builder.verdicts.stated_bound(each) for each in system.requirements},
         tasks=tasks,
         interrupts=interrupts,
         chains=chains,
@@ -286,29 +314,21 @@ def analyze(
     )
 
 
-def _conclude(
-    system: System,
-    builder: AnalysisBuilder,
-    tasks: dict[str, TaskBound],
-    chains: dict[str, ChainBound],
-) -> Conclusion:
-    subjects: dict[str, TaskBound | ChainBound] = {f"chains.{n}": c for n, c in chains.items()}
-    # Of equal verdicts the first is reported, so put a bound beyond its deadline first.
-    ranked = sorted((subjects | tasks).items(), key=lambda item: (item[1].schedulable, item[0]))
-    conclusions = [
-        Conclusion(found.verdict, f"{name}: {found.verdict_reason}")
-        for name, found in ranked
-        if found.verdict
-    ]
-    conclusion = worst(conclusions)
+def _conclude(builder: AnalysisBuilder) -> Conclusion:
+    # Of equal verdicts the first is reported, so put a bound beyond its limit first.
+    ranked = sorted(
+        builder.assessments,
+        key=lambda each: (holds(builder.with_stalls, each.requirement, False), each.subject),
+    )
+    conclusion = worst(Conclusion(a.verdict, f"{a.subject}: {a.reason}") for a in ranked)
     if conclusion.verdict != "met":
-        return worst([conclusion, *overloads(system)])
-    if risk := _placement_risk(system, builder.assumptions.with_margins()):
-        return Conclusion("inconclusive", f'{risk}; set "cores" on the VMs')
+        return worst([conclusion, *overloads(builder.system)])
     return Conclusion("met", builder.verdicts.grounds())
 
 
-def _placement_risk(system: System, assumptions: Assumptions) -> str | None:
+def _placement_risks(
+    system: System, assumptions: Assumptions, met: set[Requirement]
+) -> Iterator[tuple[Requirement, str]]:
     """Where cores differ and the file's order hands them out, try each VM in each place."""
     vms = list(system.scenario.vms.items())
 
@@ -321,14 +341,16 @@ def _placement_risk(system: System, assumptions: Assumptions) -> str | None:
 
     stalls = any(stall.cores for stall in system.costs.stalls)
     differ = stalls or any(line.core is not None for line in system.lines.values())
-    if not differ or placed(vms[::-1]).vcpus == system.vcpus:
-        return None
+    if not (met and differ) or placed(vms[::-1]).vcpus == system.vcpus:
+        return
     if len(vms) > _MOST_PLACEMENTS:
-        return "the cores differ, and too many VMs could be given any of them"
+        crowded = "the cores differ, and too many VMs could be given any of them"
+        yield from ((each, crowded) for each in met)
+        return
     for first in range(1, len(vms)):
-        if unmet := solve(Topology(placed(vms[first:] + vms[:first])), assumptions).unmet():
-            return f"{min(unmet)}: it holds on only some of the cores that its VM may be given"
-    return None
+        moved = solve(Topology(placed(vms[first:] + vms[:first])), assumptions.with_margins())
+        for each in met & unmet(moved):
+            yield each, "it holds on only some of the cores that its VM may be given"
 
 
 def _with_probability(builder: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions, SupplyModel
+from hyperlag.model.analysis.requirements import holds, unmet
 from hyperlag.model.analysis.results import Reservation
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.analysis.topology import Topology
@@ -24,12 +25,12 @@ _ROUND_NUMBERS = (10, 20, 30, 50)
 _STEPS_PER_PERIOD = 500
 
 
-def _first(low: int, high: int, step: int, holds: Callable[[int], bool]) -> int | None:
+def _first(low: int, high: int, step: int, passes: Callable[[int], bool]) -> int | None:
     """The least of `high` and the multiples of `step` from `low` up, for a monotone test."""
-    if low > high or not holds(high):
+    if low > high or not passes(high):
         return None
     candidates = range(-(-low // step) * step, high, step)
-    index = bisect_left(candidates, True, key=holds)
+    index = bisect_left(candidates, True, key=passes)
     return candidates[index] if index < len(candidates) else high
 
 
@@ -50,17 +51,9 @@ def _checked(scenario: Scenario, vm: str, profile: Profile | None) -> System:
 
 
 def _serves(solution: Solution, vm: str) -> bool:
-    """Whether the VM's tasks, and the chains through it, meet their deadlines."""
-    guests = solution.guests
-    tasks = {task.name: task for task in guests.topology.tasks_of[vm]}
-    chains = guests.system.scenario.chains
-    return all(
-        solution.meets(name, either_way=True) for name, task in tasks.items() if task.deadline
-    ) and all(
-        solution.chain_meets(name, either_way=True)
-        for name, chain in chains.items()
-        if chain.deadline and tasks.keys() & chain.tasks
-    )
+    """Whether the VM's tasks and interrupts, and the chains through it, meet their requirements."""
+    system = solution.guests.system
+    return all(holds(solution, each) for each in system.requirements if vm in system.vms_of(each))
 
 
 def budget_for(
@@ -116,18 +109,14 @@ def slack_for(
     assumptions = assumptions.with_margins()
     task, present = system.tasks[name], solve(Topology(system), assumptions)
 
-    def met(solution: Solution) -> set[str]:
-        chains = (c for c in system.scenario.chains if solution.chain_meets(c, either_way=True))
-        return {*chains, *(t for t in system.tasks if solution.meets(t, either_way=True))}
-
-    before, bound = met(present), present.response(name)
-    if task.deadline is None or bound is None or name not in before:
+    before, bound = unmet(present), present.response(name)
+    if task.deadline is None or bound is None or not present.meets(name, either_way=True):
         return None
 
     def breaks(extra: int) -> bool:
         longer = replace(task, work=(*task.work, ResolvedCost("slack", constant(extra))))
         changed = replace(system, tasks=system.tasks | {name: longer})
-        return not before <= met(solve(Topology(changed), assumptions))
+        return not unmet(solve(Topology(changed), assumptions)) <= before
 
     first = _first(step, ((task.deadline - bound) // step + 1) * step, step, breaks)
     return 0 if first is None else first - step

@@ -62,16 +62,6 @@ class Solution:
         bound += task.unstated_jitter if either_way else 0
         return (task.deadline is None or bound <= task.deadline) and not self.may_drop(name)
 
-    def unmet(self) -> set[str]:
-        """The tasks and chains whose deadlines are not bounded, however jitter counts."""
-        system = self.guests.system
-        tasks = (name for name, task in system.tasks.items() if task.deadline)
-        chains = (name for name, chain in system.scenario.chains.items() if chain.deadline)
-        return {
-            *(name for name in tasks if not self.meets(name, either_way=True)),
-            *(f"chains.{name}" for name in chains if not self.chain_meets(name, either_way=True)),
-        }
-
     def shortcoming(self, name: str) -> str | None:
         """Why the task has no bound, or why one within its deadline is not enough."""
         if isinstance(response := self.responses[name], NoBound):

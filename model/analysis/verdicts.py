@@ -1,25 +1,31 @@
 """From bounds to verdicts. A bound within the deadline is sufficient; one beyond it shows nothing,
 so a failure needs a necessary test of its own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
+from hyperlag.model.analysis.assumptions import least
+from hyperlag.model.analysis.probability import miss_probability
+from hyperlag.model.analysis.requirements import bound_on, holds
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.measurements.samples import Samples
-from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.platform.costs import SAMPLE_RISK, ResolvedCost
 from hyperlag.model.scenario.devices import Device, Interrupt
 from hyperlag.model.scenario.guests import Task
+from hyperlag.model.scenario.requirements import Assessment, ProbabilityInterval, Requirement
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
-from hyperlag.model.theory.demand import NoBound, attempt, divide_up
+from hyperlag.model.theory.demand import NoBound, attempt, divide_up, need
 from hyperlag.model.theory.supply import DEDICATED, SlotSupply, Supply
 
 _RARE = 1e-6
 """A cost that fewer jobs than this reach does not count as showing a failure."""
 _STEPS = 1000
+_SHARE_FOR_STALLS = 0.1
+"""Of a miss probability, the part that is left for more stalls than a bound allows for."""
 
 
 def _reached(task: ResolvedTask) -> int:
@@ -111,6 +117,7 @@ def overloads(system: System) -> Iterator[Conclusion]:
         timed = {
             t.name: (t, t.deadline)
             for t in system.tasks.values()
+            if not t.given.tolerates_misses
             if t.vm == vm and t.deadline and (not vcpus or (t.vcpus and {*t.vcpus} <= {*vcpus}))
         }
         load = sum(
@@ -140,6 +147,7 @@ class Verdicts:
         self.stated, self.system = stated, stated.guests.system
         self.assumptions = stated.guests.workload.assumptions
         consulted = self.assumptions.consulted
+        self._solutions: dict[tuple[bool, float | None], Solution] = {}
         self.assumed = [cost for cost in consulted if cost.basis == "assumed" and cost.range]
         self.sampled = [cost for cost in consulted if cost.is_open_ended]
 
@@ -165,85 +173,138 @@ class Verdicts:
     def _alone(self) -> Solution:
         return solve(self.stated.guests.topology, replace(self.assumptions, interference=False))
 
-    def _pressed(self, tasks: Sequence[str], bound: int | None) -> str:
-        advice = self.system.neighbours.advice(tasks)
-        return f"it {_loses(bound)} with interference at its worst; {advice}"
+    def assess(self, requirement: Requirement) -> Assessment:
+        if requirement.probability is not None:
+            return self._by_probability(requirement)
+        found, bound = self._conclusion(requirement), _figure(self.cautious, requirement)
+        return requirement.assessed(found.verdict, "bound", found.reason, bound)
 
-    def task(self, name: str) -> Conclusion | None:
-        task = self.system.tasks[name]
-        if task.deadline is None:
+    def stated_bound(self, requirement: Requirement) -> float | None:
+        if requirement.probability is None:
+            return _figure(self.stated, requirement)
+        if holds(self.stated, requirement):
+            return 0
+        found = self._probability_bound(requirement, high=False)
+        return None if isinstance(found, NoBound) else found
+
+    def _conclusion(self, requirement: Requirement) -> Conclusion:
+        if holds(self.stated, requirement, either_way=False):
+            return self._with_margins(requirement)
+        if failure := self._failure(requirement):
+            return Conclusion("failed", f"{failure}, and {requirement.phrase}")
+        if self.system.neighbours.act and holds(self._alone, requirement, either_way=False):
+            advice = self.system.neighbours.advice(self.system.names_of(requirement))
+            reason = f"it {_loses(self.stated, requirement)} with interference at its worst"
+            return Conclusion("inconclusive", f"{reason}; {advice}")
+        bound = bound_on(self.stated, requirement, either_way=False)
+        if isinstance(bound, NoBound):
+            return Conclusion("inconclusive", str(bound))
+        limit = "deadline" if requirement.kind == "deadline" else "limit"
+        return Conclusion(
+            "inconclusive",
+            f"its bound of {requirement.written(bound)} is beyond its {limit} of "
+            f"{requirement.written(requirement.limit)}; a bound may be loose, so simulate it to "
+            "look for a miss",
+        )
+
+    def _failure(self, requirement: Requirement) -> str | None:
+        tasks = self.system.tasks_of(requirement)
+        if requirement.tolerates_misses or not tasks:
             return None
-        if self.stated.meets(name):
-            return self._with_margins(
-                task.deadline,
-                task,
-                lambda solution: solution.meets(name, either_way=True),
-                lambda solution: solution.response(name),
-            )
-        if failure := _task_failure(self.stated, self._reached, task, task.deadline):
-            deadline = format_duration(task.deadline)
-            return Conclusion("failed", f"{failure}, and its deadline is {deadline}")
-        if self.system.neighbours.act and self._alone.meets(name):
-            return Conclusion("inconclusive", self._pressed([name], self.stated.response(name)))
-        return _unproved(self.stated.response(name), task.deadline, self.stated.shortcoming(name))
+        if requirement.table == "tasks":
+            return _task_failure(self.stated, self._reached, tasks[0], requirement.time_ns)
+        communication = self.system.scenario.chains[requirement.name].communication
+        if communication == "release":
+            time = tasks[0].counted_jitter + sum(map(_reached, tasks))
+        elif communication == "let":
+            time = sum(task.deadline for task in tasks if task.deadline)
+        else:
+            time = sum(least(cost) for task in tasks for cost in task.work)
+        return f"its tasks can take {format_duration(time)}" if time > requirement.limit else None
 
-    def chain(self, name: str) -> Conclusion | None:
-        chain = self.system.scenario.chains[name]
-        tasks = [self.system.tasks[member] for member in chain.tasks]
-        if chain.deadline is None:
-            return None
-        if self.stated.chain_meets(name):
-            return self._with_margins(
-                chain.deadline,
-                tasks[0],
-                lambda solution: solution.chain_meets(name, either_way=True),
-                lambda solution: solution.chain_bound(name),
-            )
-        if (work := tasks[0].counted_jitter + sum(map(_reached, tasks))) > chain.deadline:
-            times = format_duration(work), format_duration(chain.deadline)
-            return Conclusion(
-                "failed", "its tasks can take {}, and its deadline is {}".format(*times)
-            )
-        bound = self.stated.chain_bound(name)
-        if self.system.neighbours.act and self._alone.chain_meets(name):
-            return Conclusion("inconclusive", self._pressed(chain.tasks, bound))
-        return _unproved(bound, chain.deadline, self.stated.chain_shortcoming(name))
-
-    def _with_margins(
-        self,
-        deadline: int,
-        first: ResolvedTask,
-        holds: Callable[[Solution], bool],
-        bound: Callable[[Solution], int | None],
-    ) -> Conclusion:
-        """For what is schedulable as stated: does it stay so, whatever is not known?"""
-        if not holds(self.stated):
+    def _with_margins(self, requirement: Requirement) -> Conclusion:
+        """For what holds as stated: does it stay so, whatever is not known?"""
+        if not holds(self.stated, requirement):
+            first = self.system.tasks_of(requirement)[0]
             reason = (
                 f"it is late if {format_duration(first.jitter)} of jitter counts; set "
                 f'deadline_from on {first.name} to "nominal" or "actual"'
             )
-        elif holds(self.cautious):
-            return self._if_known(
-                f"its bound is {format_duration(bound(self.stated))}"
-                + f" ({format_duration(bound(self.cautious))} with margins)"
-                * (bound(self.cautious) != bound(self.stated))
-                + f", and its deadline is {format_duration(deadline)}"
+        elif holds(self.cautious, requirement):
+            stated, cautious = (
+                need(bound_on(each, requirement, False)) for each in (self.stated, self.cautious)
             )
-        elif not holds(self.dearest):
+            return self._if_known(
+                f"its bound is {requirement.written(stated)}"
+                + f" ({requirement.written(cautious)} with margins)" * (cautious != stated)
+                + f", and {requirement.phrase}"
+            )
+        elif not holds(self.dearest, requirement):
             widest = sorted(self.assumed, key=_room_to_grow, reverse=True)[:3]
             reason = (
-                f"it {_loses(bound(self.dearest))} with the assumed costs at the top of their "
-                f"ranges; measure or state them, above all {', '.join(c.name for c in widest)}"
+                f"it {_loses(self.dearest, requirement)} with the assumed costs at the top of "
+                f"their ranges; measure or state them, above all "
+                + ", ".join(cost.name for cost in widest)
             )
         else:
-            own = any(isinstance(cost.distribution, Samples) for cost in self.sampled)
+            own = self._has_own_samples
             remedy = 'state a "max" for it' if own else "state the overheads in platform.costs"
             reason = (
                 f"a cost can exceed the largest of its {fewest_samples(self.sampled):,} samples, "
-                f"and with room for that the response {_loses(bound(self.cautious))}; leave more "
-                f"slack, or {remedy}"
+                f"and with room for that the response {_loses(self.cautious, requirement)}; leave "
+                f"more slack, or {remedy}"
             )
         return Conclusion("inconclusive", reason)
+
+    @property
+    def _has_own_samples(self) -> bool:
+        return any(isinstance(cost.distribution, Samples) for cost in self.sampled)
+
+    def _by_probability(self, requirement: Requirement) -> Assessment:
+        limit, low = requirement.limit, _least_probability(self.system, requirement)
+        # The room that margins leave beyond samples will do for a profile's overheads, which are
+        # small. The tail of the user's own samples has to be counted.
+        stall_risk = self.assumptions.stall_risk if self.stated.guests.topology.stalls else None
+        high: float | NoBound = max(stall_risk or 0, SAMPLE_RISK * bool(self.sampled))
+        if need(high) <= limit and not self._has_own_samples and holds(self.cautious, requirement):
+            bound = format_duration(_figure(self.cautious, requirement))
+            reason = f"its bound of {bound} is within its deadline"
+        else:
+            high = self._probability_bound(requirement, high=True)
+            reason = (
+                str(high)
+                if isinstance(high, NoBound)
+                else f"it misses with a probability of at most {high:.2g}, and {requirement.phrase}"
+            )
+        top = 1.0 if isinstance(high, NoBound) else max(high, low)
+        value = None if isinstance(high, NoBound) else top
+        found = self._if_known(reason) if top <= limit else Conclusion("inconclusive", reason)
+        if low > limit:
+            reason = f"its own work alone is too long with a probability of {low:.2g}"
+            found, value = Conclusion("failed", f"{reason}, and {requirement.phrase}"), low
+        assessed = requirement.assessed(found.verdict, "bound", found.reason, value)
+        bracket = ProbabilityInterval(top if value is None else value, low, top)
+        return replace(assessed, miss_probability=bracket)
+
+    def _probability_bound(self, requirement: Requirement, high: bool) -> float | NoBound:
+        """With `high`, the assumed costs are at the top of their ranges."""
+        topology, high = self.stated.guests.topology, high and bool(self.assumed)
+
+        def solution(risk: float | None) -> Solution:
+            if not (high or topology.stalls):
+                return self.stated
+            if (high, risk) not in self._solutions:
+                changed = replace(self.assumptions, stall_risk=risk)
+                changed = replace(changed, assumed_at="high") if high else changed
+                self._solutions[high, risk] = solve(topology, changed)
+            return self._solutions[high, risk]
+
+        if requirement.table != "tasks":
+            return NoBound("its latency has no bound within its deadline")
+        risk = requirement.limit * _SHARE_FOR_STALLS if topology.stalls else 0.0
+        task = self.system.tasks[requirement.name]
+        found = miss_probability(task, solution(None), solution(risk or None), risk)
+        return NoBound(found.reason) if found.value is None else found.value
 
     def _if_known(self, reason: str) -> Conclusion:
         unknowns = self.system.unknowns or self._unbacked_budgets
@@ -274,7 +335,8 @@ class Verdicts:
                 f"sampled costs at {factor:.2g} times their largest sample or more (a safety "
                 f"factor, as {fewest_samples(self.sampled):,} samples prove no limit)"
             )
-        text = "every deadline is bounded at every phasing"
+        plain = all(each.kind == "deadline" for each in self.system.requirements)
+        text = f"every {'deadline' if plain else 'requirement'} is bounded at every phasing"
         if margins:
             text += f", even with {' and '.join(margins)}"
         if self.stated.guests.topology.stalls:
@@ -290,14 +352,23 @@ def _room_to_grow(cost: ResolvedCost) -> float:
     return cost.range[1] - cost.expectation if cost.range else 0
 
 
-def _loses(bound: int | None) -> str:
-    return "has no bound" if bound is None else f"can take {format_duration(bound)}"
+def _figure(solution: Solution, requirement: Requirement) -> int | None:
+    bound = bound_on(solution, requirement, either_way=True)
+    return None if isinstance(bound, NoBound) else bound
 
 
-def _unproved(bound: int | None, deadline: int, shortcoming: str | None) -> Conclusion:
-    if shortcoming is None:
-        shortcoming = (
-            f"its bound of {format_duration(bound)} is beyond its deadline of "
-            f"{format_duration(deadline)}; a bound may be loose, so simulate it to look for a miss"
-        )
-    return Conclusion("inconclusive", shortcoming)
+def _loses(solution: Solution, requirement: Requirement) -> str:
+    bound = bound_on(solution, requirement, either_way=False)
+    if isinstance(bound, NoBound):
+        return "has no bound"
+    return f"can {'miss' if requirement.window else 'take'} {requirement.written(bound)}"
+
+
+def _least_probability(system: System, requirement: Requirement) -> float:
+    """That a stated cost is by itself beyond the deadline."""
+    work = (cost for task in system.tasks_of(requirement) for cost in task.work)
+    exact = (cost for cost in work if cost.scale and not (cost.samples or cost.range))
+    beyond = (
+        cost.distribution.exceedance((requirement.time_ns + 1) / cost.scale) for cost in exact
+    )
+    return float(max(beyond, default=0))

@@ -43,7 +43,7 @@ _BACK_END, _BACK_END_RANGE = 30_000, (5_000, 200_000)
 _NO_BACK_END = "not measured; the order of magnitude for one packet on a core of 1 to 2 GHz"
 SAMPLE_FACTOR = 2
 """The least multiple of its largest sample that a verdict allows a cost to reach."""
-_SAMPLE_RISK = 1e-9
+SAMPLE_RISK = 1e-9
 _TAIL = 10.0 ** -np.arange(2.25, 9.1, 0.25)
 _GRID = np.concatenate([np.linspace(0, 0.99, 100), 1 - _TAIL, [1]])
 
@@ -159,7 +159,7 @@ class ResolvedCost:
         share = min(1, max(0.1, 10 / self.samples))
         tail = self.distribution.quantile(np.linspace(1 - share, 1, 201))
         spread = float(tail.mean() - tail[0]) / max(float(tail[-1]), 1)
-        return max(SAMPLE_FACTOR, 1 - spread * math.log(self.samples * _SAMPLE_RISK))
+        return max(SAMPLE_FACTOR, 1 - spread * math.log(self.samples * SAMPLE_RISK))
 
 
 def _stated(name: str, time: Distribution, scale: float, reason: str = "") -> ResolvedCost:

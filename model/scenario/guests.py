@@ -190,6 +190,10 @@ class Task(Description):
             end = section.at + section.length
         return self
 
+    @property
+    def tolerates_misses(self) -> bool:
+        return bool(self.max_miss_probability or self.max_misses)
+
 
 class Vm(Scheduled):
     is_vm = True

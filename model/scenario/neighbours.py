@@ -266,7 +266,7 @@ class Neighbours:
     def advice(self, names: Sequence[str]) -> str:
         """For tasks that interference may make late: the one unknown that leaves most open."""
         exposures = []
-        for task in (self.tasks[name] for name in names):
+        for task in (self.tasks[name] for name in names if name in self.tasks):
             exposures.append(self._of_interrupts(task.vm))
             for other in self.tasks.values():
                 if other.vm == task.vm and other.priority >= task.priority:

@@ -41,6 +41,21 @@ class Requirement:
         return self.kind in ("miss_probability", "misses")
 
     @property
+    def is_plain(self) -> bool:
+        """That no job of a task, or of a chain of releases, is ever late."""
+        return self.kind == "deadline" and self.table != "interrupts"
+
+    @property
+    def phrase(self) -> str:
+        """Its limit, as the end of a sentence."""
+        if self.kind in ("age", "reaction"):
+            return f"its {self.kind} may be {self.written(self.limit)}"
+        if self.kind == "deadline":
+            return f"its deadline is {self.written(self.limit)}"
+        allowed = self.written(self.limit)
+        return f"{allowed} may miss" if self.window else f"{allowed} is allowed"
+
+    @property
     def limit(self) -> float:
         if self.window is not None:
             return self.window.at_most
@@ -67,7 +82,7 @@ class Requirement:
         verdict: Verdict = "inconclusive"
         if found.converged and not found.low <= self.limit < found.high:
             verdict = "met" if found.high <= self.limit else "failed"
-        reason = f"it misses with a probability of {found} {how}, and may with {self.limit:g}"
+        reason = f"it misses with a probability of {found} {how}, and {self.phrase}"
         value = found.estimate if verdict == "failed" else found.high
         return replace(self.assessed(verdict, evidence, reason, value), miss_probability=found)
 
@@ -112,6 +127,10 @@ class Assessment:
     """What would change a verdict other than met. Only `check` gives it."""
     remedy_settings: Mapping[str, object] | None = None
     """The changes, as for --set, under which it was tried and found met."""
+
+    @property
+    def conclusion(self) -> Conclusion:
+        return Conclusion(self.verdict, self.reason)
 
 
 def requirements_of(scenario: Scenario, tasks: Mapping[str, ResolvedTask]) -> Iterator[Requirement]:

@@ -123,6 +123,10 @@ class System:
             return [self.tasks[name] for name in self.scenario.chains[requirement.name].tasks]
         return [self.tasks[requirement.name]] if requirement.table == "tasks" else []
 
+    def names_of(self, requirement: Requirement) -> list[str]:
+        """Of its tasks, or of its interrupt."""
+        return [task.name for task in self.tasks_of(requirement)] or [requirement.name]
+
     def vms_of(self, requirement: Requirement) -> list[str]:
         if requirement.table == "interrupts":
             line = self.lines[requirement.name]

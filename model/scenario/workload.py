@@ -305,7 +305,7 @@ def resolve_tasks(scenario: Scenario, costs: Costs) -> dict[str, ResolvedTask]:
             )
         if task.overrun == "abort" and deadline is None:
             raise InputError(f'{where}: overrun = "abort" needs a "deadline"; add one')
-        if deadline is None and (task.max_miss_probability or task.max_misses):
+        if deadline is None and task.tolerates_misses:
             raise InputError(f'{where}: a limit on its misses needs a "deadline"; add one')
         vm = name.split(".")[0]
         if scenario.vms[vm].vcpus > 1 and any(section.lock for section in task.sections):

@@ -47,7 +47,8 @@ class Timing:
     hyperperiod: int
     """How long the clocks of known phase, where they share cores, take to repeat together."""
     longest: int
-    """The longest period or deadline of a task, a chain, a device or a supply."""
+    """The longest period or deadline of a task, a chain, a device or a supply, or the longest
+    window of jobs."""
     start: int
     """The latest stated offset."""
 
@@ -125,7 +126,7 @@ def _host_cycles(system: System) -> Iterator[HostCycle]:
 
 
 def _islands(system: System, reaches: Iterable[frozenset[int]]) -> dict[int, frozenset[int]]:
-    """For each core, all the cores whose work can delay its own, however indirectly."""
+    """For each core, all the cores whose work can delay its own or its data, however indirectly."""
     messages = (
         _cores(system, task.vm) | _cores(system, system.tasks[successor].vm)
         for task in system.tasks.values()
@@ -133,10 +134,26 @@ def _islands(system: System, reaches: Iterable[frozenset[int]]) -> dict[int, fro
     )
     devices = (_reach(system, line) for line in system.lines.values())
     islands: dict[int, frozenset[int]] = {}
-    for cores in {*reaches, *messages, *devices}:
+    chains = (
+        frozenset().union(*(_cores(system, system.tasks[name].vm) for name in chain.tasks))
+        for chain in system.scenario.chains.values()
+    )
+    for cores in {*reaches, *messages, *devices, *chains}:
         joined = cores.union(*{islands[core] for core in cores if core in islands})
         islands |= dict.fromkeys(joined, joined)
     return islands
+
+
+def _required_spans(system: System) -> Iterator[int | None]:
+    for requirement in system.requirements:
+        if requirement.window and (period := system.tasks[requirement.name].period):
+            yield period * requirement.window.in_any
+        elif requirement.kind not in ("age", "reaction"):
+            yield requirement.time_ns
+    for chain in system.scenario.chains.values():
+        if chain.shares_data:
+            tasks = [system.tasks[name] for name in chain.tasks]
+            yield sum(filter(None, (time for t in tasks for time in (t.period, t.deadline))))
 
 
 def timing_of(system: System) -> Timing:
@@ -165,7 +182,7 @@ def timing_of(system: System) -> Timing:
         *(cycle.period for cycle in cycles if cycle.edges),
         *(time for task in system.tasks.values() for time in (task.period, task.deadline)),
         *(task.reservation.period for task in system.tasks.values() if task.reservation),
-        *(chain.deadline for chain in system.scenario.chains.values()),
+        *_required_spans(system),
     ]
     return Timing(
         clocks=tuple(clocks),

@@ -14,6 +14,7 @@ from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, STAGES
+from hyperlag.model.scenario.requirements import Assessment
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.warnings import scheduler_warnings
 from hyperlag.model.simulation import intervals, results, stress
@@ -104,7 +105,7 @@ def _worst_job(build: Build, name: str) -> results.WorstJob | None:
     return results.WorstJob(worst.due, worst.response, worst.completed, breakdown, sources)
 
 
-def _is_bursty(run: FinishedRun) -> bool:
+def is_bursty(run: FinishedRun) -> bool:
     """Whether one rare event can make many jobs miss: a stall, a queue, or a very long job."""
     system = run.build.system
     shortest = min((task.period for task in system.tasks.values() if task.period), default=None)
@@ -169,6 +170,7 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         miss_ratio_interval=interval,
         interval_withheld=withheld,
         longest_miss_run=max(each.longest_miss_run for each in outcomes),
+        worst_window=max(e.worst_window for e in outcomes) if given.given.max_misses else None,
         deadline_ns=given.deadline,
         response_ns=responses,
         start_to_finish_ns=_stats(each.start_to_finish for each in outcomes),
@@ -193,9 +195,12 @@ def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
     outcomes = [line.outcomes for line in lines if line.outcomes is not None]
     latencies, histogram = summarise(each.latencies for each in outcomes)
     kept = [np.array(each.samples, np.int64) for each in outcomes if each.samples is not None]
+    subject = Subject("interrupts", name, counted.system.lines[name].deadline)
     return results.InterruptResult(
         raised=sum(line.raised for line in lines),
         lost=sum(line.lost for line in lines),
+        missed=subject.deadline and sum(run.showings[subject].missed for run in counted.runs),
+        deadline_ns=subject.deadline,
         latency_ns=latencies,
         stages_ns={stage: _stats(getattr(each, stage) for each in outcomes) for stage in STAGES},
         back_end_ns=_stats(each.back_end for each in outcomes),
@@ -223,9 +228,10 @@ def _camera(counted: CountedRuns, name: str) -> results.CameraResult:
 
 
 def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
-    subject = Subject("chains", name, counted.system.scenario.chains[name].deadline)
+    subject = Subject.of_chain(counted.system, name)
     showings = [run.showings[subject] for run in counted.runs]
     latencies, histogram = summarise(build.chains[name].latencies for build in counted.builds)
+    flows = [build.flows[name] for build in counted.builds if name in build.flows]
     return results.ChainResult(
         started=sum(showing.started for showing in showings),
         completed=sum(showing.completed for showing in showings),
@@ -233,6 +239,8 @@ def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
         miss_ratio=fmean(counted.miss_ratios(subject)),
         deadline_ns=subject.deadline,
         latency_ns=latencies,
+        age_ns=latencies if flows else None,
+        reaction_ns=_stats(flow.reactions.latencies for flow in flows) if flows else None,
         histogram=histogram,
     )
 
@@ -324,17 +332,21 @@ def with_trace(result: results.Result, build: Build) -> results.Result:
 
 
 def collect(
-    counted: CountedRuns, conclusion: Conclusion, phasing: results.Phasings
+    counted: CountedRuns,
+    conclusion: Conclusion,
+    phasing: results.Phasings,
+    assessments: Sequence[Assessment] = (),
 ) -> results.Result:
     system, builds = counted.system, counted.builds
     scenario = system.scenario
-    bursty = len(counted.drawn) == 1 and _is_bursty(counted.drawn[0])
+    bursty = len(counted.drawn) == 1 and is_bursty(counted.drawn[0])
     result = results.Result(
         verdict=conclusion.verdict,
         reason=conclusion.reason,
         duration_ns=sum(run.phasing.duration for run in counted.runs),
         seed=scenario.seed,
         profile=system.costs.profile.name,
+        requirements=tuple(assessments),
         tasks={name: _task(counted, name, bursty) for name in system.tasks},
         vms={name: _vm(counted, name) for name in system.vms},
         interrupts={name: _interrupt(counted, name) for name in system.lines},

@@ -11,6 +11,7 @@ from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import COSTS, STAGES
+from hyperlag.model.scenario.requirements import Assessment
 from hyperlag.model.schedulers.base import some
 
 WAITING = {
@@ -101,6 +102,8 @@ class TaskResult:
     interval_withheld: str | None
     """Why there is no interval."""
     longest_miss_run: int
+    worst_window: int | None
+    """With `max_misses`: the most misses among any `in_any` successive jobs."""
     deadline_ns: int | None
     response_ns: Stats
     start_to_finish_ns: Stats
@@ -127,6 +130,9 @@ class InterruptResult:
     raised: int
     lost: int
     """Dropped because too many were waiting: an interrupt storm."""
+    missed: int | None
+    """With a deadline: late, lost, or still on their way past it at the end."""
+    deadline_ns: int | None
     latency_ns: Stats
     """To the start of the guest's handler: the sum of the five figures below."""
     stages_ns: dict[str, Stats]
@@ -160,12 +166,16 @@ class CameraResult:
 
 @dataclass(frozen=True)
 class ChainResult:
+    """For a chain that shares data, all but `reaction_ns` is about age."""
+
     started: int
     completed: int
     missed: int
     miss_ratio: float
     deadline_ns: int | None
     latency_ns: Stats
+    age_ns: Stats | None
+    reaction_ns: Stats | None
     histogram: Histogram = field(repr=False, metadata={"json": False})
 
 
@@ -213,7 +223,7 @@ class Span:
 
 @dataclass(frozen=True)
 class WorstPhasing:
-    """The run in which a task or a chain fared worst."""
+    """The run in which a task, an interrupt or a chain fared worst."""
 
     own_ns: int | None
     """For comparison, its longest response with the scenario's own offsets, the others being 0."""
@@ -235,6 +245,7 @@ class Phasings:
     tasks: dict[str, WorstPhasing]
     """The worst first. Of many tasks and chains, only the worst 32 are listed."""
     chains: dict[str, WorstPhasing]
+    interrupts: dict[str, WorstPhasing] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -245,6 +256,7 @@ class Result:
     """Of all the runs that the counts cover."""
     seed: int
     profile: str
+    requirements: tuple[Assessment, ...]
     tasks: dict[str, TaskResult]
     vms: dict[str, VmResult]
     interrupts: dict[str, InterruptResult]

@@ -71,7 +71,18 @@ def simulate(
     if engine not in ENGINES:
         raise InputError(f'unknown engine "{engine}"; {suggest(engine, ENGINES)}')
     maker, lengths = prepare(scenario, profile, policies, keep_jobs)
-    timing = lengths.timing
+    return cover_phasings(maker, lengths, engine, trace, search_phasing, progress)
+
+
+def cover_phasings(
+    maker: RunMaker,
+    lengths: Lengths,
+    engine: Engine = "native",
+    trace: tuple[int, int] | None = None,
+    search_phasing: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    scenario, timing = maker.system.scenario, lengths.timing
     movable = timing.clocks if search_phasing else timing.unknown
     if not (movable and maker.repeatable):
         only = maker.run(Phasing(lengths.duration, scenario.seed), engine, trace, progress)
@@ -109,11 +120,14 @@ def _draw(
     runs = [
         maker.run(phasing, engine, progress=partial(report, index, count))
         for index, phasing in enumerate(phasings[:_PILOTS])
+        if not (index and maker.out_of_time)
     ]
     fewer, longer = lengths.phasings(max(run.queued for run in runs))
-    if longer > 1.5 * length:
+    if longer > 1.5 * length and not maker.out_of_time:
         phasings, runs = drawn_phasings(lengths, fewer, longer), []
     for phasing in phasings[len(runs) :]:
+        if runs and maker.out_of_time:
+            break
         runs.append(maker.run(phasing, engine, progress=partial(report, len(runs), len(phasings))))
     return runs
 
@@ -129,9 +143,9 @@ def judge(
     """Search for worse phasings than those drawn, conclude, and gather the figures."""
     search = PhasingSearch(maker, lengths, movable, drawn)
     search.explore(trials)
-    conclusion = conclude(SimulatedEvidence(maker, lengths, drawn, search))
+    conclusion, assessments = conclude(SimulatedEvidence(maker, lengths, drawn, search))
     counted = CountedRuns(maker.system, drawn, _worth_counting(drawn, search))
-    result = collect(counted, conclusion, _phasings(counted, search))
+    result = collect(counted, conclusion, _phasings(counted, search), assessments)
     if trace is None:
         return result
     worst = [search.worst[subject] for subject in search.ranked if subject.kind == "tasks"]
@@ -146,8 +160,9 @@ def _worth_counting(drawn: Sequence[FinishedRun], search: PhasingSearch) -> list
     Beside a single run of the stated offsets, only failures are."""
     spare = _SEARCHED_SHARE * sum(run.phasing.duration for run in drawn) if len(drawn) > 1 else 0
     kept: list[FinishedRun] = []
+    windows = [run for each, run in search.worst.items() if run.showings[each].worst_window]
     for run in [*(search.worst[subject] for subject in search.ranked), *search.failures]:
-        if run not in drawn and run not in kept and (run.failed or spare > 0):
+        if run not in drawn and run not in kept and (run.failed or run in windows or spare > 0):
             kept.append(run)
             spare -= run.phasing.duration
     return kept
@@ -174,5 +189,10 @@ def _phasings(counted: CountedRuns, search: PhasingSearch) -> Phasings:
         trials=search.tried,
         unknown=tuple(clock.key for clock in search.lengths.timing.unknown),
         tasks={each.name: worst(each) for each in listed if each.kind == "tasks"},
-        chains={each.name: worst(each) for each in listed if each.kind == "chains"},
+        chains={
+            each.name + " reaction" * (each.quantity == "reaction"): worst(each)
+            for each in listed
+            if each.kind == "chains"
+        },
+        interrupts={each.name: worst(each) for each in listed if each.kind == "interrupts"},
     )

@@ -1,13 +1,16 @@
 """One run of a system in one phasing, on either engine."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.machine import COMPILED
+from hyperlag.model.machine.outcomes import ChainOutcomes
 from hyperlag.model.machine.policies.base import Policy
+from hyperlag.model.scenario.requirements import Requirement, Table
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.simulation.build import Build
@@ -71,19 +74,37 @@ def _in_order(system: System, order: tuple[str, ...]) -> System:
 
 @dataclass(frozen=True)
 class Subject:
-    """A task or a chain."""
+    """What is timed: a task, an interrupt that has a deadline, or a chain."""
 
-    kind: Literal["tasks", "chains"]
+    kind: Table
     name: str
     deadline: int | None
+    quantity: str | None = None
+    """For a chain that shares data, "age" or "reaction"."""
+
+    @classmethod
+    def of(cls, requirement: Requirement) -> "Subject":
+        quantity = requirement.kind if requirement.kind in ("age", "reaction") else None
+        return cls(requirement.table, requirement.name, requirement.time_ns, quantity)
+
+    @classmethod
+    def of_chain(cls, system: System, name: str) -> "Subject":
+        """Its latency, or its age."""
+        chain = system.scenario.chains[name]
+        if chain.shares_data:
+            return cls("chains", name, chain.max_age, "age")
+        return cls("chains", name, chain.deadline)
 
     def __str__(self) -> str:
-        return self.name if self.kind == "tasks" else f"chain {self.name}"
+        if self.kind == "tasks":
+            return self.name
+        named = f"{self.kind.removesuffix('s')} {self.name}"
+        return f"the {self.quantity} of {named}" if self.quantity else named
 
 
 @dataclass(frozen=True)
 class Showing:
-    """How a task or a chain fared in one run."""
+    """How a subject fared in one run."""
 
     started: int
     completed: int
@@ -94,10 +115,26 @@ class Showing:
     """The longest response; -1 if there was none."""
     due: int | None
     """When that job was due. A chain does not record it."""
+    batch_misses: Sequence[int] = ()
+    worst_window: int = 0
+    requirements: Sequence[Requirement] = ()
+    """Those of its own that this run is judged by."""
+    loses_work: bool = False
+    """A task without a deadline dropped jobs."""
+
+    def breaks(self, requirement: Requirement) -> bool:
+        """No single run refutes a probability."""
+        if requirement.window is not None:
+            return self.worst_window > requirement.window.at_most
+        return self.missed > 0 and requirement.probability is None
 
     @property
-    def severity(self) -> tuple[bool, int]:
-        return self.missed > 0, self.longest
+    def failed(self) -> bool:
+        return self.missed > 0 and (self.loses_work or any(map(self.breaks, self.requirements)))
+
+    @property
+    def severity(self) -> tuple[int, bool, int]:
+        return self.worst_window, self.missed > 0, self.longest
 
     @property
     def longest_or_none(self) -> int | None:
@@ -117,27 +154,63 @@ class FinishedRun:
     @cached_property
     def showings(self) -> dict[Subject, Showing]:
         """In the order of their names. Busy tasks have no jobs, and are left out."""
-        build, showings = self.build, {}
-        for name, task in build.tasks.items():
-            given, outcomes = build.system.tasks[name], task.outcomes
+        required: dict[Subject, list[Requirement]] = {}
+        for requirement in self.build.system.requirements:
+            required.setdefault(Subject.of(requirement), []).append(requirement)
+        return {
+            subject: replace(showing, requirements=required.get(subject, ()))
+            for subject, showing in (*self._tasks(), *self._interrupts(), *self._chains())
+        }
+
+    def _tasks(self) -> Iterator[tuple[Subject, Showing]]:
+        for name, task in self.build.tasks.items():
+            given, outcomes = self.build.system.tasks[name], task.outcomes
             if given.release != "busy" and task.serves is None:
                 outcomes.responses.flush()
-                showings[Subject("tasks", name, given.deadline)] = Showing(
+                showing = Showing(
                     outcomes.released,
                     outcomes.responses.count,
                     outcomes.late + outcomes.aborted + outcomes.skipped + outcomes.overdue,
                     task.backlog - outcomes.overdue,
                     outcomes.worst.response,
                     outcomes.worst.due,
+                    outcomes.batch_misses,
+                    outcomes.worst_window,
+                    loses_work=given.deadline is None,
                 )
-        for name, members in sorted(build.system.scenario.chains.items()):
-            chain, head = build.chains[name], build.tasks[members.tasks[0]].outcomes
-            latencies = chain.latencies
-            latencies.flush()
-            showings[Subject("chains", name, members.deadline)] = Showing(
-                head.released, latencies.count, chain.missed, 0, latencies.greatest, None
-            )
-        return showings
+                yield Subject("tasks", name, given.deadline), showing
+
+    def _interrupts(self) -> Iterator[tuple[Subject, Showing]]:
+        for name, given in sorted(self.build.system.scenario.interrupts.items()):
+            line = self.build.devices[name]
+            if given.deadline and (outcomes := line.outcomes):
+                outcomes.latencies.flush()
+                done = outcomes.latencies.count
+                showing = Showing(
+                    line.raised,
+                    done,
+                    outcomes.late + outcomes.overdue + line.lost,
+                    line.raised - done - outcomes.overdue - line.lost,
+                    outcomes.worst_latency,
+                    outcomes.worst_raised_at,
+                    outcomes.batch_misses,
+                )
+                yield Subject("interrupts", name, given.deadline), showing
+
+    def _chains(self) -> Iterator[tuple[Subject, Showing]]:
+        def showing(chain: ChainOutcomes, started: int) -> Showing:
+            chain.latencies.flush()
+            count, longest = chain.latencies.count, chain.latencies.greatest
+            return Showing(started, count, chain.missed, 0, longest, None)
+
+        build = self.build
+        for name, chain in sorted(build.system.scenario.chains.items()):
+            first, last = (build.tasks[chain.tasks[end]].outcomes.released for end in (0, -1))
+            started = last if chain.shares_data else first  # each write of the last has an age
+            yield Subject.of_chain(build.system, name), showing(build.chains[name], started)
+            if chain.shares_data:
+                reactions = showing(build.flows[name].reactions, first)
+                yield Subject("chains", name, chain.max_reaction, "reaction"), reactions
 
     def queued_by(self, subject: Subject) -> int:
         """A task's longest response if its jobs had to wait for their predecessors, or else 0."""
@@ -155,13 +228,13 @@ class FinishedRun:
 
     @property
     def failed(self) -> bool:
-        return bool(self.lost) or any(showing.missed for showing in self.showings.values())
+        return bool(self.lost) or any(showing.failed for showing in self.showings.values())
 
 
 def badness(subject: Subject, showing: Showing) -> tuple[bool, float, int]:
-    """Orders tasks and chains: by whether they missed, then by response over deadline."""
-    share = showing.longest / subject.deadline if subject.deadline else 0
-    return showing.missed > 0, share, showing.longest
+    """Orders subjects: by whether they failed, then by response over deadline."""
+    share = showing.longest / subject.deadline if subject.deadline and showing.requirements else 0
+    return showing.failed, share, showing.longest
 
 
 @dataclass(frozen=True)
@@ -171,6 +244,12 @@ class RunMaker:
     keep_jobs: bool = False
     repeatable: bool = True
     """False if a run cannot be had again: a policy is used up, or others raise its interrupts."""
+    until: float | None = None
+    """On the monotonic clock. A run that is under way then is cut short."""
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.until is not None and time.monotonic() > self.until
 
     def build(self, phasing: Phasing, trace: tuple[int, int] | None = None) -> Build:
         policies = {
@@ -202,6 +281,8 @@ class RunMaker:
             now = build.machine.run(now, STEPS_BETWEEN_REPORTS)
             if progress is not None:
                 progress(min(now / phasing.duration, 1))
+            if now < phasing.duration and self.out_of_time:
+                phasing, build.machine.horizon = replace(phasing, duration=now), now
         build.machine.close()
         return FinishedRun(phasing, build)
 

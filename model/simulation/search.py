@@ -8,6 +8,7 @@ from dataclasses import replace
 from random import Random
 
 from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.scenario.devices import Chain
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation.clocks import Clock, awaited_roots, offset_key
 from hyperlag.model.simulation.lengths import Lengths
@@ -59,6 +60,8 @@ class PhasingSearch:
         self.maker, self.lengths, self.movable = maker, lengths, movable
         self.tried = 0
         self.worst: dict[Subject, FinishedRun] = {}
+        self.most_missed: dict[Subject, FinishedRun] = {}
+        """Of those that missed at all, the run with the highest ratio."""
         self.failures: list[FinishedRun] = []
         """The first run that failed, if any did."""
         self.aligned: FinishedRun | None = None
@@ -87,6 +90,7 @@ class PhasingSearch:
         )
         awaited = awaited_roots(system)
         self._paired = {c.key: c.period for c in movable if c.key in awaited and c.period}
+        self._flows = [c for _, c in sorted(system.scenario.chains.items()) if c.shares_data]
         for run in known:
             self._consider(run)
 
@@ -107,7 +111,7 @@ class PhasingSearch:
     def explore(self, trials: int, until_failure: bool = False) -> None:
         """The first is the aligned phasing, the first third is constructed, and the rest climb."""
         for trial in range(trials):
-            if until_failure and self.failures:
+            if (until_failure and self.failures) or self.maker.out_of_time:
                 return
             if self.aligned is None:
                 self.aligned = self.attempt(self._phasing({}))
@@ -129,6 +133,10 @@ class PhasingSearch:
             rival = self.worst.get(subject)
             if rival is None or showing.severity > rival.showings[subject].severity:
                 self.worst[subject] = run
+            if showing.missed:
+                rival = self.most_missed.setdefault(subject, run)
+                if showing.miss_ratio > rival.showings[subject].miss_ratio:
+                    self.most_missed[subject] = run
         if run.failed and not self.failures:
             self.failures.append(run)
 
@@ -163,6 +171,8 @@ class PhasingSearch:
 
     def _constructed(self) -> dict[str, int]:
         instant, random = self._instant(), self._random
+        if self._flows and self.worst and random.random() < 0.6:
+            return self._just_missing(random.choice(self._flows), instant)
         if self._paired and self.tried % 4 < 2:  # the inputs of a join, as far apart as can be
             return {key: random.choice([0, period - 1]) for key, period in self._paired.items()}
         if self.tried % 2:  # all at once, with busy tasks either under way or just starting
@@ -175,6 +185,34 @@ class PhasingSearch:
             return offsets
         early = random.random() / 2  # rivals that are under way, or have spent their budgets
         return {c.key: 0 if random.random() < early else self._near(instant) for c in self.movable}
+
+    def _just_missing(self, chain: Chain, instant: int) -> dict[str, int]:
+        """Each task of the chain reads just before a job of the one ahead of it writes."""
+        system, random = self.maker.system, self._random
+        offsets = {clock.key: self._near(instant) for clock in self.movable}
+        write = None
+        for task in (system.tasks[name] for name in chain.tasks):
+            subject = Subject("tasks", task.name, task.deadline)
+            run, key = self.worst[subject], offset_key(system, task)
+            outcomes = run.build.tasks[task.name].outcomes
+            outcomes.start_to_finish.flush()
+            span = max(run.showings[subject].longest, 0)
+            wait = max(span - max(outcomes.start_to_finish.greatest, 0), 0)
+            if chain.communication == "let" and task.deadline:
+                span, wait = task.deadline, 0
+            elif outcomes.responses.count and random.random() < 0.3:
+                span = outcomes.responses.least
+            if task.senders or not task.period:
+                write = None if write is None else write + span
+                continue
+            release = instant if write is None else write - 1 - random.choice([wait, wait, 0])
+            if key in offsets:
+                offsets[key] = release % task.period
+            else:
+                own = system.lines[task.releaser].given if task.releaser else task.given
+                release += (own.offset - release) % task.period
+            write = release + task.period + span
+        return offsets
 
     def _climbed(self) -> Phasing:
         random, longest = self._random, self.lengths.timing.longest

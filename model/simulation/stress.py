@@ -102,6 +102,12 @@ def with_assumed_costs_high(system: System) -> System:
     return _raised(replace(system, neighbours=neighbours), _at_top_of_range, _at_top_of_range)
 
 
+def with_assumptions_at_worst(system: System) -> System:
+    """As above; also, neighbours do their worst."""
+    pressed = replace(system, neighbours=replace(system.neighbours, at_worst=True))
+    return with_assumed_costs_high(pressed)
+
+
 def with_highest_costs(system: System) -> System:
     """As above; also, every job takes its largest cost, and so does one overhead in eight.
 

@@ -1,24 +1,30 @@
 """What a simulation's runs allow one to conclude.
 
-One miss anywhere is a failure. The absence of misses is `met` only if the runs were long enough,
-and if either a bound proves it or a search under the highest costs finds no miss either.
+One broken requirement anywhere is a failure. The absence of that is `met` only if the runs were
+long enough, and if either a bound proves it or a search under the highest costs breaks none either.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hyperlag.model.base.units import format_duration as time
-from hyperlag.model.base.verdicts import Conclusion, worst
+from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
+from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import stress
 from hyperlag.model.simulation.collect import used_costs
 from hyperlag.model.simulation.lengths import Lengths
+from hyperlag.model.simulation.miss_ratios import count_misses
 from hyperlag.model.simulation.runs import FinishedRun, RunMaker, Subject
 from hyperlag.model.simulation.search import PhasingSearch
 
 TRIALS = 80
 _CLOSE = 0.7
 """A response past this share of its deadline earns a longer search."""
+UNEXAMINED = "the search ended at the first fault found elsewhere; `hyperlag check` goes on"
+OUT_OF_TIME = "the time ran out before the search was complete; raise --time"
+Gaps = dict[Subject | None, str]
+"""Why a verdict cannot be met, for one subject or for all."""
 
 
 @dataclass(frozen=True)
@@ -33,40 +39,106 @@ class SimulatedEvidence:
         return self.maker.system
 
 
-def conclude(evidence: SimulatedEvidence) -> Conclusion:
+def conclude(evidence: SimulatedEvidence) -> tuple[Conclusion, list[Assessment]]:
     """May search further, and so add to `evidence.search`."""
     system, search = evidence.system, evidence.search
-    timed = [subject for subject in search.worst if subject.deadline]
-    proved = bool(timed) and not search.failures and _is_proved(evidence.maker)
-    if timed and not proved and search.movable:
+    found = {} if search.failures else _proved(evidence.maker)
+    unproved = [each for each in system.requirements if each not in found]
+    if unproved and search.movable:
         _search_thoroughly(search)
     if search.failures:
-        return Conclusion("failed", _failure(evidence) + _assumed_pressure(evidence))
-    if not timed:
-        return worst([])
-    gap = next(_gaps(evidence, timed), None)
-    if gap is None and not proved:
-        gap = next(_gaps_without_bound(evidence), None)
-    if gap is not None:
-        return Conclusion("inconclusive", gap)
-    runs = len(evidence.drawn) + search.tried
-    seen = "no deadline was missed" + f" in {runs} phasings" * (runs > 1)
+        found |= _broken(evidence)
+        conclusion = Conclusion("failed", _failure(evidence) + _assumed_pressure(evidence))
+    else:
+        conclusion, found = _unbroken(evidence, found, unproved)
+    return conclusion, [
+        found.get(each) or _seen(search, each, "inconclusive", UNEXAMINED)
+        for each in system.requirements
+    ]
+
+
+def _seen(
+    search: PhasingSearch, requirement: Requirement, verdict: Verdict, reason: str
+) -> Assessment:
+    subject = Subject.of(requirement)
+    showing = search.worst[subject].showings[subject]
+    value = showing.worst_window if requirement.window else showing.longest_or_none
+    if requirement.probability or (verdict == "failed" and (value or 0) <= requirement.limit):
+        value = None  # what fails is a job that was dropped or never finished
+    return requirement.assessed(verdict, "simulation", reason, value)
+
+
+def _broken(evidence: SimulatedEvidence) -> dict[Requirement, Assessment]:
+    search, found = evidence.search, {}
+    for subject, run in search.worst.items():
+        showing = run.showings[subject]
+        for requirement in filter(showing.breaks, showing.requirements):
+            reason = _misses(evidence, subject) + _assumed_pressure(evidence, subject)
+            failed = _seen(search, requirement, "failed", reason)
+            found[requirement] = replace(failed, replay=run.phasing.settings)
+    return found
+
+
+def _unbroken(
+    evidence: SimulatedEvidence,
+    proved: dict[Requirement, Assessment],
+    unproved: Sequence[Requirement],
+) -> tuple[Conclusion, dict[Requirement, Assessment]]:
+    """No run broke a requirement. That is enough only where the evidence has no gap."""
+    system, search, found = evidence.system, evidence.search, dict(proved)
+    if not system.requirements:
+        return worst([]), {}
+    hard = [each for each in unproved if each.probability is None]
+    counted = [count_misses(search, evidence.drawn, e) for e in unproved if e.probability]
+    gaps = _gaps(evidence)
+    if unproved and not gaps:
+        gaps = next(filter(None, _gaps_without_bound(evidence, hard)), {})
+    if unproved and not gaps and evidence.maker.out_of_time:
+        gaps = {None: OUT_OF_TIME}
+    for requirement in hard:
+        gap = gaps.get(None) or gaps.get(Subject.of(requirement))
+        if gap or not gaps:
+            verdict: Verdict = "inconclusive" if gap else "met"
+            reason = gap or _grounds(evidence, "it held", proved=False)
+            found[requirement] = _seen(search, requirement, verdict, reason)
+    for each in counted:
+        doubted = each.verdict == "met" and gaps
+        reason = gaps.get(None, UNEXAMINED)
+        found[each.requirement] = (
+            replace(each, verdict="inconclusive", reason=reason) if doubted else each
+        )
+    plain = all(each.kind == "deadline" for each in system.requirements)
+    seen = "no deadline was missed" if plain else "every requirement held"
+    conclusions = [Conclusion("met", _grounds(evidence, seen, proved=not unproved))]
+    conclusions += [Conclusion("inconclusive", gap) for gap in gaps.values()]
+    conclusions += [Conclusion(each.verdict, f"{each.subject}: {each.reason}") for each in counted]
+    return worst(conclusions), found
+
+
+def _grounds(evidence: SimulatedEvidence, seen: str, proved: bool) -> str:
+    system, runs = evidence.system, len(evidence.drawn) + evidence.search.tried
+    seen += f" in {runs} phasings" * (runs > 1)
+    missed = seen.startswith("no ")
     if proved:
-        return Conclusion("met", f"{seen}, and the analytical bounds show that none can be")
+        return (
+            f"{seen}, and the analytical bounds show that {'none can be' if missed else 'it must'}"
+        )
+    also = "nor" if missed else "also"
     if any(stress.varies(cost) or stress.is_uncertain(cost) for cost in stress.costs_of(system)):
-        seen += ", nor with the costs at their highest"
+        seen += f", {also} with the costs at their highest"
     if system.neighbours.act:
-        seen += ", nor with interference at its worst"
-    return Conclusion("met", f"{seen}; this rests on simulation, not on a bound")
+        seen += f", {also} with interference at its worst"
+    return f"{seen}; this rests on simulation, not on a bound"
 
 
-def _is_proved(maker: RunMaker) -> bool:
+def _proved(maker: RunMaker) -> dict[Requirement, Assessment]:
     from hyperlag.model.analysis import analyze
 
     system = maker.system
-    if maker.policies or system.unknowns:
-        return False
-    return analyze(system.scenario, system.costs.profile, estimates=False).verdict == "met"
+    if maker.policies or system.unknowns or not system.requirements:
+        return {}
+    bounded = analyze(system.scenario, system.costs.profile, estimates=False).requirements
+    return {each.requirement: each for each in bounded if each.verdict == "met"}
 
 
 def _search_thoroughly(search: PhasingSearch) -> None:
@@ -77,60 +149,80 @@ def _search_thoroughly(search: PhasingSearch) -> None:
 
 
 def _failure(evidence: SimulatedEvidence) -> str:
-    search, drawn = evidence.search, evidence.drawn
-    if not any(run.showings[subject].missed for subject, run in search.worst.items()):
+    search = evidence.search
+    if not any(run.showings[subject].failed for subject, run in search.worst.items()):
         name, lost = next(iter(search.failures[0].lost.items()))
         return f"{lost:,} interrupts of {name} were lost"
-    subject = search.ranked[0]
-    hit = sum(run.showings[subject].missed > 0 for run in drawn)
+    return _misses(evidence, search.ranked[0])
+
+
+def _misses(evidence: SimulatedEvidence, subject: Subject) -> str:
+    drawn, showing = evidence.drawn, evidence.search.worst[subject].showings[subject]
+    what = f"{subject} misses"
+    if window := next((each.window for each in showing.requirements if each.window), None):
+        what += f" {showing.worst_window} of {window.in_any} successive jobs"
+    elif subject.quantity and subject.deadline:
+        how = f"reaches {time(showing.longest)}" if showing.longest > subject.deadline else "grows"
+        what = f"{subject} {how}, beyond its limit of {time(subject.deadline)}"
+        what += "," * (len(drawn) > 1 or not drawn[0].showings[subject].failed)
+    hit = sum(run.showings[subject].failed for run in drawn)
     if not hit:
-        return f"{subject} misses in a phasing that the search found"
+        return f"{what} in a phasing that the search found"
     if len(drawn) > 1:
-        return f"{subject} misses in {hit} of {len(drawn)} drawn phasings"
+        return f"{what} in {hit} of {len(drawn)} drawn phasings"
+    if window or subject.quantity:
+        return what
     showing = drawn[0].showings[subject]
     return f"{subject} missed {showing.missed:,} of {showing.started:,} deadlines"
 
 
-def _assumed_pressure(evidence: SimulatedEvidence) -> str:
+def _assumed_pressure(evidence: SimulatedEvidence, subject: Subject | None = None) -> str:
     """A failure that assumed interference may have caused says how to find out."""
     system, search = evidence.system, evidence.search
-    for subject in search.ranked[:1] if system.neighbours.assumptions else ():
-        if subject.kind == "tasks" and subject.deadline:
-            job = search.worst[subject].build.tasks[subject.name].outcomes.worst
-            if 0 < job.response - subject.deadline <= job.waits.interference:
-                return f", through interference; {system.neighbours.advice([subject.name])}"
+    subject = subject or next(iter(search.ranked), None)
+    if system.neighbours.assumptions and subject and subject.kind == "tasks" and subject.deadline:
+        job = search.worst[subject].build.tasks[subject.name].outcomes.worst
+        if 0 < job.response - subject.deadline <= job.waits.interference:
+            return f", through interference; {system.neighbours.advice([subject.name])}"
     return ""
 
 
-def _gaps(evidence: SimulatedEvidence, timed: Sequence[Subject]) -> Iterator[str]:
+def _gaps(evidence: SimulatedEvidence) -> Gaps:
     """What no bound makes up for."""
-    yield from evidence.system.unknowns
+    if unknowns := evidence.system.unknowns:
+        return {None: unknowns[0]}
     length = evidence.drawn[0].phasing.duration
-    for subject in timed:
-        if not any(run.showings[subject].completed for run in evidence.drawn):
-            yield f"{subject} completed no job in {time(length)}; run for longer"
+    return {
+        subject: f"{subject} completed no job in {time(length)}; run for longer"
+        for subject in map(Subject.of, evidence.system.requirements)
+        if not any(run.showings[subject].completed for run in evidence.drawn)
+    }
 
 
-def _gaps_without_bound(evidence: SimulatedEvidence) -> Iterator[str]:
+def _gaps_without_bound(evidence: SimulatedEvidence, hard: Sequence[Requirement]) -> Iterator[Gaps]:
+    """`hard` are the requirements to look at, which a single run can break."""
     lengths, drawn, maker = evidence.lengths, evidence.drawn, evidence.maker
-    yield from _overloads(evidence)
+    if maker.out_of_time:
+        yield {None: OUT_OF_TIME}
+    yield from ({None: overload} for overload in _overloads(evidence))
     if (length := drawn[0].phasing.duration) < lengths.sufficient:
-        yield (
-            f"a run of {time(length)} is too short for the periods and deadlines; set duration "
-            f"to at least {time(lengths.sufficient)}"
-        )
-    yield from _lack_of_room(evidence.system, evidence.search, "")
+        yield {
+            None: f"a run of {time(length)} is too short for the periods and deadlines; set "
+            f"duration to at least {time(lengths.sufficient)}"
+        }
+    yield _lack_of_room(evidence.search, hard, "")
     if length * len(drawn) < lengths.for_stalls:
-        yield (
-            "the run is too short to show the rarest stalls; set duration to at least "
+        yield {
+            None: "the run is too short to show the rarest stalls; set duration to at least "
             f"{time(lengths.for_stalls)}"
-        )
+        }
     if lengths.timing.unknown and not maker.repeatable:
-        yield (
-            'only the aligned phasing was run; state each offset, set phasing = "aligned", or let '
-            "simulate() cover the phasings, with classes in place of policy objects"
-        )
-    yield from _under_stress(evidence)
+        yield {
+            None: 'only the aligned phasing was run; state each offset, set phasing = "aligned", '
+            "or let simulate() cover the phasings, with classes in place of policy objects"
+        }
+    if hard:
+        yield _under_stress(evidence, hard)
 
 
 def _overloads(evidence: SimulatedEvidence) -> Iterator[str]:
@@ -138,7 +230,8 @@ def _overloads(evidence: SimulatedEvidence) -> Iterator[str]:
     system, drawn = evidence.system, evidence.drawn
     demands = dict.fromkeys(sorted(system.vms), 0.0)
     for task in system.tasks.values():
-        if task.period and task.deadline and task.given.extra_gap is None:
+        sheds = task.given.tolerates_misses and task.given.overrun != "queue"
+        if task.period and task.deadline and task.given.extra_gap is None and not sheds:
             demands[task.vm] += sum(cost.expectation for cost in task.work) / task.period
     groups = [[vm] for vm in demands]
     groups += [sorted({vcpu.vm for vcpu in pool.vcpus}) for pool in system.pools]
@@ -165,43 +258,47 @@ def _peaks_at_end(run: FinishedRun, subject: Subject, period: int) -> bool:
     return showing.due + showing.longest + 2 * period > 0.9 * run.phasing.duration
 
 
-def _members(system: System, subject: Subject) -> Sequence[str]:
-    return [subject.name] if subject.kind == "tasks" else system.scenario.chains[subject.name].tasks
-
-
-def _lack_of_room(system: System, search: PhasingSearch, when: str) -> Iterator[str]:
+def _lack_of_room(search: PhasingSearch, required: Sequence[Requirement], when: str) -> Gaps:
     """The worst response seen must leave room for the longest stall, and for uncounted jitter."""
+    system = search.maker.system
     stalls = [(stall, stress.largest(stall.length)) for stall in system.costs.stalls]
-    for subject, run in search.worst.items():
-        if subject.deadline is None:
-            continue
-        members = [system.tasks[name] for name in _members(system, subject)]
-        room = subject.deadline - run.showings[subject].longest
-        if (jitter := members[0].unstated_jitter) > room:
-            yield (
+    gaps: Gaps = {}
+    for requirement in required:
+        subject, members = Subject.of(requirement), system.tasks_of(requirement)
+        room = requirement.time_ns - search.worst[subject].showings[subject].longest
+        jitter = members[0].unstated_jitter if members and not subject.quantity else 0
+        if jitter > max(room, 0):
+            gaps[subject] = (
                 f"{subject} is late{when} if its jitter of {time(jitter)} counts; "
                 f"set deadline_from for {members[0].name}"
             )
-        cores = {core for task in members for vcpu in system.vcpus[task.vm] for core in vcpu.cores}
+        vcpus = [vcpu for vm in system.vms_of(requirement) for vcpu in system.vcpus[vm]]
+        cores = {core for vcpu in vcpus for core in vcpu.cores}
+        if not members and (landing := system.lines[subject.name].core) is not None:
+            cores.add(landing)
+        # A job that a stall delays can miss its reader, and its data then waits a whole period.
+        slip = max((task.period or 0 for task in members), default=0) if subject.quantity else 0
         for stall, longest in stalls:
-            if longest + jitter > room and cores.intersection(stall.cores or cores):
-                yield (
-                    f"{subject} has {time(room)} to spare{when}, and the {stall.length.name} "
-                    f"may last {time(longest)}"
-                )
+            if longest + jitter + slip > room and cores.intersection(stall.cores or cores):
+                spare = f"{time(room)} to spare" if room > 0 else "no time to spare"
+                text = f"{subject} has {spare}{when}, and the {stall.length.name} may last "
+                gaps.setdefault(subject, text + time(longest))
+    return gaps
 
 
-def _under_stress(evidence: SimulatedEvidence) -> Iterator[str]:
+def _under_stress(evidence: SimulatedEvidence, required: Sequence[Requirement]) -> Gaps:
     """Search again with the highest costs; where known clocks drift, with their offsets too."""
     system, lengths = evidence.system, evidence.lengths
     costs = list(stress.costs_of(system))
     uncertain, varying = any(map(stress.is_uncertain, costs)), any(map(stress.varies, costs))
     if not (uncertain or varying or lengths.drifts or system.neighbours.act):
-        return
+        return {}
     if not evidence.maker.repeatable:
-        yield "the run cannot be repeated with higher costs, or for as long as its periods need"
-        return
-    maker = replace(evidence.maker, system=stress.with_highest_costs(system), keep_jobs=False)
+        reason = "the run cannot be repeated with higher costs, or for as long as its periods need"
+        return {None: reason}
+    system = replace(system, requirements=tuple(required))
+    usual = replace(evidence.maker, system=system, keep_jobs=False)
+    maker = replace(usual, system=stress.with_highest_costs(system))
     movable = lengths.timing.clocks if lengths.drifts else evidence.search.movable
     search = PhasingSearch(maker, lengths, movable, ())
     # Long enough for a slow overload to show, and no longer than a share of the runs so far.
@@ -211,28 +308,31 @@ def _under_stress(evidence: SimulatedEvidence) -> Iterator[str]:
     if movable or varying or system.neighbours.act:
         _search_thoroughly(search)
     if not search.failures:
-        yield from _lack_of_room(system, search, " under the highest costs")
-        return
+        return _lack_of_room(search, required, " under the highest costs")
     run, subject = search.failures[0], search.ranked[0]
-    what = "interrupts are lost" if run.lost else f"{subject} misses"
+    broken = run.showings[subject].requirements
+    what = f"{subject} misses" + " too often" * any(each.window for each in broken)
+    what = f"{subject} is beyond its limit" if subject.quantity else what
+    what = "interrupts are lost" if run.lost else what
     high = replace(maker, system=stress.with_assumed_costs_high(system))
     typical = replace(maker, system=replace(maker.system, neighbours=system.neighbours))
-    if lengths.drifts and evidence.maker.run(run.phasing).failed:
-        yield (
-            f"{what} in a phasing that periods which never quite repeat may drift into; "
+    if lengths.drifts and usual.run(run.phasing).failed:
+        reason = (
+            "in a phasing that periods which never quite repeat may drift into; "
             "leave the offsets out to see it"
         )
     elif system.neighbours.act and not typical.run(run.phasing).failed:
-        advice = system.neighbours.advice(_members(system, subject))
-        yield f"{what} with interference at its worst; {advice}"
+        advice = system.neighbours.advice(system.names_of(broken[0]) if broken else [subject.name])
+        reason = f"with interference at its worst; {advice}"
     elif uncertain and high.run(run.phasing).failed:
         used = (
             cost.name for cost in used_costs(evidence.drawn[0].build) if stress.is_uncertain(cost)
         )
         names = ", ".join(dict.fromkeys(used))
-        yield f"{what} with assumed costs at the top of their ranges; measure them ({names})"
+        reason = f"with assumed costs at the top of their ranges; measure them ({names})"
     else:
-        yield (
-            f"{what} with the costs at their highest, which no run happened to draw; leave more "
+        reason = (
+            "with the costs at their highest, which no run happened to draw; leave more "
             "room, or state a max for each cost that has none"
         )
+    return {subject if broken and not run.lost else None: f"{what} {reason}"}

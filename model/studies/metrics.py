@@ -16,9 +16,10 @@ from hyperlag.model.simulation.results import Result
 Unit = Literal["ns", "ratio", "count", "cores", "Hz", "W", "J", "verdict"]
 TIMES = ("mean", "p50", "p90", "p95", "p99", "p999", "max")
 UNITS: dict[str, Unit] = {
-    **dict.fromkeys((*TIMES, "bound"), "ns"),
+    **dict.fromkeys((*TIMES, "bound", "reaction", "reaction_bound"), "ns"),
     "miss_ratio": "ratio",
     "missed": "count",
+    "worst_window": "count",
     "released": "count",
     "dropped": "count",
     "cpu_share": "cores",
@@ -27,6 +28,8 @@ UNITS: dict[str, Unit] = {
     "joules_per_job": "J",
     "schedulable": "verdict",
 }
+ANALYTICAL = ("bound", "reaction_bound", "schedulable")
+_MAXIMA = ("max", "reaction", "worst_window")
 FigureKey = tuple[str, str, str]
 """Kind, name and metric."""
 
@@ -50,7 +53,7 @@ class Figure:
 
     @property
     def label(self) -> str:
-        return "analytical bound" if self.metric in ("bound", "schedulable") else "simulated"
+        return "analytical bound" if self.metric in ANALYTICAL else "simulated"
 
     def __str__(self) -> str:
         if self.value is None:
@@ -90,14 +93,20 @@ def simulated_figures(result: Result) -> Iterator[Figure]:
             continue  # a busy task shows in its VM's share
         yield Figure("task", name, "released", task.released)
         yield Figure("task", name, "missed", task.missed)
+        if task.worst_window is not None:
+            yield Figure("task", name, "worst_window", task.worst_window)
         yield from _times("task", name, task.response_ns, task.deadline_ns)
     for name, chain in result.chains.items():
         if chain.deadline_ns is not None:
             yield Figure("chain", name, "miss_ratio", chain.miss_ratio)
         yield Figure("chain", name, "missed", chain.missed)
         yield from _times("chain", name, chain.latency_ns, chain.deadline_ns)
+        if chain.reaction_ns is not None:
+            yield Figure("chain", name, "reaction", chain.reaction_ns.max)
     for name, interrupt in result.interrupts.items():
-        yield from _times("interrupt", name, interrupt.latency_ns)
+        if interrupt.missed is not None:
+            yield Figure("interrupt", name, "missed", interrupt.missed)
+        yield from _times("interrupt", name, interrupt.latency_ns, interrupt.deadline_ns)
     for name, camera in result.cameras.items():
         yield Figure("camera", name, "frame_rate", camera.frame_rate)
         yield Figure("camera", name, "dropped", camera.dropped)
@@ -121,8 +130,11 @@ def bound_figures(analysis: Analysis) -> Iterator[Figure]:
         for name, entry in table.items():
             yield Figure(kind, name, "bound", entry.bound_ns, deadline_ns=entry.deadline_ns)
             yield Figure(kind, name, "schedulable", int(entry.schedulable))
-    for name, interrupt in analysis.interrupts.items():
-        yield Figure("interrupt", name, "bound", interrupt.bound_ns)
+    for name, chain in analysis.chains.items():
+        if chain.age_bound_ns or chain.reaction_bound_ns:
+            yield Figure("chain", name, "reaction_bound", chain.reaction_bound_ns)
+    for name, line in analysis.interrupts.items():
+        yield Figure("interrupt", name, "bound", line.bound_ns, deadline_ns=line.deadline_ns)
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
@@ -145,7 +157,7 @@ def summarise(figures: Iterable[Figure]) -> list[Figure]:
 def _pooled(figures: list[Figure]) -> Figure:
     first = figures[0]
     values = [figure.value for figure in figures if figure.value is not None]
-    if len(values) < 2 or first.metric == "max":
+    if len(values) < 2 or first.metric in _MAXIMA:
         return replace(first, value=max(values, default=None))
     mean, low, high = mean_interval(values)
     if UNITS[first.metric] == "count":  # the runs that sought the worst phasing are in it too

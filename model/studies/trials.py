@@ -25,7 +25,17 @@ from hyperlag.model.simulation.run import simulate
 from hyperlag.model.studies.metrics import Figure, bound_figures, simulated_figures
 
 Method = Literal["simulation", "analysis"]
-_SECTIONS = ("tasks", "vms", "interrupts", "cameras", "chains", "power", "phasing", "warnings")
+_SECTIONS = (
+    "requirements",
+    "tasks",
+    "vms",
+    "interrupts",
+    "cameras",
+    "chains",
+    "power",
+    "phasing",
+    "warnings",
+)
 _NO_VERDICT = Conclusion("inconclusive", "the run gave no verdict")
 CONNECT_SECONDS = 10
 NO_WORKER_SECONDS = 60

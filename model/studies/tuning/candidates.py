@@ -36,11 +36,9 @@ def mean_load(task: ResolvedTask) -> float:
 
 def needs(system: System) -> dict[str, Need]:
     """The most urgent VM first."""
-    deadlines = [(task.vm, task.deadline) for task in system.tasks.values()]
-    for chain in system.scenario.chains.values():
-        deadlines += [(system.tasks[name].vm, chain.deadline) for name in chain.tasks]
+    deadlines = [(each.time_ns, vm) for each in system.requirements for vm in system.vms_of(each)]
     shortest: dict[str, int] = {}
-    for deadline, vm in sorted((deadline, vm) for vm, deadline in deadlines if deadline):
+    for deadline, vm in sorted(deadlines):
         shortest.setdefault(vm, deadline)
     loads = dict.fromkeys(system.vms, 0.0)
     for task in system.tasks.values():

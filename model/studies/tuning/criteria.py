@@ -1,4 +1,4 @@
-"""How much of its deadline each task and chain has to spare: by bound, or in simulation."""
+"""How much of its limit each requirement has to spare: by bound, or in simulation."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from hyperlag.model.analysis import Analysis, analyze
-from hyperlag.model.analysis.results import ChainBound, TaskBound
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.measurements.intervals import wilson_interval
+from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import stress
@@ -25,7 +25,7 @@ from hyperlag.model.studies.tuning.candidates import Need, has_budget
 
 CriterionName = Literal["bound", "simulation"]
 SupplyName = Literal["scheduler", "periodic"]
-Margins = Mapping[Subject, float]
+Margins = Mapping[Requirement, float]
 """The part of its deadline that each must leave unused; 0 for one that is left out."""
 Failures = dict[str, str]
 """For each VM that fails, one of the reasons."""
@@ -40,10 +40,11 @@ _REMEMBERED = 4
 
 @dataclass(frozen=True)
 class Slack:
-    subject: Subject
+    subject: Requirement
     vms: frozenset[str]
     margin: float
-    """The part of the deadline that is left; negative if the deadline is not met."""
+    """The part of the deadline that is left; negative if the deadline is not met. Where misses are
+    allowed and few enough, it is 1."""
     evidence: str
 
 
@@ -53,16 +54,14 @@ def failures(slacks: Iterable[Slack], wanted: Margins, vms: Collection[str]) -> 
     return {vm: slack.evidence for slack in short for vm in sorted(slack.vms) if vm in vms}
 
 
-def _slack(system: System, subject: Subject, response: int | None, evidence: str) -> Slack:
-    assert subject.deadline is not None
-    names = [subject.name]
-    if subject.kind == "chains":
-        names = list(system.scenario.chains[subject.name].tasks)
-    tasks = [system.tasks[name] for name in names]
+def _slack(system: System, requirement: Requirement, value: float | None, evidence: str) -> Slack:
+    """`value` is in the unit of the limit, with any jitter that may count."""
     margin = -math.inf
-    if response is not None:
-        margin = 1 - (response + tasks[0].unstated_jitter) / subject.deadline
-    return Slack(subject, frozenset(task.vm for task in tasks), margin, evidence)
+    if value is not None and requirement.tolerates_misses:
+        margin = 1 if value <= requirement.limit else requirement.limit / value - 1
+    elif value is not None:
+        margin = 1 - value / requirement.limit
+    return Slack(requirement, frozenset(system.vms_of(requirement)), margin, evidence)
 
 
 class Criterion(Protocol):
@@ -112,18 +111,15 @@ class ByBound:
 
     def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
         analysis = self.analyses.of(scenario)
-        entries: dict[Subject, TaskBound | ChainBound] = {
-            **{Subject("tasks", name, e.deadline_ns): e for name, e in analysis.tasks.items()},
-            **{Subject("chains", name, e.deadline_ns): e for name, e in analysis.chains.items()},
-        }
-        return [self._slack(analysis, s, entry) for s, entry in entries.items() if s.deadline]
+        return [self._slack(analysis, each) for each in analysis.requirements]
 
-    def _slack(self, analysis: Analysis, subject: Subject, entry: TaskBound | ChainBound) -> Slack:
-        system = self.analyses.system
-        bound = entry.bound_with_margins_ns if self.cautious else entry.bound_ns
-        if not entry.schedulable or bound is None:
-            return _slack(system, subject, None, f"{subject}: {entry.verdict_reason}")
-        slack = _slack(system, subject, bound, f"{subject} has a bound of {format_duration(bound)}")
+    def _slack(self, analysis: Analysis, found: Assessment) -> Slack:
+        system, subject = self.analyses.system, found.requirement
+        bound = found.value if self.cautious else analysis.stated_bounds[subject]
+        if bound is None or bound > subject.limit:
+            return _slack(system, subject, None, f"{Subject.of(subject)}: {found.reason}")
+        evidence = f"{Subject.of(subject)} has a bound of {subject.written(bound)}"
+        slack = _slack(system, subject, bound, evidence)
         for vm in slack.vms if self.analyses.supply == "periodic" else ():
             if has_budget(system, vm) and not analysis.vms[vm].admitted:
                 return _slack(system, subject, None, f"the budget of {vm} is not guaranteed")
@@ -149,9 +145,9 @@ class BySimulation:
     def _worst(
         self, scenario: Scenario, wanted: Margins, vms: Collection[str], thorough: bool
     ) -> list[Slack]:
-        worst: dict[Subject, Slack] = {}
+        worst: dict[Requirement, Slack] = {}
         for run in self._runs(scenario, thorough):
-            slacks = [self._slack(run, each, thorough) for each in run.showings if each.deadline]
+            slacks = [self._slack(run, each, thorough) for each in run.build.system.requirements]
             for slack in slacks:
                 if slack.subject not in worst or slack.margin < worst[slack.subject].margin:
                     worst[slack.subject] = slack
@@ -203,9 +199,16 @@ class BySimulation:
         for phasing in (*self._hard[:1], *sought, *drawn):
             yield maker.run(replace(phasing, duration=length))
 
-    def _slack(self, run: FinishedRun, subject: Subject, thorough: bool) -> Slack:
+    def _slack(self, run: FinishedRun, requirement: Requirement, thorough: bool) -> Slack:
+        subject = Subject.of(requirement)
         showing = run.showings[subject]
         ratio, longest = showing.miss_ratio, max(showing.longest, 0)
+        if requirement.window is not None:
+            seen = f"{subject} misses {requirement.written(showing.worst_window)}"
+            return _slack(self.system, requirement, showing.worst_window, seen)
+        if requirement.probability is not None:
+            seen = f"{subject} misses {showing.missed:,} of {showing.started:,} in one phasing"
+            return _slack(self.system, requirement, ratio, seen)
         if thorough and self.miss_ratio and showing.started:
             # A queue's misses come together, so each burst is one trial.
             burst = 1
@@ -214,8 +217,11 @@ class BySimulation:
             ratio = wilson_interval(ratio, max(showing.started // burst, 1))[1]
         if ratio > self.miss_ratio:
             seen = f"{subject} misses {showing.missed:,} of {showing.started:,} in one phasing"
-            return _slack(self.system, subject, None, seen)
-        slack = _slack(self.system, subject, longest, f"{subject} takes {format_duration(longest)}")
+            return _slack(self.system, requirement, None, seen)
+        first = self.system.tasks_of(requirement)[:1] if requirement.kind == "deadline" else []
+        response = longest + sum(task.unstated_jitter for task in first)
+        seen = f"{subject} takes {format_duration(longest)}"
+        slack = _slack(self.system, requirement, response, seen)
         return replace(slack, margin=0) if self.miss_ratio else slack
 
 
@@ -262,7 +268,8 @@ def impossibilities(system: System, needs: Mapping[str, Need], miss_ratio: float
                 f"{name} needs {format_duration(least)} of work, more than its deadline of "
                 f"{format_duration(task.deadline)}"
             )
-    if miss_ratio:  # jobs that are dropped take no time, so the load proves nothing
+    if miss_ratio or any(each.tolerates_misses for each in system.requirements):
+        # Jobs that are dropped take no time, so the load proves nothing.
         return
     for name, need in needs.items():
         if need.load > system.vms[name].vcpus + 1e-9:

@@ -395,7 +395,9 @@ def _search(
         conclusion.verdict,
         conclusion.reason,
         *common,
-        margin=None if allowed else answer.tightest.margin,
+        margin=None
+        if allowed or answer.tightest.subject.tolerates_misses
+        else answer.tightest.margin,
         changes=_changes(scenario, tuned, answer.settings),
         confirmation=answer.confirmation,
         reserved_before=None if tuner.provisional else reserved(tuner.system, tuner.needs),

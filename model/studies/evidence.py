@@ -1,0 +1,96 @@
+"""All the evidence on a scenario's requirements that can be had by a given time."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from hyperlag.model.analysis import Analysis, analyze
+from hyperlag.model.base.verdicts import Conclusion, worst
+from hyperlag.model.platform.profile import Profile
+from hyperlag.model.scenario.requirements import Assessment, conclude, decide
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation.lengths import Lengths
+from hyperlag.model.simulation.results import Result
+from hyperlag.model.simulation.run import cover_phasings, prepare
+from hyperlag.model.simulation.runs import RunMaker
+from hyperlag.model.simulation.verdict import UNEXAMINED
+
+_EVENTS_PER_SECOND = 1_000_000
+"""More than any machine simulates, so a run of more than this could never end in time."""
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    until: float
+    """On the monotonic clock."""
+    tick: Callable[[], None] = lambda: None
+    """Called now and then, to show progress."""
+
+    @property
+    def left(self) -> float:
+        self.tick()
+        return max(self.until - time.monotonic(), 0)
+
+    def part(self, share: float) -> "TimeLimit":
+        return replace(self, until=time.monotonic() + share * self.left)
+
+
+@dataclass(frozen=True)
+class Findings:
+    system: System
+    analysis: Analysis
+    simulation: Result
+    assessments: tuple[Assessment, ...]
+
+    @property
+    def conclusion(self) -> Conclusion:
+        """A system can also fail as a whole, by overload or by losing interrupts."""
+        whole = (self.analysis, self.simulation)
+        failures = [Conclusion("failed", each.reason) for each in whole if each.verdict == "failed"]
+        return worst([conclude(self.assessments), *failures])
+
+
+def gather(scenario: Scenario, profile: Profile | None, limit: TimeLimit) -> Findings:
+    maker, lengths = _long_enough(scenario, profile, limit)
+    system = maker.system
+    analysis = analyze(scenario, profile, estimates=False)
+    found = {each.requirement: [each] for each in analysis.requirements}
+    rare = [each for each in found if each.probability is not None]
+    simulations = list(_simulations(maker, lengths, analysis, limit.part(0.4 if rare else 1)))
+    for each in (each for result in simulations for each in result.requirements):
+        found[each.requirement].append(each)
+    assessments = tuple(decide(_examined(each), system.unknowns) for each in found.values())
+    return Findings(system, analysis, simulations[0], assessments)
+
+
+def _long_enough(
+    scenario: Scenario, profile: Profile | None, limit: TimeLimit
+) -> tuple[RunMaker, Lengths]:
+    """A `duration` that is too short for a verdict is raised."""
+    maker, lengths = prepare(scenario, profile, None, keep_jobs=False)
+    wanted = max(lengths.sufficient, lengths.for_stalls)
+    if lengths.duration < wanted and lengths.events(wanted) < _EVENTS_PER_SECOND * limit.left:
+        return prepare(scenario.model_copy(update={"duration": wanted}), profile, None, False)
+    return maker, lengths
+
+
+def _simulations(
+    maker: RunMaker, lengths: Lengths, analysis: Analysis, limit: TimeLimit
+) -> Iterator[Result]:
+    """A search ends at the first fault, so search again for the requirements that it left open."""
+    settled = {each.requirement for each in analysis.requirements if each.verdict != "inconclusive"}
+    maker = replace(maker, until=limit.until)
+    while True:
+        result = cover_phasings(maker, lengths, progress=lambda _: limit.tick())
+        yield result
+        left = [each.requirement for each in result.requirements if each.reason == UNEXAMINED]
+        unsettled = tuple(each for each in left if each not in settled)
+        if not unsettled or len(left) == len(result.requirements) or maker.out_of_time:
+            return
+        maker = replace(maker, system=replace(maker.system, requirements=unsettled))
+
+
+def _examined(assessments: list[Assessment]) -> list[Assessment]:
+    """A search that never came to a requirement says nothing about it."""
+    return [each for each in assessments if each.reason != UNEXAMINED]

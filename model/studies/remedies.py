@@ -1,0 +1,150 @@
+"""What would change a verdict that is not met. Every setting that it names has been tried."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.scenario.requirements import Assessment, Requirement
+from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.workload import task_key
+from hyperlag.model.studies.evidence import Findings, TimeLimit, gather
+from hyperlag.model.studies.grid import Settings
+from hyperlag.model.studies.tuning.colouring import colourings
+from hyperlag.model.studies.tuning.search import tune
+
+_LEAST_SECONDS = 0.2
+_MOST_REQUIREMENTS = 8
+"""To try settings of their own for. Those that `tune` finds serve all."""
+_ROOM = (1.0, 1.25, 2.5)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    action: str
+    settings: Settings
+
+
+class _TimeIsUpError(Exception):
+    pass
+
+
+def with_remedies(findings: Findings, limit: TimeLimit) -> tuple[Assessment, ...]:
+    """A change to the design is sought first, and a looser requirement last."""
+    system = findings.system
+    found = {_key(each): each for each in findings.assessments}
+    # While something is unknown nothing is met, and only a failure can be mended.
+    unmet = [each for each in findings.assessments if not _passes(system, each)]
+    passing = found.keys() - set(map(_key, unmet))
+    tried: list[Settings] = []
+
+    def is_open(assessment: Assessment) -> bool:
+        return found[_key(assessment)].remedy is None and limit.left > _LEAST_SECONDS
+
+    def candidates() -> Iterator[Remedy]:
+        for each in unmet[:_MOST_REQUIREMENTS]:
+            yield from (r for r in _changes(system, each.requirement) if is_open(each))
+        if any(map(is_open, unmet)):
+            yield from _tuned(system, limit.part(0.4))
+        for each in unmet[:_MOST_REQUIREMENTS]:
+            yield from (r for r in _relaxed(each) if is_open(each))
+
+    for remedy in candidates():
+        if remedy.settings in tried:
+            continue
+        tried.append(remedy.settings)
+        try:
+            changed = system.scenario.with_settings(remedy.settings)
+            trial = gather(changed, system.costs.profile, limit.part(0.4))
+        except InputError:  # this system does not admit the change
+            continue
+        mended = {_key(each): each for each in trial.assessments if _passes(trial.system, each)}
+        for key in mended.keys() & found.keys() - passing if passing <= mended.keys() else ():
+            if found[key].remedy is None:
+                outcome = "it is met" if mended[key].verdict == "met" else "no failure is found"
+                text = f"{remedy.action}; {outcome} then, by {mended[key].evidence}"
+                found[key] = replace(found[key], remedy=text, remedy_settings=remedy.settings)
+    return tuple(_with_advice(each, len(tried)) for each in found.values())
+
+
+def _key(assessment: Assessment) -> tuple[str, str]:
+    return assessment.subject, assessment.kind
+
+
+def _passes(system: System, assessment: Assessment) -> bool:
+    unknown = bool(system.unknowns) and assessment.verdict == "inconclusive"
+    return unknown or assessment.verdict == "met"
+
+
+def _with_advice(assessment: Assessment, tried: int) -> Assessment:
+    """A reason that is not met ends in what to measure or state, where that is known."""
+    if assessment.verdict == "met" or assessment.remedy:
+        return assessment
+    advice = assessment.reason.partition("; ")[2]
+    searched = f"none of the {tried} changes tried meets it; " * bool(tried)
+    return replace(assessment, remedy=advice or f"{searched}raise --time, or run `hyperlag tune`")
+
+
+def _changes(system: System, requirement: Requirement) -> Iterator[Remedy]:
+    tasks, vms = system.tasks_of(requirement), system.vms_of(requirement)
+    if requirement.kind in ("age", "reaction"):
+        if system.scenario.chains[requirement.name].communication == "let":
+            change: Settings = {f"chains.{requirement.name}.communication": "implicit"}
+            yield Remedy("let each job write as it completes", change)
+        periods = {task.name: task.given.period for task in tasks if task.given.period}
+        for name in sorted(periods, key=periods.__getitem__, reverse=True)[:2]:
+            change = {f"{task_key(name)}.period": write_duration(periods[name] // 2)}
+            yield Remedy(f"run {name} twice as often", change)
+    elif requirement.table == "tasks":
+        yield from _most_urgent(system, tasks[0].name)
+    for change in colourings(system, vms):
+        yield Remedy("give it cache colours of its own", change)
+    hosts = [system.pool_of(vm).scheduler for vm in vms]
+    if system.vwfi == "trap" and any(h.dedicated and h.keeps_idle_vcpus(True) for h in hosts):
+        yield Remedy("let idle guests keep their cores", {"hypervisor.vwfi": "native"})
+
+
+def _most_urgent(system: System, name: str) -> Iterator[Remedy]:
+    task = system.tasks[name]
+    rivals = [t.priority for t in system.tasks.values() if t.vm == task.vm and t is not task]
+    if rivals and max(rivals) >= task.priority:
+        change: Settings = {f"{task_key(name)}.priority": max(rivals) + 1}
+        yield Remedy(f"make {name} the most urgent task of its VM", change)
+
+
+def _tuned(system: System, limit: TimeLimit) -> Iterator[Remedy]:
+    def stop_in_time(_: float) -> None:
+        if not limit.left:
+            raise _TimeIsUpError
+
+    settings = None
+    with suppress(_TimeIsUpError, InputError):
+        settings = tune(system.scenario, seconds=limit.left / 3, progress=stop_in_time).settings
+    if settings:
+        yield Remedy("take the settings that `hyperlag tune` finds", settings)
+
+
+def _relaxed(assessment: Assessment) -> Iterator[Remedy]:
+    requirement, value = assessment.requirement, assessment.value
+    table = task_key(requirement.name) if requirement.table == "tasks" else requirement.subject
+    values: Sequence[float] = [_rounded_up(max(value or 0, requirement.limit) * r) for r in _ROOM]
+    if requirement.window is not None:
+        least = max(int(value or 0), requirement.window.at_most + 1)
+        values = range(least, requirement.window.in_any)[:2]
+    for looser in (each for each in values if each > requirement.limit):
+        if requirement.window is not None:
+            change: Settings = {f"{table}.max_misses.at_most": looser}
+        elif requirement.probability is not None:
+            change = {f"{table}.max_miss_probability": looser}
+        else:
+            key = "deadline" if requirement.kind == "deadline" else f"max_{requirement.kind}"
+            change = {f"{table}.{key}": write_duration(round(looser))}
+        yield Remedy(f"if the design can bear it, allow {requirement.written(looser)}", change)
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits."""
+    exponent = math.floor(math.log10(value)) - 1
+    return float(f"{math.ceil(value / 10**exponent - 1e-9)}e{exponent}")
