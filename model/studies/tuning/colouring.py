@@ -12,7 +12,7 @@ def colourings(system: System, vms: Iterable[str]) -> Iterator[Settings]:
     """The guests; then the hypervisor too. Each only if it lessens some interference."""
     profile, scenario = system.costs.profile, system.scenario
     named = profile.hypervisor or next(
-        filter(None, (p.scheduler.hypervisor for p in system.pools)), ""
+        filter(None, (p.scheduler.hypervisor for p in system.pools)), None
     )
     if not system.neighbours.act or named not in _ABLE:
         return
