@@ -3,6 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -19,7 +20,19 @@ _CONVERTED = rb"\A# Written by `hyperlag convert`"
 @click.option("-o", "--output", type=PATH, metavar="SCENARIO", help="Default: print it.")
 @click.option("--profile", help="The board's costs: a bundled name or a file.")
 @click.option("--cores", type=click.IntRange(1, 1024), help="The host's number of cores.")
-@click.option("--into", multiple=True, metavar="VM", help="The VM that runs each rt-app file.")
+@click.option("--into", multiple=True, metavar="VM", help="The VM that runs each file of tasks.")
+@click.option("--unit", help="Of a table's bare numbers or a model's ticks: us, cycles@200MHz, ...")
+@click.option(
+    "--most-urgent",
+    type=click.Choice(["highest", "lowest"]),
+    help="Which priority number of a table or model is the most urgent.",
+)
+@click.option(
+    "--sheet", "sheets", multiple=True, metavar="NAME", help="A workbook's sheet to read."
+)
+@click.option(
+    "-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro of the build."
+)
 @click.option(
     "--thread",
     "threads",
@@ -36,15 +49,22 @@ def command(
     profile: str | None,
     cores: int | None,
     into: tuple[str, ...],
+    unit: str | None,
+    most_urgent: Literal["highest", "lowest"] | None,
+    sheets: tuple[str, ...],
+    defines: tuple[str, ...],
     threads: tuple[str, ...],
     settings: tuple[str, ...],
     force: bool,
     as_json: bool,
 ) -> None:
-    """Build a scenario from xl, libvirt or rt-app files, or from a trace.
+    """Build a scenario from configurations, tasks or a trace.
 
     Takes xl configurations, what `xl sched-credit`, `sched-credit2`, `sched-rtds`, `vcpu-list`,
-    `list`, `cpupool-list` and `info` print, libvirt XML, and periodic rt-app JSON.
+    `list`, `cpupool-list` and `info` print, libvirt XML, Jailhouse cells, Bao's config.c, Xen's
+    dom0less device trees, and ACRN scenarios.
+
+    Tasks come from a table in CSV or XLSX, an Amalthea model, or periodic rt-app JSON.
 
     A scheduler trace is the text of ftrace, `trace-cmd report` or `perf sched script`.
     """
@@ -55,6 +75,8 @@ def command(
     from hyperlag.model.base.files import write_file
     from hyperlag.model.base.serialization import plain
     from hyperlag.model.converters.convert import convert
+    from hyperlag.model.converters.draft import Hints
+    from hyperlag.model.measurements.tables.cells import parse_unit
     from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.studies.grid import read_value
 
@@ -74,7 +96,11 @@ def command(
     elif threads:
         raise InputError("--thread chooses among the threads of a trace; give one, or drop it")
     else:
-        result = convert(files, folder=folder, cores=cores, into=into, settings=changes)
+        scale = parse_unit(unit) if unit else None
+        hints = Hints(unit=scale, urgent=most_urgent, sheets=sheets, defines=defines)
+        result = convert(
+            files, folder=folder, cores=cores, into=into, settings=changes, hints=hints
+        )
         compared = {}
     if output:
         load_profile(result.scenario.platform.profile)  # its files are inputs too

@@ -49,17 +49,26 @@ def detect_encoding(head: bytes, path: Path) -> str:
     return found["encoding"]
 
 
-def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
-    """A whole file of at most `limit` bytes, with any line ends turned into newlines."""
+def read_bytes(path: Path, most: int) -> bytes:
     note_input(path)
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            return file.read(most)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise InputError(f"{path}: cannot be read ({reason}); check the path") from None
+
+
+def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
+    """A whole file of at most `limit` bytes."""
+    content = read_bytes(path, limit + 1)
     if len(content) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB; check the path")
+    return decode_text(content, path)
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    """With any line ends turned into newlines."""
     text = content.decode(detect_encoding(content, path), errors="replace")
     text = _LONE_NUL.sub("", text)
     return text.replace("\r\n", "\n").replace("\r", "\n")

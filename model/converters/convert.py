@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,30 @@ import tomlkit
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.base.files import read_text
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.converters import libvirt, rt_app, rt_app_guests, xl_config, xl_cpus, xl_output
-from hyperlag.model.converters.draft import ConversionNotes, Draft, assemble
+from hyperlag.model.converters import (
+    libvirt,
+    rt_app,
+    rt_app_guests,
+    sources,
+    task_table,
+    workloads,
+    xl_config,
+    xl_cpus,
+    xl_output,
+)
+from hyperlag.model.converters.draft import ConversionNotes, Draft, Hints, assemble
+from hyperlag.model.converters.partitioning.interrupts import add_interrupts
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
 from hyperlag.model.scenario.system import resolve
 
-FILE_BYTES = 2**20
 _RECOGNISERS = {
     "rt-app": rt_app.recognises,
     "libvirt": libvirt.recognises,
     "xl output": xl_output.recognises,
     "xl configuration": xl_config.recognises,
+    sources.TASK_TABLE: task_table.recognises,
 }
 # What a running system reports comes last, and so overrides what it was configured with.
 _HOST_READERS = {
@@ -43,7 +53,7 @@ _REMARKS = {
     "placeholder": "not from the files: put this VM's own tasks here",
 }
 _LISTED = 200
-_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # as pasted from a page in Markdown
+_NO_HINTS = Hints()
 
 
 @dataclass(frozen=True)
@@ -55,17 +65,23 @@ class Conversion:
     filled_in: list[str]
 
 
-def recognise(text: str, where: str) -> str:
+def recognise(text: str | bytes, where: str) -> str:
+    if isinstance(text, bytes):
+        return sources.kind_of_binary(text)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{where}: line {line}: has a NUL byte, so is not text; check the file")
+    if kind := sources.kind_of(text):
+        return kind
     for name, recognises in _RECOGNISERS.items():
         if recognises(text):
             return name
     problem = "is not in a format that can be converted" if text.strip() else "is empty"
     raise InputError(
         f"{where}: {problem}; give an xl configuration, what `xl sched-credit`, `sched-credit2`, "
-        "`sched-rtds -v all` or `vcpu-list` printed with its header, libvirt XML, or rt-app JSON"
+        "`sched-rtds -v all` or `vcpu-list` printed with its header, libvirt XML, rt-app JSON, "
+        "a configuration of Jailhouse, Bao or ACRN, a Xen device tree, an Amalthea model, or a "
+        "table with headings like Name, Period (ms) and WCET (us)"
     )
 
 
@@ -76,29 +92,48 @@ def convert(
     cores: int | None = None,
     into: Sequence[str] = (),
     settings: Mapping[str, object] | None = None,
+    hints: Hints = _NO_HINTS,
 ) -> Conversion:
     """Merge the files of one host. The scenario is to be stored in `folder`."""
     if len(paths) > limits.VMS:
         raise InputError(f"more than {limits.VMS} files; convert fewer")
-    texts = {str(path): _FENCE.sub("", read_text(path, FILE_BYTES)) for path in paths}
-    formats = {where: recognise(text, where) for where, text in texts.items()}
-    draft = Draft()
-    notes, sources = draft.notes, ", ".join(texts)
+    contents = {str(path): sources.load(path) for path in paths}
+    formats = {where: recognise(content, where) for where, content in contents.items()}
+    texts = {where: text for where, text in contents.items() if isinstance(text, str)}
+    draft = Draft(hints=replace(hints, cores=cores))
+    notes = draft.notes
+    sources.read_hypervisors(contents, formats, draft)
     for kind, read in _HOST_READERS.items():
         for where in (where for where in texts if formats[where] == kind):
             read(texts[where], where, draft)
     loads = [rt_app.read(texts[w], w, notes) for w in texts if formats[w] == "rt-app"]
-    xl_cpus.close_gaps(draft)
+    sets = sources.read_tasks(contents, formats, draft)
+    homes = _homes([w for w in contents if w in sets or formats[w] == "rt-app"], into)
+    if draft.host == "Xen":
+        xl_cpus.close_gaps(draft)
     libvirt.weigh_shares(draft)
     draft.cores = cores or draft.cores
     if draft.guests:
         tables = assemble(draft)
-        rt_app_guests.load_into(tables["vms"], loads, into, notes)
+        add_interrupts(draft, tables)
+        chosen = [homes[load.where] for load in loads] if homes else []
+        rt_app_guests.load_into(tables["vms"], loads, chosen, notes)
+    elif draft.host is None and not loads:
+        tables = workloads.host_for([each for own in sets.values() for each in own], cores, notes)
     elif draft.host is None:
         tables = rt_app_guests.on_their_own(loads, cores, notes)
     else:
-        raise InputError(f"{sources}: no guest is named; add its configuration, or `xl vcpu-list`")
+        raise InputError(
+            f"{', '.join(contents)}: no guest is named; add its configuration, or `xl vcpu-list`"
+        )
+    workloads.place(tables, [(each, homes.get(w)) for w in sets for each in sets[w]], notes)
     return finish(_complete(tables, paths, loads, notes), notes, formats, folder, settings)
+
+
+def _homes(files: Sequence[str], into: Sequence[str]) -> dict[str, str]:
+    if into and len(into) not in (1, len(files)):
+        raise InputError("--into: give it once, or once for each file of tasks, in their order")
+    return {where: into[index % len(into)] for index, where in enumerate(files) if into}
 
 
 def finish(
@@ -109,12 +144,12 @@ def finish(
     settings: Mapping[str, object] | None,
 ) -> Conversion:
     """Apply the settings to a converted document, check it, and write it out under its notes."""
-    sources = ", ".join(formats)
+    files = ", ".join(formats)
     for path, value in (settings or {}).items():
-        apply_setting(document, path, value, sources)
+        apply_setting(document, path, value, files)
     _note_profile(document, notes)
     ignored, filled_in = _brief(notes.ignored), _brief(notes.filled_in)
-    where = f"{sources} (as converted)"
+    where = f"{files} (as converted)"
     scenario = Scenario.from_document(document, where, folder)
     resolve(scenario)
     text = _header(ignored, filled_in) + "\n".join(_lines(document)) + "\n"

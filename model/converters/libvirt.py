@@ -1,18 +1,15 @@
-"""libvirt's domain XML, or a fragment of it such as <cputune>. No entity is ever expanded."""
+"""libvirt's domain XML, or a fragment of it such as <cputune>."""
 
 import re
 from pathlib import PurePath
-from xml.etree.ElementTree import Element, ParseError
-from xml.parsers.expat import ErrorString
-
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
+from xml.etree.ElementTree import Element
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.converters.draft import Draft, DraftVm, Settings, microseconds, whole_number
+from hyperlag.model.converters.xml_files import parse_xml
 
 _KINDS = {"kvm": "vm", "qemu": "vm", "xen": "vm", "lxc": "container"}
 _READ = {"vcpupin", "vcpusched", "shares", "period", "quota", "global_period", "global_quota"}
@@ -26,22 +23,8 @@ def recognises(text: str) -> bool:
     return bool(re.search(r"^[^\S\n]*+<(\?xml|domain|cputune|vcpu|!DOCTYPE)", text, re.MULTILINE))
 
 
-def _parse(text: str, where: str) -> Element:
-    """Inside a root of our own, so that fragments and a pasted prompt line also parse."""
-    if re.search(r"<!(DOCTYPE|ENTITY)", text):
-        raise InputError(f"{where}: has a DOCTYPE or an ENTITY, which are never read; remove it")
-    body = re.sub(r"<\?xml[^<>\n]*+>", "", text)
-    try:
-        return fromstring(f"<file>{body}</file>", forbid_dtd=True)
-    except ParseError as error:
-        line, reason = error.position[0], ErrorString(error.code)
-        raise InputError(f"{where}: line {line}: not valid XML ({reason}); mend it") from None
-    except DefusedXmlException as error:
-        raise InputError(f"{where}: {error} is never read; remove it") from None
-
-
 def read(text: str, where: str, draft: Draft) -> None:
-    root = _parse(text, where)
+    root = parse_xml(text, where)
     if domains := root.findall("domain"):
         for domain in domains:
             _read_domain(domain, where, draft)

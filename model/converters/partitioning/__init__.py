@@ -1,0 +1,1 @@
+"""The configurations of hypervisors that divide a board among guests at boot."""
