@@ -11,9 +11,8 @@ _ABLE = ("xen", "jailhouse", "bao")
 def colourings(system: System, vms: Iterable[str]) -> Iterator[Settings]:
     """The guests; then the hypervisor too. Each only if it lessens some interference."""
     profile, scenario = system.costs.profile, system.scenario
-    named = profile.hypervisor or next(
-        filter(None, (p.scheduler.hypervisor for p in system.pools)), None
-    )
+    names = (profile.hypervisor, *(pool.scheduler.hypervisor for pool in system.pools))
+    named = next(filter(None, names), None)
     if not system.neighbours.act or named not in _ABLE:
         return
     guests: Settings = {f"vms.{vm}.coloured": True for vm in vms}
