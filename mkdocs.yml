@@ -38,6 +38,7 @@ nav:
       - explanation/neighbours.md
       - explanation/schedulers.md
       - explanation/schedulers-xen.md
+      - explanation/linux-guests.md
       - explanation/analysis.md
       - explanation/validation.md
       - explanation/benchmarks.md
