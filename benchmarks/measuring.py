@@ -8,6 +8,7 @@ import json
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -18,6 +19,7 @@ from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.runner import Runner, Step
 from hyperlag.cli.formatting import error_size, passes, quantity, signed_error, tolerance
 from hyperlag.model.measurements.statistics import Stats
+from hyperlag.validation.cases import Case
 from hyperlag.validation.run import validate
 from hyperlag.validation.suites.fresh import STORED
 
@@ -52,16 +54,29 @@ def compare_with_cyclictest(folder: Path, loops: int) -> None:
         )
 
 
-def store(campaign: Path) -> None:
-    """A copy small enough to bundle. Every job stays in its histogram; only their order goes."""
-    keep = STORED / campaign.name.removeprefix("fresh-")
-    shutil.copytree(campaign, keep, ignore=shutil.ignore_patterns("plans"))
-    for path in keep.glob("*/*.json"):
+def compact(campaign: Path) -> None:
+    """Make it small enough to bundle. Every job stays in its histogram; only their order goes."""
+    for path in (*campaign.glob("probes/*.json"), *campaign.glob("workloads/*.json")):
         run = json.loads(path.read_text())
         if path.parent.name == "workloads":
             for series in run["series"].values():
                 series.pop("samples", None)
         path.write_text(json.dumps(run, separators=(",", ":")) + "\n")
+
+
+def store(campaign: Path) -> None:
+    keep = STORED / campaign.name.removeprefix("fresh-")
+    compact(shutil.copytree(campaign, keep, ignore=shutil.ignore_patterns("plans")))
+
+
+def show(cases: Iterable[Case]) -> None:
+    for case in cases:
+        figures = (case.predicted, case.measured, case.baseline)
+        predicted, measured, baseline = (quantity(value, case.group.unit) for value in figures)
+        print(
+            f"  {case.name}: predicted {predicted}, measured {measured} "
+            f"({signed_error(case.error)}), baseline {baseline}: {case.verdict}"
+        )
 
 
 def run_task_sets(folder: Path, keep: bool) -> None:
@@ -75,13 +90,7 @@ def run_task_sets(folder: Path, keep: bool) -> None:
             f"{error_size(score.mean_error, group)}, "
             f"baseline {error_size(score.baseline_mean_error, group)}"
         )
-        for case in (case for case in suite.findings.cases if case.group == group):
-            figures = (case.predicted, case.measured, case.baseline)
-            predicted, measured, baseline = (quantity(value, group.unit) for value in figures)
-            print(
-                f"  {case.name}: predicted {predicted}, measured {measured} "
-                f"({signed_error(case.error)}), baseline {baseline}: {case.verdict}"
-            )
+        show(case for case in suite.findings.cases if case.group == group)
     print(*suite.findings.notes, sep="\n")
 
 

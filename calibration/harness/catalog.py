@@ -22,6 +22,7 @@ from hyperlag.calibration.harness.linux_probes import (
 )
 from hyperlag.calibration.harness.linux_target import open_local, open_ssh
 from hyperlag.calibration.harness.probe import Probe, Target
+from hyperlag.calibration.harness.rt_app import RtAppProbe
 from hyperlag.calibration.harness.serial_target import open_serial
 from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.calibration.harness.work_probes import CommandProbe, MemoryProbe
@@ -37,6 +38,7 @@ PROBES: dict[str, type[Probe]] = {
     "memory": MemoryProbe,
     "command": CommandProbe,
     "taskset": TaskSet,
+    "rt-app": RtAppProbe,
     "camera": CameraProbe,
     "firmware-latency": FirmwareLatency,
     "firmware-trap": FirmwareTrap,

@@ -21,8 +21,8 @@ from statistics import median
 
 from hyperlag.calibration.fitting.calibrate import save_profile
 from hyperlag.calibration.harness.catalog import open_target
-from hyperlag.calibration.harness.plan import load_plan
-from hyperlag.calibration.harness.runner import Outcome, Runner, schedule
+from hyperlag.calibration.harness.plan import Plan, load_plan
+from hyperlag.calibration.harness.runner import Runner, schedule
 from hyperlag.calibration.harness.taskset import missed_jobs
 from hyperlag.model.base.description import check_version
 from hyperlag.model.base.distributions import Histogram
@@ -38,6 +38,7 @@ from hyperlag.validation.suites.fresh_predictions import CONTROL, Prediction, Pr
 VERSION = 1
 STORED = bundled("hardware-runs", "fresh")
 PLANS = STORED / "plans"
+RT_APP = STORED / "rt-app"
 _OPTIONAL = ("exit", "frames", "quota", "reserved", "tight")
 """Measurements that a target may lack; the others need only the right to run SCHED_FIFO."""
 
@@ -57,23 +58,37 @@ class Campaign:
     skipped: dict[str, str]
 
 
+def calibrate_and_predict(context: Context, plans: Path, folder: Path) -> dict[str, str]:
+    """Begin a campaign of these workloads in a new folder. Returns what the target lacks."""
+    probes, workloads = load_plan(PLANS / "probes.toml"), load_plan(plans / "workloads.toml")
+    if "frames" not in workloads.measurements:
+        others = {name: probe for name, probe in probes.measurements.items() if name != "frames"}
+        probes = probes.model_copy(update={"measurements": others})
+    skipped = _take(context, probes, folder / "probes", lambda done: 0.3 * done)
+    shutil.copytree(plans, folder / "plans")
+    runs = _load_runs(folder / "probes")
+    profiles = fit(runs)
+    save_profile(profiles.tasks, folder / "profile.toml")
+    _write_down(predict(context, runs, profiles, workloads), folder / "predictions.json")
+    return skipped
+
+
+def run_workloads(context: Context, folder: Path) -> dict[str, str]:
+    """Finish a campaign. Until all its runs are taken, it does not count as measured."""
+    plan, unfinished = load_plan(folder / "plans" / "workloads.toml"), folder / "unfinished"
+    skipped = _take(context, plan, unfinished, lambda done: 0.3 + 0.7 * done)
+    unfinished.rename(folder / "workloads")
+    return skipped
+
+
+def is_measured(folder: Path) -> bool:
+    return (folder / "workloads").is_dir()
+
+
 def record(context: Context, folder: Path) -> Campaign:
     """Measure `context.target`, into a new folder."""
-    probes, workloads = (load_plan(PLANS / f"{name}.toml") for name in ("probes", "workloads"))
-    with closing(open_target(context.target or "local")) as target:
-        survey = target.survey()
-        shutil.copytree(PLANS, folder / "plans")
-        runner = Runner(probes, target, survey, folder / "probes")
-        first = _take(runner, lambda done: context.progress(0.3 * done))
-        runs = _load_runs(runner.folder)
-        profiles = fit(runs)
-        save_profile(profiles.tasks, folder / "profile.toml")
-        predictions = predict(context, runs, profiles, workloads)
-        _write_down(predictions, folder / "predictions.json")
-        runner = Runner(workloads, target, survey, folder / "workloads", runner.programs)
-        second = _take(runner, lambda done: context.progress(0.3 + 0.7 * done))
-    campaign = _assemble(folder, runs, profiles, predictions)
-    return replace(campaign, skipped=first.skipped | second.skipped)
+    skipped = calibrate_and_predict(context, PLANS, folder) | run_workloads(context, folder)
+    return replace(replay(context, folder), skipped=skipped)
 
 
 def replay(context: Context, folder: Path) -> Campaign:
@@ -85,8 +100,10 @@ def replay(context: Context, folder: Path) -> Campaign:
     return _assemble(folder, runs, profiles, predict(context, runs, profiles, workloads))
 
 
-def _take(runner: Runner, progress: Callable[[float], None]) -> Outcome:
-    steps = schedule(runner.plan)
+def _take(
+    context: Context, plan: Plan, folder: Path, progress: Callable[[float], float]
+) -> dict[str, str]:
+    steps = schedule(plan)
 
     def check_needs() -> None:
         for configuration, reason in runner.outcome.skipped.items():
@@ -95,11 +112,13 @@ def _take(runner: Runner, progress: Callable[[float], None]) -> Outcome:
 
     def announce(index: int, step: object) -> None:
         check_needs()
-        progress(index / len(steps))
+        context.progress(progress(index / len(steps)))
 
-    runner.run(steps, announce)
+    with closing(open_target(context.target or "local")) as target:
+        runner = Runner(plan, target, target.survey(), folder)
+        runner.run(steps, announce)
     check_needs()
-    return runner.outcome
+    return runner.outcome.skipped
 
 
 def _write_down(predictions: list[Prediction], path: Path) -> None:
@@ -141,6 +160,9 @@ _NAMES = {
     "fast_median": "median response",
     "fast_p99": "p99 response",
     "miss_ratio": "miss ratio",
+    "rt_app_median": "median response",
+    "rt_app_p99": "p99 response",
+    "rt_app_miss_ratio": "miss ratio",
     "quota": "miss ratio",
     "frame": "median frame time",
     "frame_ratio": f"median frame time over that at {CONTROL}",
@@ -152,7 +174,8 @@ _NAMES = {
 
 def stored_campaigns() -> list[Path]:
     """Every one is judged, however it scored. Their names are dates, so the oldest comes first."""
-    return sorted(path.parent for path in STORED.glob("*/predictions.json"))
+    begun = (path.parent for path in STORED.rglob("predictions.json"))
+    return sorted(filter(is_measured, begun), key=attrgetter("name"))
 
 
 def run(context: Context) -> Findings:
@@ -286,7 +309,7 @@ def _notes(campaign: Campaign) -> Iterator[str]:
     unbounded = [
         _subject(one)
         for one in campaign.predictions
-        if one.group.endswith("median") and (one.measurement, one.series) not in bounded
+        if one.group in ("median", "fast_median") and (one.measurement, one.series) not in bounded
     ]
     if unbounded:
         yield f"With the measured stalls the analysis finds no bound for {', '.join(unbounded)}."

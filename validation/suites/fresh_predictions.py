@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 from typing import Literal
 
@@ -11,9 +12,12 @@ from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.harness.camera import CameraProbe, frame_size
 from hyperlag.calibration.harness.plan import Plan
+from hyperlag.calibration.harness.rt_app import RtAppProbe
 from hyperlag.calibration.harness.taskset import TaskSet
 from hyperlag.model.analysis import analyze
 from hyperlag.model.base.distributions import Histogram
+from hyperlag.model.base.files import read_toml
+from hyperlag.model.converters.convert import convert
 from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.profile import COSTS, IDEAL, Profile
 from hyperlag.model.scenario.schema import Scenario
@@ -27,6 +31,7 @@ CONTROL = "640x480"
 """A calibrated resolution that runs again among the held-out ones."""
 
 _MILLISECOND = 1_000_000
+_RT_APP_DURATION = "20s"
 _INTERRUPT_COSTS = [name for name in COSTS if not name.startswith("frame_")]
 
 
@@ -72,6 +77,9 @@ def predict(
     for name, probe in workloads.measurements.items():
         if isinstance(probe, TaskSet):
             predictions += _task_set(context, name, probe.loaded_scenario, profiles.tasks, sleeps)
+        elif isinstance(probe, RtAppProbe):
+            scenario = _converted(probe.path, int(probes[0].provenance["cores"]))
+            predictions += _rt_app(context, name, scenario, profiles.tasks, sleeps)
         elif isinstance(probe, CameraProbe) and profiles.frames:
             pace = _time_per_pixel(probes)
             predictions += _frames(context, name, probe.resolutions, profiles.frames, pace)
@@ -88,13 +96,44 @@ def mean_idle_ns(result: Result) -> float:
     return float(gaps[gaps > 0].mean()) if (gaps > 0).any() else 0
 
 
+def _after_idle_time(scenario: Scenario, ideal: Result, sleeps: Sequence[float]) -> Scenario:
+    sleep = min(max(mean_idle_ns(ideal) / 1000, min(sleeps)), max(sleeps))
+    return scenario.with_settings({"platform.conditions.sleep_us": round(sleep)})
+
+
+def _converted(path: Path, cores: int) -> Scenario:
+    """As `convert` gives it, with the kernel that `kernel.toml` describes."""
+    scenario = convert([path], cores=cores).scenario
+    kernel = read_toml(path.with_name("kernel.toml"))
+    settings: dict[str, object] = {"duration": _RT_APP_DURATION}
+    for name, vm in scenario.vms.items():
+        settings[f"vms.{name}.scheduler_settings"] = kernel
+        # rt-app's loop uses no memory.
+        settings |= {f"vms.{name}.tasks.{task}.load": "none" for task in vm.tasks}
+    return scenario.with_settings(settings)
+
+
+def _rt_app(
+    context: Context, name: str, scenario: Scenario, profile: Profile, sleeps: Sequence[float]
+) -> Iterator[Prediction]:
+    # The periods share no large divisor, so a run drifts through the phasings.
+    ideal = context.simulate(scenario, IDEAL, keep_jobs=True)
+    result = context.simulate(_after_idle_time(scenario, ideal, sleeps), profile)
+    for key, task in result.tasks.items():
+        thread, free = key.partition(".")[2], ideal.tasks[key]
+        if task.completed:
+            yield from _responses(name, thread, "rt_app_", task, free)
+        if task.deadline_ns:
+            ratios = task.miss_ratio, free.miss_ratio
+            yield Prediction(name, thread, "rt_app_miss_ratio", "above", *ratios, task.deadline_ns)
+
+
 def _task_set(
     context: Context, name: str, scenario: Scenario, profile: Profile, sleeps: Sequence[float]
 ) -> Iterator[Prediction]:
     # The phasing is known: the harness counts every task's releases from one instant.
     ideal = context.simulate(scenario, IDEAL, keep_jobs=True)
-    sleep = min(max(mean_idle_ns(ideal) / 1000, min(sleeps)), max(sleeps))
-    scenario = scenario.with_settings({"platform.conditions.sleep_us": round(sleep)})
+    scenario = _after_idle_time(scenario, ideal, sleeps)
     result = context.simulate(scenario, profile)
     (vm,) = scenario.vms.values()
     if vm.budget or vm.cpus:
