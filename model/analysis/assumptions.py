@@ -1,6 +1,7 @@
 """What one pass of the analysis takes for granted, and the worst costs that follow from it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from hyperlag.model.base.distributions import Discrete, Floats
 from hyperlag.model.platform.costs import ResolvedCost
-from hyperlag.model.theory.demand import NoBound, need
+from hyperlag.model.theory.demand import NoBound, attempt, need
 
 SupplyModel = Literal["scheduler", "periodic", "workload"]
 Stage = Literal["queued", "delay", "handled", "response"]
@@ -103,7 +104,14 @@ class Feedback:
     def __init__(self) -> None:
         self.values: dict[tuple[Stage, str], int | NoBound] = {}
         self.read: dict[tuple[Stage, str], int | NoBound] = {}
+        self.settled: Callable[[Stage, str], int] | None = None
+        """After the last round: finds a figure which that round did not read, and so not check."""
 
     def __call__(self, kind: Stage, name: str) -> int:
-        value = self.read[kind, name] = self.values.get((kind, name), 0)
-        return need(value)
+        if (kind, name) not in self.read:
+            if self.settled is None:
+                self.read[kind, name] = self.values.get((kind, name), 0)
+            else:
+                self.read[kind, name] = NoBound("what it rests on has no bound")
+                self.read[kind, name] = attempt(self.settled, kind, name)
+        return need(self.read[kind, name])

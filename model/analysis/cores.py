@@ -22,8 +22,8 @@ from hyperlag.model.theory.demand import (
 from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 Cores = frozenset[int]
-_EXIT = ("vm_exit", "after_exit")
-_ENTRY = ("before_entry", "vm_entry")
+EXIT = ("vm_exit", "after_exit")
+ENTRY = ("before_entry", "vm_entry")
 
 
 class HostWork:
@@ -53,7 +53,7 @@ class HostWork:
         elif source.vm is None:
             service["host_handler"] = self.workload.handling(source)
         exits = topology.runs_vms(source.lands)
-        leave, enter = (stages(names if exits else ()) for names in (_EXIT, _ENTRY))
+        leave, enter = (stages(names if exits else ()) for names in (EXIT, ENTRY))
         wake = stages(["host_scheduling"] if source.targets else [])
         idle = stages(["idle_exit"])
         paths = [idle | service | wake | enter]
@@ -68,7 +68,7 @@ class HostWork:
         if not self.topology.may_kick(source):
             return 0
         price, exits = partial(self.workload.price, cores), self.topology.runs_vms(cores)
-        cost = price(*_EXIT, *_ENTRY) * exits
+        cost = price(*EXIT, *ENTRY) * exits
         return max(cost, price("direct_delivery") if self.topology.may_bypass(source) else 0)
 
     def loads(self, cores: Cores) -> list[Load]:
@@ -105,14 +105,15 @@ class HostWork:
         if not private or not self.topology.runs_vms(cores):
             return 0
         extra = max(
-            min(price(*_EXIT) - price("idle_exit"), price("host_scheduling"))
+            min(price(*EXIT) - price("idle_exit"), price("host_scheduling"))
             for price in (partial(workload.price, source.lands) for source in private)
         )
         if extra <= 0 or all(workload.wakes_once(str(source.vm)) for source in private):
             return 0
         task = private[0].task
         alone = task is not None and len(workload.by_vm[task.vm]) == 1
-        if task and alone and self.topology.bound_for(cores) == sources == private[:1]:
+        only = self.topology.bound_for(cores) == sources == private[:1] and self.topology.is_whole
+        if task and alone and only:
             response = attempt(self.feedback, "response", task.name)
             if isinstance(response, int) and response < workload.arrivals(task).distance(1):
                 return 0
@@ -128,7 +129,7 @@ class HostWork:
         """What it costs to put a vCPU on one of these cores."""
         price, topology = partial(self.workload.price, cores), self.topology
         shared = len(topology.vcpus_on(cores)) > 1
-        return price("vcpu_switch") * shared + price(*_ENTRY) * topology.runs_vms(cores)
+        return price("vcpu_switch") * shared + price(*ENTRY) * topology.runs_vms(cores)
 
     def wakeups(self, vcpu: ResolvedVcpu) -> list[Arrivals]:
         if self.workload.wakes_once(vcpu.vm):

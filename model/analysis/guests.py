@@ -28,7 +28,7 @@ from hyperlag.model.theory.response import (
     least_of,
     response_bound,
 )
-from hyperlag.model.theory.supply import DEDICATED, Guarantee, Supply
+from hyperlag.model.theory.supply import Guarantee, Supply
 
 T = TypeVar("T")
 _NO_DEADLINE = 2**70
@@ -67,8 +67,7 @@ class Guests:
     def platform(self, vcpu: ResolvedVcpu) -> VirtualProcessor:
         def find() -> VirtualProcessor:
             given = self.sharing.guarantee(vcpu)
-            alone = len(vcpu.cores) == self.system.vms[vcpu.vm].vcpus == 1
-            whole_path = not (alone and given.supply is DEDICATED)
+            whole_path = not self.topology.is_pinned(vcpu)
             late = self.host.busy(frozenset(vcpu.cores)) if whole_path else 0
             host = (*given.rivals, *self.sharing.host_demands(vcpu, late))
             return VirtualProcessor(given, host, whole_path)

@@ -46,6 +46,8 @@ class MissProbability:
     """Why there is no value."""
     beyond_samples: float = 0
     """The part of the value that is the chance of a cost exceeding its largest sample."""
+    probable_response_ns: int | None = None
+    """Only where there is no bound: a response exceeded no more often than the stall risk."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from hyperlag.model.analysis.assumptions import (
 )
 from hyperlag.model.analysis.data_flow import age_bound, reaction_bound
 from hyperlag.model.analysis.means import Means
-from hyperlag.model.analysis.probability import CUT_OFF, miss_probability
+from hyperlag.model.analysis.miss_problems import CUT_OFF
+from hyperlag.model.analysis.probability import miss_probability
 from hyperlag.model.analysis.requirements import holds, latency_bound, unmet
 from hyperlag.model.analysis.results import (
     Analysis,
@@ -41,8 +42,8 @@ from hyperlag.model.theory.supply import Leftover
 
 _MOST_PLACEMENTS = 64
 _INDEPENDENCE = (
-    "Miss probabilities take the costs of jobs as independent, overheads at their maxima, and an "
-    f"unbounded cost as ending where it is exceeded with probability {CUT_OFF:g}."
+    "Miss probabilities take the costs of jobs and of interrupts as independent, and an unbounded "
+    f"cost as ending where it is exceeded with probability {CUT_OFF:g}."
 )
 
 

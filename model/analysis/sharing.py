@@ -87,8 +87,9 @@ class Sharing:
     def lateness(self, source: InterruptSource, whole_path: bool) -> int:
         """From falling due to where the analysis of its vCPU takes over.
 
-        A vCPU that always has its one core for the asking sees that core's host work as its own,
-        so only the wire is left over. Otherwise the whole path through the host is.
+        The window of a pinned vCPU begins with its core's host work, as if the vCPU did that itself
+        and was never kept waiting for it. Only the wire is left over then, and otherwise the whole
+        path through the host.
         """
         if whole_path or not self.topology.is_local(source):
             return self.feedback("delay", source.name)
@@ -119,7 +120,7 @@ class Sharing:
         if self.topology.is_server(other):
             budget, period = self.reservation(other)
             return self.topology.scheduler(other).server_demand(budget, period, self.overrun(other))
-        pinned = len(vcpu.cores) == len(other.cores) == self.system.vms[other.vm].vcpus == 1
+        pinned = len(vcpu.cores) == 1 and self.topology.is_pinned(other)
         return self.held(other, pinned and self.rank(other) > self.rank(vcpu))
 
     def global_interference(
@@ -151,15 +152,21 @@ class Sharing:
         loads = [load.delayed(late) for load in self.host.loads(cores)]
         return [*loads, *self._switches(vcpu, late), *self.host.stalls(cores, late)]
 
-    def _switches(self, vcpu: ResolvedVcpu, late: int) -> list[Load]:
-        """Whoever takes the core costs one dispatch on coming and one on going."""
+    def switch_cost(self, vcpu: ResolvedVcpu) -> int:
+        """Whoever takes its core costs it one dispatch on coming and one on going."""
         topology, cores = self.topology, frozenset(vcpu.cores)
+        if topology.scheduler(vcpu).has_slots:
+            return 0  # taken off their slots
+        if not (topology.neighbours(vcpu) or topology.is_server(vcpu)):
+            return 0
         cost = 2 * self.host.dispatch(cores)
         if len(cores) > 1:  # on a new core it can find a switch half done, or a section
             cost = 2 * cost + max(map(self.hold, topology.neighbours(vcpu)), default=0)
-        if topology.scheduler(vcpu).has_slots:
-            return []  # taken off their slots
-        if not cost or not (topology.neighbours(vcpu) or topology.is_server(vcpu)):
+        return cost
+
+    def _switches(self, vcpu: ResolvedVcpu, late: int) -> list[Load]:
+        topology = self.topology
+        if not (cost := self.switch_cost(vcpu)):
             return []
         comings = [ONCE]
         for other in (vcpu, *self.preemptors(vcpu)):

@@ -6,6 +6,7 @@ that it read is sound, by induction on the first instant at which one would be e
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from hyperlag.model.analysis import classes, joins
 from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
@@ -169,6 +170,7 @@ def solve(topology: Topology, assumptions: Assumptions) -> Solution:
         feedback.read.clear()
         solution = _round(fresh())
         if not (grown := _grown(solution, feedback)):
+            feedback.settled = partial(_figure, solution)
             return solution
         rounds += 1
         if rounds == plain:

@@ -1,5 +1,6 @@
 """Who shares which core, and where each interrupt goes: what stays the same in every round."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -155,6 +156,9 @@ def _find_loops(tasks: Mapping[str, ResolvedTask]) -> dict[str, tuple[ResolvedTa
 
 
 class Topology:
+    is_whole = True
+    """False once some interrupts are left out."""
+
     def __init__(self, system: System) -> None:
         self.system = system = with_kernel_threads(system)
         self.threads = {
@@ -194,6 +198,20 @@ class Topology:
                 self._targeting[vcpu].append(source)
             if source.task and source.releases:
                 self._releasing[source.task.name].append(source)
+
+    def without(self, sources: Sequence[InterruptSource]) -> "Topology":
+        """As if these interrupts took no time. They still release their tasks."""
+        if not sources:
+            return self
+
+        def rest(table: Mapping[T, list[InterruptSource]]) -> dict[T, list[InterruptSource]]:
+            kept = {key: [s for s in found if s not in absent] for key, found in table.items()}
+            return defaultdict(list, kept)
+
+        absent, topology = set(sources), copy.copy(self)
+        topology._landing, topology._bound = rest(self._landing), rest(self._bound)
+        topology._targeting, topology.is_whole = rest(self._targeting), False
+        return topology
 
     def known_offset(self, source: Task | Device) -> int | None:
         known = "offset" in source.model_fields_set or self.system.scenario.phasing == "aligned"
@@ -238,6 +256,10 @@ class Topology:
         """Whether it has a budget that it spends only when it has work."""
         scheduler = self.scheduler(vcpu)
         return scheduler.has_budget(self.system.vms[vcpu.vm]) and not scheduler.has_slots
+
+    def is_pinned(self, vcpu: ResolvedVcpu) -> bool:
+        """Whether it is its VM's only vCPU, and has only one core to run on."""
+        return len(vcpu.cores) == self.system.vms[vcpu.vm].vcpus == 1
 
     def is_static(self, cores: Iterable[int]) -> bool:
         """Whether these cores never switch, nor enter a guest but for an interrupt."""

@@ -59,12 +59,13 @@ class Workload:
         prices = self.assumptions.prices
         if (cores, names) not in prices:
             prices[cores, names] = sum(
-                self.assumptions.worst(self.system.costs[name]) + self._delay(name, cores)
+                self.assumptions.worst(self.system.costs[name]) + self.pressure_on(name, cores)
                 for name in names
             )
         return prices[cores, names]
 
-    def _delay(self, name: str, cores: frozenset[int]) -> int:
+    def pressure_on(self, name: str, cores: frozenset[int]) -> int:
+        """The most that loaded neighbours add to this cost of the profile."""
         return math.ceil(self.system.neighbours.on_cost(name, cores).worst) if self.pressed else 0
 
     def slowdown(self, task: ResolvedTask) -> float:
@@ -79,7 +80,7 @@ class Workload:
             return work
         return math.ceil(work * factor) + 2 * len(task.given.sections)
 
-    def _line_work(self, source: InterruptSource, cores: frozenset[int], work: int) -> int:
+    def line_work(self, source: InterruptSource, cores: frozenset[int], work: int) -> int:
         """The time for a copy, a capture or a stated handler, which slow down as tasks do."""
         if not (self.pressed and work):
             return work
@@ -95,11 +96,13 @@ class Workload:
     def work(self, task: ResolvedTask) -> int:
         return self.slowed(task, self.work_alone(task))
 
-    def exits(self, task: ResolvedTask) -> int:
+    def exit_counts(self, task: ResolvedTask) -> dict[str, int]:
         if self.system.vms[task.vm].kind != "vm":
-            return 0
-        counts = {"kernel_exit": task.given.exits.kernel, "user_exit": task.given.exits.user}
-        cores = self.topology.cores[task.vm]
+            return {}
+        return {"kernel_exit": task.given.exits.kernel, "user_exit": task.given.exits.user}
+
+    def exits(self, task: ResolvedTask) -> int:
+        cores, counts = self.topology.cores[task.vm], self.exit_counts(task)
         return sum(count * self.price(cores, name) for name, count in counts.items() if count)
 
     def switch(self, vm: str) -> int:
@@ -249,7 +252,7 @@ class Workload:
         if source.targets and source.handler is self.system.costs["guest_handler"]:
             return self.price(cores, "guest_handler") + wakeup
         handler = self.assumptions.worst(source.handler, source.name)
-        return self._line_work(source, cores, handler) + wakeup
+        return self.line_work(source, cores, handler) + wakeup
 
     def service(self, source: InterruptSource) -> dict[str, int]:
         """The host's work for it that every path shares."""
@@ -258,11 +261,11 @@ class Workload:
             rounded = self.system.costs["message_copy_per_kib"].scale != 1
             per_kib = self.price(source.lands, "message_copy_per_kib") + rounded if size else 0
             copy = self.price(source.lands, "message_copy") + divide_up(per_kib * size, 1024)
-            return {"host_isr": self._line_work(source, source.lands, copy)}
+            return {"host_isr": self.line_work(source, source.lands, copy)}
         stages = {"host_isr": self.price(source.lands, "host_isr")}
         if source.line and source.line.capture:
             capture = self.assumptions.worst(source.line.capture, source.name)
-            stages["capture"] = self._line_work(source, source.lands, capture)
+            stages["capture"] = self.line_work(source, source.lands, capture)
         return stages
 
     def interrupt_load(

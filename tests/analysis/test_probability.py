@@ -5,8 +5,8 @@ import pytest
 from support.sketch import HOG, MS, alone, table, task
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.analysis.convolution import Masses, add_up
-from hyperlag.model.analysis.probability import JobStream, MissProblem, carry_in, inflation
+from hyperlag.model.analysis.convolution import Masses, RandomTime, add_up
+from hyperlag.model.analysis.exceedance import JobStream, MissProblem, carry_in, inflation
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.theory.demand import Arrivals
 from hyperlag.model.theory.supply import DEDICATED
@@ -17,7 +17,7 @@ def probability(scenario, name="vm.t", **options):
 
 
 def stream(period, values, probabilities=(1,)):
-    cost = Masses.of(np.array(values, dtype=float), np.array(probabilities, dtype=float))
+    cost = RandomTime.of(np.array(values, dtype=float), np.array(probabilities, dtype=float))
     return JobStream(Arrivals(period), cost, lifetime=period)
 
 
@@ -36,7 +36,7 @@ def test_the_task_sets_of_chen_and_others(rivals, own, expected):
     deadline = own.arrivals.period
     problem = MissProblem(own, rivals, DEDICATED, 0, deadline)
     synchronous = min(
-        add_up([own.cost, *(r.cost.times(r.arrivals.count(t)) for r in rivals)]).exceedance(t)
+        add_up([s.cost.masses.times(s.arrivals.count(t)) for s in (own, *rivals)]).exceedance(t)
         for t in range(1, deadline + 1)
     )
     found = synchronous, carry_in(problem), inflation(problem)

@@ -88,6 +88,9 @@ class Generator:
         most = max(2, int(most))
         least = ns(most * self.random.uniform(0, 0.9))
         table = {"values": [least, ns(most)], "probabilities": [0.3, 0.7]}
+        if self.rare_overruns and self.chance(0.15):  # a long tail
+            values = [least, ns(min(most * self.pick([5, 50, 200]), max(most, 5 * MS)))]
+            return {"distribution": "table", "values": values, "probabilities": [0.99, 0.01]}
         uniform = {"distribution": "uniform", "min": least, "max": ns(most)}
         return self.pick([ns(most), ns(most), ns(most), {"distribution": "table"} | table, uniform])
 
@@ -224,6 +227,8 @@ class Generator:
             line |= {"burst": self.pick([2, 3]), "burst_gap": self.pick(["0ns", "10us", "400us"])}
         if self.chance(0.15) and "jitter" not in line:
             line |= {"arrival": "poisson", "min_gap": ns(parse_duration(line["period"]) * 0.8)}
+        if self.rare_overruns and self.chance(0.5) and "jitter" not in line:
+            line |= {"arrival": "poisson", "min_gap": self.pick(["0ns", "0ns", "100us"])}
         self.document["interrupts"][name] = line
 
     def vm(self, name, host, cores, share, common):
