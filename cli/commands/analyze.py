@@ -132,7 +132,9 @@ def _bounds(
 
 def _show_tasks(analysis: "Analysis") -> None:
     tasks = {name: task for name, task in analysis.tasks.items() if not task.busy}
+    probable = [task.probable_bound_ns for task in tasks.values()]
     more = {
+        **({">Probable bound": list(map(_time, probable))} if any(probable) else {}),
         ">Deadline": [_time(task.deadline_ns) for task in tasks.values()],
         ">Slack": [_time(task.slack_ns) for task in tasks.values()],
         ">P(miss)": list(map(_probability, tasks.values())),

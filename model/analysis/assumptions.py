@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from hyperlag.model.base.distributions import Discrete, Floats
+from hyperlag.model.base.distributions import Discrete, Floats, constant
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.theory.demand import NoBound, attempt, need
 
@@ -57,6 +57,21 @@ class Assumptions:
     def consulted(self) -> list[ResolvedCost]:
         return [cost for cost, _ in self._worst.values()]
 
+    def drawn(self, cost: ResolvedCost) -> ResolvedCost:
+        """For one who needs the whole distribution, rather than the worst."""
+        attempt(self.worst, cost)  # so that it counts as consulted
+        if (mean := self._assumed_mean(cost)) is None:
+            return cost
+        if cost.expectation:
+            return replace(cost, scale=cost.scale * mean / cost.expectation)
+        return replace(cost, distribution=constant(mean), scale=1)
+
+    def _assumed_mean(self, cost: ResolvedCost) -> float | None:
+        if not (self.assumed_at and cost.basis == "assumed" and cost.range):
+            return None
+        low, high = cost.range
+        return max(high, cost.expectation) if self.assumed_at == "high" else low
+
     def _maximum(self, cost: ResolvedCost) -> int | None:
         slowest = cost.slowest
         maximum = slowest.maximum
@@ -66,10 +81,8 @@ class Assumptions:
             return None
         if self.headroom and cost.is_open_ended:
             maximum = math.ceil(maximum * cost.headroom)
-        if not (self.assumed_at and cost.basis == "assumed" and cost.range):
+        if (mean := self._assumed_mean(cost)) is None:
             return maximum
-        low, high = cost.range
-        mean = max(high, cost.expectation) if self.assumed_at == "high" else low
         return math.ceil(maximum * mean / cost.expectation if cost.expectation else mean)
 
 

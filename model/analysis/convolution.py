@@ -146,8 +146,11 @@ class Masses:
             weights.append(chance * term.weights)
             if chance * rare < _NEGLIGIBLE:
                 break
-        part = Masses.of(np.concatenate(values), np.concatenate(weights))
-        return Masses(part.start, part.step, part.weights, chance * rare).times(2**doublings)
+        chances = np.concatenate(weights)
+        kept = chances > _NEGLIGIBLE
+        part = Masses.of(np.concatenate(values)[kept], chances[kept])
+        beyond = chance * rare + float(chances[~kept].sum())
+        return Masses(part.start, part.step, part.weights, beyond).times(2**doublings)
 
 
 def _convolve(first: Floats, second: Floats) -> Floats:
@@ -198,6 +201,8 @@ class RandomTime:
     def of(cls, values: Floats, probabilities: Floats) -> Self:
         values, probabilities = values[probabilities > 0], probabilities[probabilities > 0]
         top = _LAYER_RATIO * max(1.0, float(values @ probabilities))
+        if values.max() <= 4 * top:  # one grid is fine enough
+            top *= 4
         usual = values <= top
         layers = [Masses.of(values[usual], probabilities[usual] / probabilities[usual].sum())]
         while top < values.max():

@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hyperlag.model.analysis.assumptions import least, masses
+from hyperlag.model.analysis import classes
+from hyperlag.model.analysis.assumptions import Assumptions, least, masses
 from hyperlag.model.analysis.convolution import Atoms, RandomTime, moving_together, sum_of
 from hyperlag.model.analysis.cores import ENTRY, EXIT, HostWork
 from hyperlag.model.analysis.exceedance import JobStream, MissProblem
@@ -47,11 +48,11 @@ def _atoms(cost: ResolvedCost) -> Atoms:
     return masses(cost, top) if top else (np.zeros(1), np.ones(1))
 
 
-def _independent(costs: Sequence[ResolvedCost]) -> list[RandomTime]:
+def _independent(assumptions: Assumptions, costs: Sequence[ResolvedCost]) -> list[RandomTime]:
     """Costs that share a quantile make one part."""
     groups: dict[str, list[Atoms]] = {}
     for cost in costs:
-        groups.setdefault(cost.together or cost.name, []).append(_atoms(cost))
+        groups.setdefault(cost.together or cost.name, []).append(_atoms(assumptions.drawn(cost)))
     return [RandomTime.of(*moving_together(group)) for group in groups.values()]
 
 
@@ -91,7 +92,13 @@ class MissProblems:
         assert task.deadline is not None
         self.task, self.deadline = task, task.deadline
         self.guests = guests = with_stalls.guests
+        if not guests.is_partitioned(task):
+            raise NoBound("the convolution covers tasks that stay on one vCPU with their rivals")
+        if any(each.reservation for each in (task, *guests.beside(task))):
+            raise NoBound("the convolution does not cover the budgets of tasks")
+        classes.check_limit(guests, task)
         self.topology, self.workload, self.system = guests.topology, guests.workload, guests.system
+        self.assumptions = self.workload.assumptions
         self.vcpu = vcpu = self.system.vcpus_of(task)[0]
         self.cores = frozenset(vcpu.cores)
         self.preemptors = guests.sharing.preemptors(vcpu)
@@ -141,7 +148,7 @@ class MissProblems:
         return excess * arrivals.count(self.deadline) > _NEGLIGIBLE_SHARE * self.deadline
 
     def _stalls_act_locally(self) -> bool:
-        """Whether stalls reach the task only by freezing its core, and not by making others late."""
+        """Whether stalls reach the task only by freezing its core, making nobody else late."""
         topology, vcpu = self.topology, self.vcpu
         sources = [*topology.landing_on(vcpu.cores), *topology.bound_for(vcpu.cores)]
         tasks = (task for each in (vcpu, *self.vcpus) for task in topology.tasks_of[each.vm])
@@ -185,15 +192,16 @@ class MissProblems:
             fixed = sum(self.workload.pressure_on(name, self.cores) for name in names)
             if source.targets and source.targets[0] in self.preemptors:
                 fixed += self.guests.sharing.switch_cost(self.vcpu)
-            varying = [cost for cost in costs if not cost.is_zero]
-            return sum_of([*_independent(varying), RandomTime.fixed(fixed)])
+            return sum_of([*_independent(self.assumptions, costs), RandomTime.fixed(fixed)])
 
         return self.guests.once("random interrupt", (source.name, self.vcpu), find)
 
     def _overhead(self, name: str, count: int) -> RandomTime:
         def find() -> RandomTime:
             pressure = RandomTime.fixed(self.workload.pressure_on(name, self.cores))
-            return sum_of([*_independent([self.system.costs[name]]), pressure]).repeated(count)
+            return sum_of(
+                [*_independent(self.assumptions, [self.system.costs[name]]), pressure]
+            ).repeated(count)
 
         return self.guests.once("random overhead", (name, count, self.cores), find)
 
@@ -203,7 +211,9 @@ class MissProblems:
             if task.release == "busy":
                 workload.cost(task)  # raises, with the reason
             factor = workload.slowdown(task)
-            parts = _independent([replace(cost, peak=cost.peak * factor) for cost in task.work])
+            parts = _independent(
+                self.assumptions, [replace(cost, peak=cost.peak * factor) for cost in task.work]
+            )
             if factor > 1:  # each part is rounded before it is slowed
                 parts.append(RandomTime.fixed(workload.slowed(task, len(task.work))))
             counts = workload.exit_counts(task)
@@ -264,7 +274,8 @@ class MissProblems:
                 yield self._line(source, 1, lead=0)
         for index, stall in enumerate(self.topology.stalls if self.draws_stalls else ()):
             if stall.cores is None or self.cores.intersection(stall.cores):
-                yield self._at_random(index, RandomTime.of(*_atoms(stall.length)), stall.every)
+                (length,) = _independent(self.assumptions, [stall.length])
+                yield self._at_random(index, length, stall.every)
 
     @cached_property
     def spacing(self) -> Arrivals:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from hyperlag.model.analysis import classes
-from hyperlag.model.analysis.assumptions import STALL_RISK
 from hyperlag.model.analysis.exceedance import (
     MissProblem,
     backlog,
@@ -88,33 +86,31 @@ def _convolve(problems: MissProblems, risk: float) -> tuple[float, str]:
     return min(1.0, value + risk * problems.takes_stall_risk), method
 
 
-def _probable_response(problems: MissProblems, risk: float) -> int | None:
-    problem = _merged(problems.within(problems.deadline, queues=True))
-    response = probable_response(problem, risk or STALL_RISK)
-    return response and response + problems.deadline - problem.limit + problems.task.counted_jitter
-
-
 def _least(
     task: ResolvedTask, without_stalls: Solution, with_stalls: Solution, risk: float
-) -> MissProbability:
-    guests = with_stalls.guests
-    if not guests.is_partitioned(task):
-        raise NoBound("the convolution covers tasks that stay on one vCPU with all their rivals")
-    if any(each.reservation for each in (task, *guests.beside(task))):
-        raise NoBound("the convolution does not cover the budgets of tasks")
-    classes.check_limit(guests, task)
+) -> tuple[float, str]:
     problems = MissProblems(task, without_stalls, with_stalls, at_maxima=False)
     found = [attempt(_convolve, problems, risk)]
     if problems.sources:  # jobs that are aborted, or a least gap, can make this the better one
         at_maxima = MissProblems(task, without_stalls, with_stalls, at_maxima=True)
         found.append(attempt(_convolve, at_maxima, risk))
     known = [each for each in found if not isinstance(each, NoBound)]
-    value, method = min(known) if known else need(found[0])
-    unbounded = with_stalls.bound(task.name) is None and not isinstance(found[0], NoBound)
-    response = attempt(_probable_response, problems, risk) if unbounded else None
-    return MissProbability(
-        value, method, probable_response_ns=None if isinstance(response, NoBound) else response
-    )
+    return min(known) if known else need(found[0])
+
+
+def probable_bound(
+    task: ResolvedTask, without_stalls: Solution, with_stalls: Solution, risk: float
+) -> int | None:
+    """A response that a job exceeds with a probability of `risk` at most."""
+
+    def find() -> int | None:
+        problems = MissProblems(task, without_stalls, with_stalls, at_maxima=False)
+        problem = _merged(problems.within(problems.deadline, queues=True))
+        response = probable_response(problem, risk)
+        return response and response + problems.deadline - problem.limit + task.counted_jitter
+
+    found = attempt(find) if task.deadline else None
+    return None if isinstance(found, NoBound) else found
 
 
 def _beyond_samples(solution: Solution, task: ResolvedTask, window: int) -> float:
@@ -182,11 +178,11 @@ def miss_probability(
     found = (
         attempt(_least, task, without_stalls, with_stalls, risk)
         if bound is None
-        else MissProbability(risk, "response bound")
+        else (risk, "response bound")
     )
     if isinstance(found, NoBound):
         return MissProbability(None, reason=str(found))
-    assert found.value is not None
+    value, method = found
     window = task.deadline if bound is None else bound
-    beyond = min(1 - found.value, _beyond_samples(with_stalls, task, window))
-    return replace(found, value=found.value + beyond, beyond_samples=beyond)
+    beyond = min(1 - value, _beyond_samples(with_stalls, task, window))
+    return MissProbability(value + beyond, method, beyond_samples=beyond)

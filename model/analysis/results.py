@@ -46,8 +46,6 @@ class MissProbability:
     """Why there is no value."""
     beyond_samples: float = 0
     """The part of the value that is the chance of a cost exceeding its largest sample."""
-    probable_response_ns: int | None = None
-    """Only where there is no bound: a response exceeded no more often than the stall risk."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +71,8 @@ class TaskBound:
     verdict_reason: str | None
     busy: bool = False
     miss_probability: MissProbability | None = None
+    probable_bound_ns: int | None = None
+    """Only where there is no bound: a response that is exceeded at the stall risk at most."""
     survives_assumed_costs: bool | None = None
     """Whether `schedulable` is the same with all assumed costs at either end of their ranges."""
     cost_slack_ns: int | None = None

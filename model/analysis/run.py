@@ -15,7 +15,7 @@ from hyperlag.model.analysis.assumptions import (
 from hyperlag.model.analysis.data_flow import age_bound, reaction_bound
 from hyperlag.model.analysis.means import Means
 from hyperlag.model.analysis.miss_problems import CUT_OFF
-from hyperlag.model.analysis.probability import miss_probability
+from hyperlag.model.analysis.probability import miss_probability, probable_bound
 from hyperlag.model.analysis.requirements import holds, latency_bound, unmet
 from hyperlag.model.analysis.results import (
     Analysis,
@@ -283,6 +283,10 @@ def analyze(
         tasks = {name: _with_probability(builder, name, task) for name, task in tasks.items()}
         methods = {task.miss_probability.method for task in tasks.values() if task.miss_probability}
         stated += [_INDEPENDENCE] if methods - {None, "response bound"} else []
+        if any(task.probable_bound_ns for task in tasks.values()):
+            stated.append(
+                f"A job exceeds its probable bound with a probability of {stall_risk:g} at most."
+            )
     if sensitivity:
         tasks = _with_sensitivity(builder, tasks)
     if sizing:
@@ -357,6 +361,10 @@ def _placement_risks(
 def _with_probability(builder: AnalysisBuilder, name: str, found: TaskBound) -> TaskBound:
     task, risk = builder.system.tasks[name], builder.risk
     probability = miss_probability(task, builder.without_stalls, builder.with_stalls, risk)
+    if found.bound_ns is None and probability.value is not None:
+        solutions = builder.without_stalls, builder.with_stalls
+        probable = probable_bound(task, *solutions, builder.assumptions.stall_risk or STALL_RISK)
+        found = replace(found, probable_bound_ns=probable)
     return replace(found, miss_probability=probability)
 
 

@@ -6,7 +6,7 @@ that it read is sound, by induction on the first instant at which one would be e
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from hyperlag.model.analysis import classes, joins
 from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
@@ -20,6 +20,7 @@ from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.system import System
 from hyperlag.model.theory.demand import NoBound, attempt, need
 from hyperlag.model.theory.response import EFFORT, Bound
+from hyperlag.model.theory.supply import OVERLOAD
 
 MOST_SOURCES = 2000
 """Tasks and interrupts that can meet on a core. The search is quadratic in them."""
@@ -66,9 +67,22 @@ class Solution:
     def shortcoming(self, name: str) -> str | None:
         """Why the task has no bound, or why one within its deadline is not enough."""
         if isinstance(response := self.responses[name], NoBound):
-            return str(response)
+            return self._in_proportion(str(response))
         dropped = "a release can be dropped while earlier jobs are unfinished"
         return dropped if self.may_drop(name) else None
+
+    def _in_proportion(self, reason: str) -> str:
+        """Maxima that are far from typical can add up to any load on a core that is mostly idle."""
+        if not (reason.startswith(OVERLOAD) and self._has_long_tails):
+            return reason
+        return (
+            f"{reason.removeprefix(OVERLOAD)}, but that takes every cost at its maximum every time"
+        )
+
+    @cached_property
+    def _has_long_tails(self) -> bool:
+        costs = self.guests.workload.assumptions.consulted
+        return any(cost.maximum and cost.maximum > 2 * cost.expectation for cost in costs)
 
     def chain_bound(self, name: str) -> int | None:
         latency = attempt(self._chain_latency, name)

@@ -15,6 +15,7 @@ from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.platform.costs import SAMPLE_RISK, ResolvedCost
 from hyperlag.model.scenario.devices import Device, Interrupt
 from hyperlag.model.scenario.guests import Task
+from hyperlag.model.scenario.neighbours import PRESSED_COSTS
 from hyperlag.model.scenario.requirements import Assessment, ProbabilityInterval, Requirement
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -288,7 +289,9 @@ class Verdicts:
 
     def _probability_bound(self, requirement: Requirement, high: bool) -> float | NoBound:
         """With `high`, the assumed costs are at the top of their ranges."""
-        topology, high = self.stated.guests.topology, high and bool(self.assumed)
+        # Where there is no bound, the search may have ended before it came to an assumed cost.
+        ranged = any(self.system.costs[name].range for name in PRESSED_COSTS)
+        topology, high = self.stated.guests.topology, high and (ranged or bool(self.assumed))
 
         def solution(risk: float | None) -> Solution:
             if not (high or topology.stalls):

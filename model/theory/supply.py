@@ -10,6 +10,7 @@ from typing import Protocol
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.theory.demand import Demand, NoBound, divide_up, summed, total
 
+OVERLOAD = "overload: "
 _ROUNDS = 1000
 _ROUNDS_IN_ALL = 50_000
 
@@ -141,7 +142,7 @@ class SlotSupply:
 
 def overload(load: Fraction, supply: Supply) -> NoBound:
     return NoBound(
-        f"overload: the worst-case demand is {float(load):.4g} of a core, "
+        f"{OVERLOAD}the worst-case demand is {float(load):.4g} of a core, "
         f"and {float(supply.rate):.4g} is guaranteed"
     )
 

@@ -1,11 +1,13 @@
+import math
+from fractions import Fraction
 from itertools import product
 
 import numpy as np
 import pytest
-from support.sketch import HOG, MS, alone, table, task
+from support.sketch import HOG, MS, alone, sketch, table, task
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.analysis.convolution import Masses, RandomTime, add_up
+from hyperlag.model.analysis.convolution import Masses, RandomTime, add_up, moving_together
 from hyperlag.model.analysis.exceedance import JobStream, MissProblem, carry_in, inflation
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.theory.demand import Arrivals
@@ -111,3 +113,58 @@ def test_a_compound_sum_has_the_right_mean_and_tail():
     total = Masses.fixed(MS).compound(2.0)
     assert total.mean == pytest.approx(2 * MS)
     assert total.exceedance(0) == pytest.approx(1 - np.exp(-2))
+
+
+@pytest.mark.parametrize(("count", "deadline_us"), [(20, 820), (100, 715)])
+def test_many_small_costs_follow_irwin_and_hall(count, deadline_us):
+    """Two jobs of each rival do not fit, but the core idles between them."""
+    low, high = 400_000 // count, 900_000 // count
+    cost = {"distribution": "uniform", "min": f"{low}ns", "max": f"{high}ns"}
+    tasks = {f"r{n}": task(1, cost, priority=n + 2) for n in range(count - 1)}
+    tasks["t"] = task(1, cost, priority=1, deadline=f"{deadline_us}us")
+    room = Fraction(900 - deadline_us, 500) * count
+    terms = ((-1) ** k * math.comb(count, k) * (room - k) ** count for k in range(int(room) + 1))
+    exact = sum(terms) / math.factorial(count)
+    assert exact <= probability(alone(tasks)).value <= 2 * exact
+
+
+def test_poisson_releases_follow_the_waiting_time_of_a_queue():
+    """With exponential costs, the response is exponential too."""
+    tasks = {"t": {"cost": {"distribution": "exponential", "mean": "100us"}, "deadline": 2.5}}
+    line = {"vm": "vm", "arrival": "poisson", "period": 0.5, "releases": "t"}
+    found = analyze(alone(tasks, interrupts={"i": line}), probabilities=True).tasks["vm.t"]
+    assert np.exp(-20) <= found.miss_probability.value <= 10 * np.exp(-20)
+    assert np.log(1e9) / 8 * MS <= found.probable_bound_ns <= 5 * MS
+
+
+def test_poisson_interrupts_follow_the_busy_period_of_a_queue():
+    """Exactly 1.983e-10, from the workload of an M/D/1 queue and Takacs's busy period."""
+    noise = {"arrival": "poisson", "period": 0.2, "core": 0, "handler": "25us"}
+    scenario = alone({"t": task(1, 0.2, deadline=0.7, overrun="abort")}, interrupts={"i": noise})
+    assert 1.983e-10 <= probability(scenario).value <= 6e-10
+
+
+def test_a_long_tail_is_no_overload():
+    handler = table([0.01, 2], [1 - 1e-5, 1e-5])
+    lines = {"i": {"vm": "vm", "period": 0.1, "handler": handler}}
+    found = analyze(alone({"t": task(1, 0.2)}, interrupts=lines), probabilities=True).tasks["vm.t"]
+    assert found.bound_ns is None
+    assert "overload" not in found.reason
+    # A long handler spoils two jobs or three, and there are ten handlers to a job.
+    assert 2e-4 <= found.miss_probability.value <= 5e-4
+
+
+def test_the_tasks_of_a_more_urgent_vm_are_drawn_too():
+    rare = table([1, 9], [0.999, 0.001])
+    vms = {
+        "high": {"priority": 2, "tasks": {"t": task(100, rare)}},
+        "vm": {"priority": 1, "tasks": {"t": task(100, 2, deadline=10)}},
+    }
+    assert 0.001 <= probability(sketch("fp", vms=vms)).value <= 0.0021
+
+
+def test_costs_that_move_together_add_up_by_quantile():
+    first = np.array([1.0, 5.0]), np.array([0.75, 0.25])
+    second = np.array([10.0, 20.0]), np.array([0.5, 0.5])
+    values, chances = moving_together([first, second])
+    assert (values.tolist(), chances.tolist()) == ([11, 21, 25], [0.5, 0.25, 0.25])
