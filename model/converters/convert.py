@@ -14,11 +14,13 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import parse_duration
 from hyperlag.model.converters import (
     libvirt,
+    network,
     rt_app,
     rt_app_guests,
     sources,
     task_table,
     workloads,
+    xl_commands,
     xl_config,
     xl_cpus,
     xl_output,
@@ -33,6 +35,7 @@ _RECOGNISERS = {
     "rt-app": rt_app.recognises,
     "libvirt": libvirt.recognises,
     "xl output": xl_output.recognises,
+    "xl commands": xl_commands.recognises,
     "xl configuration": xl_config.recognises,
     sources.TASK_TABLE: task_table.recognises,
 }
@@ -40,6 +43,7 @@ _RECOGNISERS = {
 _HOST_READERS = {
     "libvirt": libvirt.read,
     "xl configuration": xl_config.read,
+    "xl commands": xl_commands.read,
     "xl output": xl_output.read,
 }
 _PLACEHOLDER = {"period": "10ms", "cost": "100us"}
@@ -109,12 +113,15 @@ def convert(
     loads = [rt_app.read(texts[w], w, notes) for w in texts if formats[w] == "rt-app"]
     sets = sources.read_tasks(contents, formats, draft)
     homes = _homes([w for w in contents if w in sets or formats[w] == "rt-app"], into)
+    network.add_back_ends(draft)
     if draft.host == "Xen":
         xl_cpus.close_gaps(draft)
     libvirt.weigh_shares(draft)
     draft.cores = cores or draft.cores
+    serving = {}
     if draft.guests:
         tables = assemble(draft)
+        serving = network.connect(draft, tables)
         add_interrupts(draft, tables)
         chosen = [homes[load.where] for load in loads] if homes else []
         rt_app_guests.load_into(tables["vms"], loads, chosen, notes)
@@ -127,6 +134,7 @@ def convert(
             f"{', '.join(contents)}: no guest is named; add its configuration, or `xl vcpu-list`"
         )
     workloads.place(tables, [(each, homes.get(w)) for w in sets for each in sets[w]], notes)
+    tables["vms"] |= serving
     return finish(_complete(tables, paths, loads, notes), notes, formats, folder, settings)
 
 

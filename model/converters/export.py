@@ -157,9 +157,7 @@ def _omit_the_rest(exporter: Exporter, tool: str) -> None:
         remedy = "the results hold only once it has cache colours that nothing else has"
         for key in keys:
             exporter.omit(key, remedy, warn=True)
-    deliveries = [
-        (f"vms.{name}", vm.delivery) for name, vm in system.vms.items() if vm.kind == "vm"
-    ]
+    deliveries = [(f"vms.{name}", vm.delivery) for name, vm in system.vms.items()]
     deliveries += [(key, line.given.delivery) for key, line in exporter.devices()]
     for key, delivery in deliveries:
         if delivery not in (None, "reinject"):

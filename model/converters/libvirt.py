@@ -8,6 +8,7 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.converters import network
 from hyperlag.model.converters.draft import Draft, DraftVm, Settings, microseconds, whole_number
 from hyperlag.model.converters.xml_files import parse_xml
 
@@ -63,8 +64,11 @@ def _read_domain(domain: Element, where: str, draft: Draft) -> None:
     _read_vcpus(domain, guest, where, draft)
     for tuning in domain.findall("cputune"):
         _read_tuning(tuning, guest, where, draft)
+    network.read_interfaces(domain, guest, where, draft)
     others = dict.fromkeys(
-        f"<{_tag(e)}>" for e in domain if e.tag not in ("name", "vcpu", "cputune")
+        "the other <devices>" if e.find("interface") is not None else f"<{_tag(e)}>"
+        for e in domain
+        if e.tag not in ("name", "vcpu", "cputune")
     )
     if others:
         draft.notes.ignored.append(f"{where}: {', '.join(others)}: no part of CPU scheduling")

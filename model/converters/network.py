@@ -2,10 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from hyperlag.model.base.cpusets import parse_cpu_set
-from hyperlag.model.converters.draft import DOM0, Draft, DraftVm, Settings, domain_name
+from hyperlag.model.converters.draft import (
+    DOM0,
+    Draft,
+    DraftVm,
+    Settings,
+    domain_name,
+    scenario_name,
+)
 
 _MADE_UP_PERIOD = "10ms"
 
@@ -48,21 +56,25 @@ def add_back_ends(draft: Draft) -> None:
             draft.notes.filled_in.append(f"{name} serves the network of {guest.name}, as {what}")
 
 
-def interrupts(draft: Draft) -> dict[str, Settings]:
-    """Once the draft is assembled. The name keeps a made-up rate from giving a verdict of met."""
-    lines = {
-        f"{guest.tables[0]}-net{number}-placeholder": {
-            "vm": guest.tables[0],
-            "via": draft.guests[name].tables[0],
-            "period": _MADE_UP_PERIOD,
-        }
-        for guest in draft.guests.values()
-        for number, name in enumerate(guest.back_ends)
-        if name != guest.name
-    }
-    if lines:
+def connect(draft: Draft, document: dict[str, Any]) -> dict[str, Settings]:
+    """Add an interrupt for each card, whose name keeps its made-up rate from giving a `met`.
+
+    Takes out and returns the VMs that only serve, as no file's tasks are meant for them.
+    """
+    added = []
+    for guest in draft.guests.values():
+        for number, name in enumerate(name for name in guest.back_ends if name != guest.name):
+            lines, vm = document.setdefault("interrupts", {}), guest.tables[0]
+            added.append(scenario_name(f"{vm[:100]}-net{number}-placeholder", lines, draft.notes))
+            via = draft.guests[name].tables[0]
+            lines[added[-1]] = {"vm": vm, "via": via, "period": _MADE_UP_PERIOD}
+    if added:
         draft.notes.filled_in.append(
-            f"no file gives the rates of {', '.join(lines)}; state each period and the task that "
+            f"no file gives the rates of {', '.join(added)}; state each period and the task that "
             'it releases, and take "-placeholder" off its name'
         )
-    return lines
+    names = [guest.tables[0] for guest in draft.guests.values() if guest.only_serves]
+    idle: Settings = (
+        {"tasks": {}} if draft.host == "Linux" else {}
+    )  # a vhost thread does nothing else
+    return {name: document["vms"].pop(name) | idle for name in names}

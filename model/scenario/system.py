@@ -102,6 +102,11 @@ class System:
             if task.scheduling_class and task.given.priority is not None
             if "scheduling_class" not in task.given.model_fields_set
         ]
+        unknowns += [
+            f'the rate of {name} was made up by convert; state it, and drop "-placeholder"'
+            for name in sorted(self.scenario.interrupts)
+            if name.endswith("-placeholder")
+        ]
         return unknowns + [
             f"{name} was made up by convert; replace it with the VM's own tasks, or a busy one"
             for name, task in sorted(self.tasks.items())

@@ -55,16 +55,17 @@ def jailhouse(exporter: Exporter) -> Iterator[str]:
         if system.scenario.hypervisor.coloured:
             exporter.omit("hypervisor.coloured", "Jailhouse does not colour itself", warn=True)
 
-    def cell(name: str, kind: str, header: str, cores: Iterable[int]) -> Iterator[str]:
+    def cell(number: int, name: str, cores: Iterable[int]) -> Iterator[str]:
+        kind = "jailhouse_cell_desc cell" if number else "jailhouse_system header"
         mask = _mask(cores)
         words = [f"{mask >> low & 2**_WORD - 1:#x}" for low in every[::_WORD]]
         if len(name.encode()) > _LONGEST_CELL_NAME:
             exporter.omit(f"vms.{name}", f"shorten the name to {_LONGEST_CELL_NAME} bytes")
         yield from ("struct {", f"    struct {kind};", f"    __u64 cpus[{len(words)}];")
         yield from ["    struct jailhouse_memory mem_regions[1];"] if colours else ()
-        yield "} __attribute__((packed)) config = {"
+        yield f"}} __attribute__((packed)) config_{number} = {{"
         literal = json.dumps(name, ensure_ascii=False)
-        yield f"    {header} = {{ .name = {literal}, .cpu_set_size = sizeof(config.cpus) }},"
+        yield f"    {'.cell' if number else '.header.root_cell'} = {{ .name = {literal} }},"
         yield f"    .cpus = {{ {', '.join(words)} }},"
         if colours:
             region = f".flags = JAILHOUSE_MEM_COLORED, .colors = {_mask(colours.of(name)):#x}"
@@ -75,12 +76,11 @@ def jailhouse(exporter: Exporter) -> Iterator[str]:
         "",
         "// In the root cell's file. It starts with every core, and keeps what is left.",
     )
-    yield from cell(root or "root", "jailhouse_system header", ".header.root_cell", every)
-    for name in system.vms:
-        if name != root:
-            cores = exporter.cores_of(name)
-            yield from ("", f"// In the file of {name}, on cores {write_cpu_set(cores)}.")
-            yield from cell(name, "jailhouse_cell_desc cell", ".cell", cores)
+    yield from cell(0, root or "root", every)
+    for number, name in enumerate((name for name in system.vms if name != root), 1):
+        cores = exporter.cores_of(name)
+        yield from ("", f"// In the file of {name}, on cores {write_cpu_set(cores)}.")
+        yield from cell(number, name, cores)
     _omit_common(exporter)
 
 

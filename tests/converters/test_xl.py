@@ -46,7 +46,7 @@ def test_a_configuration(converted):
     assert (result.scenario.platform.cores, result.scenario.hypervisor.scheduler) == (4, "credit2")
     assert [note.split(": ")[1] for note in result.ignored] == ["disk", "kernel"]
     assert any("placeholder" in note for note in result.filled_in)
-    assert "kernel, disk" in " ".join(result.text.replace("#", "").split())
+    assert "kernel: no part of CPU scheduling" in " ".join(result.text.replace("#", "").split())
 
 
 def test_a_list_of_cpus_pins_each_vcpu_in_turn(converted):

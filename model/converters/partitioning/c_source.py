@@ -1,5 +1,6 @@
 """The initialisers of a C file's variables. Only the members that are asked for are worked out."""
 
+import re
 from dataclasses import dataclass, field
 
 import tree_sitter_c
@@ -65,7 +66,8 @@ class CValue:
         """Empty unless it is a string."""
         if self.node is None or self.node.type not in ("string_literal", "concatenated_string"):
             return ""
-        return "".join(self.source().split('"')[1::2])
+        pieces = re.findall(r'"((?:[^"\\]|\\.)*+)"', self.source())
+        return re.sub(r'\\(["\\])', r"\1", "".join(pieces))
 
     def bits(self, width: int = 64) -> list[int]:
         """The bits that are set in a number, or in an array of words of this width."""

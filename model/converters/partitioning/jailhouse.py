@@ -1,7 +1,7 @@
 """Jailhouse's cell configurations in C: a root cell, and the cells that take cores from it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 from hyperlag.model.base.cpusets import write_cpu_set
@@ -17,14 +17,7 @@ def read(texts: Mapping[str, str], draft: Draft) -> None:
     root: DraftVm | None = None
     cores: dict[str, list[int]] = {}
     by_ways: set[str] = set()
-    for where, text in texts.items():
-        draft.runs_on("Jailhouse", where)
-        configs = CFile(text, where, draft.hints, draft.notes).variables.values()
-        config = next((each for each in configs if "cpus" in each.members), None)
-        if config is None:
-            raise InputError(
-                f"{where}: no variable has a member .cpus; give a cell's configuration"
-            )
+    for where, config in _cells(texts, draft):
         system = next((m for m in config.members.values() if "root_cell" in m.members), None)
         cell = system["root_cell"] if system else config["cell"]
         guest = draft.configure(cell["name"].string() or PurePath(where).stem, where)
@@ -55,6 +48,18 @@ def read(texts: Mapping[str, str], draft: Draft) -> None:
     for name, own in cores.items():
         draft.guests[name].pin(own, draft.guests[name].configured_in or name)
     draft.pools[FIRST_POOL].scheduler = "null"
+
+
+def _cells(texts: Mapping[str, str], draft: Draft) -> Iterator[tuple[str, CValue]]:
+    """A file has one, unless `export` wrote it."""
+    for where, text in texts.items():
+        draft.runs_on("Jailhouse", where)
+        variables = CFile(text, where, draft.hints, draft.notes).variables.values()
+        if not (configs := [each for each in variables if "cpus" in each.members]):
+            raise InputError(
+                f"{where}: no variable has a member .cpus; give a cell's configuration"
+            )
+        yield from ((where, config) for config in configs)
 
 
 def _share_with_root(
