@@ -50,6 +50,8 @@ class ResolvedTask:
     scheduling_class: guests.SchedulingClass | None = None
     """None unless its guest has classes."""
     reservation: Reservation | None = None
+    senders: tuple[str, ...] = ()
+    """The tasks that it waits for. If there are several, `releaser` is the first."""
 
     @property
     def mean_gap(self) -> int | None:
@@ -60,9 +62,6 @@ class ResolvedTask:
         if given.period and given.extra_gap:
             return given.period + round(given.extra_gap.expectation)
         return given.period
-
-    senders: tuple[str, ...] = ()
-    """The tasks that it waits for. If there are several, `releaser` is the first."""
 
     @property
     def counted_jitter(self) -> int:

@@ -71,6 +71,18 @@ def _as_deployed(vm, random):
                 task["overrun"] = pace
 
 
+def _as_a_tuned_host(document, cores, random):
+    """A fair server that acts within the run, isolated cores, and quotas for each vCPU."""
+    host = document["hypervisor"]
+    host["fair_server_period"] = "20ms"
+    host["fair_server_runtime"] = random.choice(["1ms", "4ms", "0ms"])
+    if random.random() < 0.25:
+        host["isolcpus"] = cores[random.randrange(len(cores)) :]
+    for vm in document["vms"].values():
+        if vm.get("class") == "fair" and random.random() < 0.3:
+            vm |= {"cpus_per_vcpu": 0.4, "quota_period": "10ms"}
+
+
 class Generator:
     linux_guests = 0.3
 
@@ -319,6 +331,8 @@ class Generator:
         for vm in document["vms"].values():
             if extras.random() < self.linux_guests:
                 _as_deployed(vm, extras)
+        if document["hypervisor"]["scheduler"] == "linux":
+            _as_a_tuned_host(document, cores, extras)
         return document | {"platform": self.platform(), "duration": duration}
 
 
