@@ -115,6 +115,8 @@ class Activity:
         self.gaps: list[int] = []
         """When events were lost."""
         self.span = self.wakeups = self.switches = 0
+        self.marks_handlers = False
+        """Whether a wake-up by an interrupt can be told from one by the interrupted thread."""
         self.switching_cores: set[int] = set()
         self.watched: Counter[int] = Counter()
         """By core, the time that the trace covers."""
@@ -187,6 +189,11 @@ class Activity:
 
     def _switch(self, cpu: int, core: _TracedCore, switch: ContextSwitch) -> None:
         self.switches += 1
+        if not switch.leaving and not switch.preempted:
+            self._source.note(
+                "the idle thread sleeps in it, so its kernel writes the states wrongly, and a "
+                "preemption may pass for the end of a job; trace with another kernel"
+            )
         leaving = self._thread(switch.leaving) if switch.leaving else None
         if not core.switched:
             self.switching_cores.add(cpu)
@@ -262,6 +269,8 @@ class Activity:
                 thread.done_before[cause] += core.thread.cost + self.span - core.since
 
     def _cause(self, event: Event, core: _TracedCore) -> int:
+        if event.flags or core.line:
+            self.marks_handlers = True
         marked = not _IN_HANDLER.isdisjoint(event.flags)
         if core.line and core.handling and (marked or not event.flags):
             return core.line.cause

@@ -94,7 +94,11 @@ def _wakers(task: DraftTask, activity: Activity) -> dict[str, float]:
     named |= {TIMER: "a timer" if named else "an interrupt", UNSEEN: "unknown", PARTIAL: "unknown"}
     shares: dict[str, float] = {}
     causes, counts = np.unique(task.jobs.causes, return_counts=True)
+    # A timer's wake-ups are put down to whichever threads it interrupted.
+    unsure = task.period is not None and not activity.marks_handlers
+    if unsure and counts.max() < 0.9 * len(task.jobs):
+        return {named[TIMER]: 1.0}
     for count, cause in sorted(zip(counts.tolist(), causes.tolist(), strict=True), reverse=True):
-        name = named.get(cause) or activity.threads[cause].name
+        name = named.get(cause) or "perhaps " * unsure + activity.threads[cause].name
         shares[name] = shares.get(name, 0) + count / len(task.jobs)
     return {name: share for name, share in shares.items() if share >= 0.05}

@@ -73,6 +73,7 @@ def convert_trace(
         raise source.error(f"shows {vcpus} cores; give --cores {vcpus} or more")
     notes = ConversionNotes()
     notes.ignored += [f"{reason} ({count:,})" for reason, count in source.skipped.items() if count]
+    notes.filled_in += source.notes
     own = _choose(activity, threads, path, notes)
     pooled = [t for t in activity.threads.values() if t.id not in own and any(t.costs)]
     pools = background(pooled, activity)
@@ -93,6 +94,8 @@ def convert_trace(
     if lines:
         document["interrupts"] = {names[n]: {"vm": VM} | draft.table for n, draft in lines.items()}
     compared = compare(document, own, lines, names, activity, str(path))
+    if low := [name.partition(".")[2] for name, each in compared.items() if each.optimistic]:
+        notes.ignored.append(f"something that lengthens the traced responses of {_some(low)}")
     return finish(document, notes, {str(path): FORMAT}, folder, settings), compared
 
 
@@ -269,6 +272,11 @@ def _note_limits(
         "spells at a higher priority, as when one is inherited through a lock, in {}": [
             name for name, task in tasks.items() if _is_boosted(task.thread)
         ],
+        "much work outside whole jobs, as at a thread's start or exit, in {}": [
+            name
+            for name, task in tasks.items()
+            if task.jobs.costs.sum() < 0.75 * sum(task.thread.time_on.values())
+        ],
         "whatever ran without a context switch on core {}": [str(core) for core in silent],
     }
     notes.filled_in.append(
@@ -280,6 +288,10 @@ def _note_limits(
     notes.filled_in.append("each task may run on the cores where it was seen, and on no others")
     for found, into in ((filled_in, notes.filled_in), (ignored, notes.ignored)):
         into += [text.format(_some(members)) for text, members in found.items() if members]
+    if activity.span < SECOND:
+        notes.filled_in.append(
+            f"it covers only {format_duration(activity.span)}, so rarer work is missing"
+        )
     if not activity.wakeups:
         notes.filled_in.append(
             "it has no wake-ups, so a job counts as released when it first runs, and its traced "
@@ -288,8 +300,7 @@ def _note_limits(
     if not any(line.costs for line in activity.lines.values()):
         notes.filled_in.append(
             "it has no interrupts, so their time is within the threads' costs, and what a "
-            "hypervisor adds to each is missing. One that wakes a thread may be taken for the "
-            "thread that it interrupted; record the irq and irq_vectors events too"
+            "hypervisor adds to each is missing; record the irq and irq_vectors events too"
         )
 
 

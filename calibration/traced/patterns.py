@@ -110,7 +110,8 @@ def find_period(times: Integers, lost_at: Sequence[int]) -> TracedPeriod | None:
         fits = _on_grid(gaps, guess)
         single = gaps[fits & (gaps < 1.5 * guess)]
         crowded = len(gaps) > 1.03 * gaps.sum() / guess + 1
-        if fits.mean() < 0.7 or len(single) < len(gaps) / 2 or crowded:
+        sparse = _usual_gap(gaps) > 2 * guess
+        if fits.mean() < 0.7 or len(single) < len(gaps) / 2 or crowded or sparse:
             continue
         width = spread(single)
         # Jitter cancels over many gaps, whereas the delays of sporadic releases add up.
@@ -124,6 +125,11 @@ def find_period(times: Integers, lost_at: Sequence[int]) -> TracedPeriod | None:
         offset = np.median(middle - np.rint((middle - middle[0]) / period) * period)
         return TracedPeriod(period, _simplest(jitter, jitter / 100), int(offset) % period)
     return None
+
+
+def _usual_gap(gaps: Integers) -> float:
+    """The mean, but for a rare pause."""
+    return float(np.minimum(gaps, np.quantile(gaps, 0.97, method="lower")).mean())
 
 
 def _on_grid(gaps: Integers, period: float) -> Mask:
@@ -167,8 +173,11 @@ def periodic_jobs(
             continue
         jobs = _settled(jobs, thread, found)
         first, last = np.searchsorted(activations.releases, jobs.releases[[0, -1]])
-        jobs = replace(jobs, suspends=last - first > 1.01 * len(jobs))
-        return _split_overruns(jobs, found.period), found
+        jobs = _split_overruns(
+            replace(jobs, suspends=last - first > 1.01 * len(jobs)), found.period
+        )
+        if len(gaps := jobs.gaps) and _usual_gap(gaps) < 1.4 * found.period:
+            return jobs, found
     return None
 
 

@@ -76,7 +76,8 @@ def draft_task(thread: TracedThread, activity: Activity) -> DraftTask | None:
     if not everything.costs.any():
         return None
     jobs, awake = everything.whole(), (everything.ends - everything.releases).sum()
-    if awake > _BUSY * activity.span and everything.costs.sum() > 0.01 * activity.span:
+    work = everything.costs.sum()
+    if awake > _BUSY * activity.span and work > max(0.01 * activity.span, 10 * MILLISECOND):
         # A thread with jobs may also be kept awake by waiting for its core.
         has_jobs = is_real_time(thread) or periodic_jobs(jobs, thread)
         if not has_jobs or len(jobs) < LEAST_JOBS:
@@ -107,9 +108,9 @@ def matters(task: DraftTask, span: int) -> bool:
     """Whether it gets a task of its own when the user chooses none."""
     jobs, thread = task.jobs, task.thread
     life, work = jobs.ends[-1] - jobs.releases[0], jobs.costs.sum()
-    if life >= span / 2 and work >= 0.01 * span:
-        return True
     regular = task.period is not None or isinstance(task.release.get("sleep"), str)
+    if (regular or life >= span / 2) and work >= 0.01 * span:
+        return True
     timed = is_real_time(thread) or (regular and len(jobs) >= 20 and work >= 0.005 * life)
     return timed and not _HOUSEKEEPING.match(thread.name)
 

@@ -34,6 +34,6 @@ def show_threads(threads: Mapping[str, "ThreadComparison"]) -> None:
     if low := [name.partition(".")[2] for name, thread in threads.items() if thread.optimistic]:
         paragraph(
             f"The model is too optimistic for {', '.join(low)}: the trace's median or 99% is more "
-            "than a fifth longer. It lacks the kernel's wake-up latency and stalls, which a "
-            "profile adds, and locks and non-preemptible code, which you can add as sections."
+            "than a fifth longer. A profile adds wake-up latency and stalls, and sections "
+            "add locks. Costs that rise together, in slow spells, are not modelled."
         )
