@@ -49,10 +49,10 @@ def compare(
         return {}
     traced = copy.deepcopy(document)
     tasks = traced["vms"][VM]["tasks"]
-    for number, draft in (*own.items(), *lines.items()):
-        if draft.offset is not None:
-            tables = tasks if number in own else traced["interrupts"]
-            tables[names[number]]["offset"] = write_duration(draft.offset)
+    for drafts, tables in ((own, tasks), (lines, traced.get("interrupts"))):
+        for number in drafts:
+            if (offset := drafts[number].offset) is not None:
+                tables[names[number]]["offset"] = write_duration(offset)
     traced["platform"]["profile"] = "ideal"
     traced["duration"] = write_duration(_duration(own, lines, activity))
     result = run_once(Scenario.from_document(traced, f"{where} (as converted)"))
