@@ -5,93 +5,22 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import stats
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.tails.extremes import Tail
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.measurements.independence import (
+    FEWEST_SAMPLES,
+    SIGNIFICANCE,
+    SampleTest,
+    check_samples,
+)
 from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.tails import FEWEST_DISTINCT, HEAVIEST_SHAPE, Tail, fit_tails
 
-SIGNIFICANCE = 0.001
-LAGS = 20
-FEWEST_SAMPLES = 100
-FEWEST_EXCESSES, MOST_EXCESSES = 50, 20_000
-FEWEST_DISTINCT = 8
-HEAVIEST_SHAPE = 0.5
-"""From here on the variance is infinite."""
 WIDEST = 1000
 """An upper limit of this many times the largest sample says nothing."""
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    method: str
-    effect: float
-    limit: float
-    p_value: float
-    passed: bool
-    finding: str | None
-    """Of a failure: what it means, and the remedy."""
-
-
-def _check(name: str, method: str, effect: float, limit: float, p_value: float, why: str) -> Check:
-    passed = not (p_value < SIGNIFICANCE and effect > limit)
-    return Check(name, method, effect, limit, p_value, passed, None if passed else why)
-
-
-def _trend(scores: Floats) -> Check:
-    correlation = abs(float(np.corrcoef(scores, np.arange(len(scores)))[0, 1]))
-    p_value = float(2 * stats.norm.sf(correlation * np.sqrt(len(scores) - 1)))
-    finding = "the samples follow a trend; measure after the warm-up, under a steady load"
-    return _check("trend", "Spearman's correlation with time", correlation, 0.05, p_value, finding)
-
-
-def _halves(samples: Floats) -> Check:
-    first, second = np.array_split(samples, 2)
-    result = stats.ks_2samp(first, second, method="asymp")
-    finding = "the first and second halves differ; measure each phase of the load on its own"
-    distance, p_value = float(result.statistic), float(result.pvalue)
-    return _check("stationarity", "Kolmogorov-Smirnov on halves", distance, 0.05, p_value, finding)
-
-
-def _correlation(scores: Floats) -> Check:
-    count, lags = len(scores), np.arange(1, LAGS + 1)
-    correlations = np.array([scores[:-lag] @ scores[lag:] for lag in lags]) / (scores @ scores)
-    statistic = count * (count + 2) * (correlations**2 / (count - lags)).sum()
-    sizes = np.abs(correlations)
-    worst = int((sizes >= 0.8 * sizes.max()).argmax())  # a period rather than its multiples
-    finding = (
-        f"samples {worst + 1} apart are correlated; remove the periodic or slowly changing "
-        "interference, or sample less often"
-    )
-    effect, p_value = float(sizes.max()), float(stats.chi2.sf(statistic, LAGS))
-    return _check("independence", f"Ljung-Box, {LAGS} lags", effect, 0.2, p_value, finding)
-
-
-def _clustering(samples: Floats) -> Check:
-    share = min(max(0.01, 50 / len(samples)), 0.1)
-    extreme = samples > np.quantile(samples, 1 - share)
-    count, pairs = int(extreme.sum()), int((extreme[1:] & extreme[:-1]).sum())
-    p_value = float(stats.binom.sf(pairs - 1, count, count / len(samples)))
-    finding = "the largest samples come in bursts; find their common cause, and model it as a stall"
-    effect = pairs / max(count, 1)
-    return _check("clustering", "extremes that follow an extreme", effect, 0.2, p_value, finding)
-
-
-def check_samples(ordered: ArrayLike) -> tuple[Check, ...]:
-    """Test samples in the order taken. Passing does not prove independence.
-
-    A test fails only if its effect is both significant and large, since a million samples show some
-    slight effect on any real machine. All work on ranks, so that one spike cannot hide an effect.
-    """
-    samples = np.asarray(ordered, dtype=float)
-    if samples.min() == samples.max():
-        return ()
-    scores = stats.rankdata(samples) - (len(samples) + 1) / 2
-    return _trend(scores), _halves(samples), _correlation(scores), _clustering(samples)
 
 
 @dataclass(frozen=True)
@@ -106,7 +35,7 @@ class Wcet:
     lower_ns: int | None = None
     upper_ns: int | None = None
     """The figure to design with: the true value is below it with at least `confidence`."""
-    checks: tuple[Check, ...] = ()
+    checks: tuple[SampleTest, ...] = ()
     tail: Tail | None = None
     tails: tuple[Tail, ...] = ()
     """The fit at every threshold tried, from the lowest."""
@@ -193,34 +122,6 @@ def _from_ranks(series: Series, result: Wcet) -> Wcet | None:
     )
 
 
-def _largest(series: Series, count: int) -> tuple[Floats, Floats]:
-    """The largest samples in falling order: as read, and spread evenly over a timer's step."""
-    values, reached = _falling(series)
-    reached = np.rint(reached)
-    ranks = np.arange(count) + 0.5
-    places = np.searchsorted(reached, ranks)
-    step = max(float(np.gcd.reduce(np.diff(values).astype(np.int64))), 1)
-    if series.resolution_ns:
-        step = max(step, series.resolution_ns)
-    within = (reached[places] - ranks) / np.diff(reached, prepend=0)[places]
-    return values[places], values[places] + step * within
-
-
-def fit_tails(series: Series) -> tuple[Tail, ...]:
-    """Fits over the largest n^(2/3) samples, half as many, and so on, while ties allow.
-
-    The share falls as n grows, so that the fit's bias shrinks along with its interval.
-    """
-    count = sample_count(series)
-    size = min(max(round(count ** (2 / 3)), FEWEST_EXCESSES), MOST_EXCESSES)
-    read, largest = _largest(series, size + 1)
-    tails = []
-    while size >= FEWEST_EXCESSES and len(np.unique(read[:size])) >= FEWEST_DISTINCT:
-        tails.append(Tail(float(largest[size]), largest[:size] - largest[size], size / count))
-        size //= 2
-    return tuple(tails)
-
-
 def _extrapolate(series: Series, result: Wcet) -> Wcet:
     count, probability = sample_count(series), result.probability
     enough = math.ceil(math.log((1 - result.confidence) / 2) / math.log1p(-probability))
@@ -230,7 +131,7 @@ def _extrapolate(series: Series, result: Wcet) -> Wcet:
             f"{series.overflows:,} samples overflowed, and they are the tail; widen the histogram"
         )
         return replace(result, declined=reason)
-    tails = fit_tails(series)
+    tails = fit_tails(empirical(series), count, series.resolution_ns)
     fitting = [tail for tail in tails if tail.fits and tail.share > probability]
     result = replace(result, tails=tails)
     if not tails:

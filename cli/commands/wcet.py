@@ -15,7 +15,8 @@ from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
-    from hyperlag.calibration.tails.wcet import Check, Wcet
+    from hyperlag.calibration.tails.wcet import Wcet
+    from hyperlag.model.measurements.independence import SampleTest
     from hyperlag.model.measurements.runs import Series
     from hyperlag.model.measurements.statistics import Stats
 
@@ -57,7 +58,7 @@ class WcetReport:
     declined: str | None
     stats_ns: "Stats"
     expected_maximum: ExpectedMaximum | None
-    checks: tuple["Check", ...]
+    checks: tuple["SampleTest", ...]
     thresholds: tuple[ThresholdFit, ...]
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from hyperlag.cli.formatting import requirement_row, set_options
 from hyperlag.cli.terminal.output import paragraph, say, table
+from hyperlag.cli.terminal.rare import show_rare_misses
 from hyperlag.model.scenario.requirements import Assessment
 
 if TYPE_CHECKING:
@@ -42,6 +43,9 @@ def show_check(result: "Check") -> None:
     notable += [e for e in result.requirements if e.verdict == "met" and e.miss_probability]
     for each in notable[:_MOST_EXPLAINED]:
         _explain(each)
+        subject = getattr(result, each.requirement.table, {}).get(each.requirement.name)
+        if each.kind == "miss_probability" and subject and subject.rare_misses:
+            show_rare_misses(each.subject, subject.rare_misses)
     if len(notable) > _MOST_EXPLAINED:
         paragraph(f"--json explains the other {len(notable) - _MOST_EXPLAINED}.")
     notes = [f"Assumption: {assumption}" for assumption in result.assumptions]

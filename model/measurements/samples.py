@@ -31,6 +31,8 @@ from hyperlag.model.base.units import write_duration
 if TYPE_CHECKING:
     from hyperlag.model.measurements.source import TextSource
 
+_Measured = tuple[Histogram, tuple[int, ...]]
+
 
 class Samples(Discrete):
     """Measured values, drawn at random with replacement."""
@@ -51,6 +53,7 @@ class Samples(Discrete):
     """A time that you know no value exceeds. Without it, one draw in n + 1 may exceed the largest
     of n samples, and a verdict needs room for that."""
     _histogram: Histogram = PrivateAttr()
+    _ordered: tuple[int, ...] = PrivateAttr(())
 
     @model_validator(mode="after")
     def _load(self, info: ValidationInfo) -> Self:
@@ -60,12 +63,14 @@ class Samples(Discrete):
             )
         if self.file is None and self.values:
             self._histogram = Histogram.of(self.values, self.counts or [1] * len(self.values))
+            if self.counts is None and list(self.values) != sorted(self.values):
+                self._ordered = self.values
         elif self.file is None or self.values:
             raise ValueError('samples come from a "file" or from "values"; give one of the two')
         else:
             path = Path((info.context or {}).get("folder", "."), self.file).absolute()
             try:
-                self._histogram = read_samples(path, self.column, self.unit)
+                self._histogram, self._ordered = _read_file(path, self.column, self.unit)
             except InputError as error:
                 raise ValueError(str(error)) from None
             # Absolute, so that a copy with other settings finds the same file.
@@ -79,6 +84,11 @@ class Samples(Discrete):
         return round(sum(self._histogram.counts))
 
     @property
+    def ordered(self) -> tuple[int, ...]:
+        """In the order taken, if that was kept. Of a very long series, only the first ones."""
+        return self._ordered
+
+    @property
     def maximum(self) -> int | None:
         return self._extremes[1] if self.max is None else self.max
 
@@ -88,23 +98,28 @@ class Samples(Discrete):
 
 def read_samples(path: Path, column: str | None, unit: str | None) -> Histogram:
     """From a stored run, a table or a single column."""
+    return _read_file(path, column, unit)[0]
+
+
+def _read_file(path: Path, column: str | None, unit: str | None) -> _Measured:
     # Imported here, since every scenario needs this module and few need a reader.
     from hyperlag.model.measurements.runs import pick, read_run
     from hyperlag.model.measurements.source import open_source
 
     with open_source(path) as source:
         if source.head.lstrip().startswith("{"):
-            histogram = pick(read_run(source).series, column, path)[1].histogram()
+            series = pick(read_run(source).series, column, path)[1]
+            histogram, ordered = series.histogram(), series.samples
         else:
-            histogram = _read_table(source, column, unit)
+            histogram, ordered = _read_table(source, column, unit)
     if not histogram.values:
         raise source.error("holds a summary or nothing, and no samples; give the raw samples")
     if histogram.values[0] < 0:
         raise source.error("holds a negative time, which no cost can be; check the column")
-    return histogram
+    return histogram, ordered
 
 
-def _read_table(source: "TextSource", column: str | None, unit: str | None) -> Histogram:
+def _read_table(source: "TextSource", column: str | None, unit: str | None) -> _Measured:
     from hyperlag.model.measurements.runs import pick
     from hyperlag.model.measurements.tables.cells import UNIT_REMEDY, parse_unit
     from hyperlag.model.measurements.tables.columns import tally_columns
@@ -126,7 +141,8 @@ def _read_table(source: "TextSource", column: str | None, unit: str | None) -> H
         message = message.replace("by --column", 'with a key like column = "2"')
         where = " (in `hyperlag import`; then name the stored run here)" if " --" in message else ""
         raise InputError(message + where) from None
-    return pick(tallied, None, source.path)[1].tally.histogram()
+    tally = pick(tallied, None, source.path)[1].tally
+    return tally.histogram(), tuple(tally.samples.tolist())
 
 
 _KINDS: dict[str, type[Distribution]] = {

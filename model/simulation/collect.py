@@ -313,7 +313,7 @@ def _overloads(build: Build, result: results.Result) -> Iterator[str]:
             )
 
 
-def _spans(build: Build) -> tuple[results.Span, ...]:
+def spans_of(build: Build) -> tuple[results.Span, ...]:
     """Pieces that only bookkeeping parted are joined again."""
     spans: list[results.Span] = []
     for core, start, end, cause, *names in sorted(build.trace.spans if build.trace else []):
@@ -328,7 +328,7 @@ def with_trace(result: results.Result, build: Build) -> results.Result:
     warnings = result.warnings
     if build.trace is not None and len(build.trace.spans) == TRACE_SPANS:
         warnings += (f"the trace stops after {TRACE_SPANS} spans; choose a shorter window",)
-    return replace(result, trace=_spans(build), warnings=warnings)
+    return replace(result, trace=spans_of(build), warnings=warnings)
 
 
 def collect(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.distributions import Distribution, constant, quantiles
 from hyperlag.model.base.limits import LONGEST_TIME
-from hyperlag.model.platform.costs import Costs, ResolvedCost
+from hyperlag.model.platform.costs import Costs, ResolvedCost, ResolvedStall
 from hyperlag.model.platform.profile import COSTS
 from hyperlag.model.scenario.system import System
 
@@ -44,7 +44,7 @@ def costs_of(system: System) -> Iterator[ResolvedCost]:
         yield from filter(None, (line.handler, line.capture, line.back_end))
 
 
-def _at_top_of_range(cost: ResolvedCost) -> ResolvedCost:
+def at_top_of_range(cost: ResolvedCost) -> ResolvedCost:
     if cost.range is None or not is_uncertain(cost):
         return cost
     if cost.expectation:
@@ -99,7 +99,7 @@ def _raised(
 
 def with_assumed_costs_high(system: System) -> System:
     neighbours = replace(system.neighbours, at_worst=bool(system.neighbours.assumptions))
-    return _raised(replace(system, neighbours=neighbours), _at_top_of_range, _at_top_of_range)
+    return _raised(replace(system, neighbours=neighbours), at_top_of_range, at_top_of_range)
 
 
 def with_assumptions_at_worst(system: System) -> System:
@@ -108,12 +108,26 @@ def with_assumptions_at_worst(system: System) -> System:
     return with_assumed_costs_high(pressed)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ChangedCosts(_RaisedCosts):
+    @property
+    def stalls(self) -> list[ResolvedStall]:
+        return [replace(stall, length=self.raised(stall.length)) for stall in super().stalls]
+
+
+def with_each_cost(system: System, change: Callable[[ResolvedCost], ResolvedCost]) -> System:
+    """The stalls' lengths too. It replaces any change made here before to the profile's costs."""
+    given = system.costs
+    costs = _ChangedCosts(given.profile, given.platform, given.where, raised=change)
+    return replace(_raised(system, change, change), costs=costs)
+
+
 def with_highest_costs(system: System) -> System:
     """As above; also, every job takes its largest cost, and so does one overhead in eight.
 
     Neighbours do their worst to every job, and to one interrupt in eight."""
     return _raised(
         replace(system, neighbours=replace(system.neighbours, at_worst=True)),
-        lambda cost: _always_largest(_at_top_of_range(cost)),
-        lambda cost: _often_largest(_at_top_of_range(cost)),
+        lambda cost: _always_largest(at_top_of_range(cost)),
+        lambda cost: _often_largest(at_top_of_range(cost)),
     )

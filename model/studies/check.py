@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hyperlag.model.analysis import Analysis
 from hyperlag.model.base.errors import InputError
@@ -16,6 +16,9 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import Result
 from hyperlag.model.studies.evidence import TimeLimit, gather
 
+if TYPE_CHECKING:
+    from hyperlag.model.simulation.rare.estimate import RareMisses
+
 SECONDS = 30
 _FOR_EVIDENCE = 0.8
 """The rest of the time, and what the evidence leaves, goes to remedies."""
@@ -24,6 +27,8 @@ _FOR_EVIDENCE = 0.8
 @dataclass(frozen=True)
 class CheckedSubject:
     miss_probability: ProbabilityInterval
+    rare_misses: "RareMisses | None"
+    """The estimate by importance sampling, with the causes and the curve."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def check(
             progress(min((time.monotonic() - started) / seconds, 1))
 
     limit = TimeLimit(started + seconds, tick)
-    findings = gather(scenario, profile, limit.part(_FOR_EVIDENCE if remedies else 1))
+    findings = gather(scenario, profile, limit.part(_FOR_EVIDENCE if remedies else 1), explain=True)
     found, conclusion, analysis = findings.assessments, findings.conclusion, findings.analysis
     if remedies and conclusion.verdict != "met":
         from hyperlag.model.studies.remedies import with_remedies
@@ -77,7 +82,9 @@ def check(
 
     def subjects(table: Table) -> dict[str, CheckedSubject]:
         return {
-            each.requirement.name: CheckedSubject(each.miss_probability)
+            each.requirement.name: CheckedSubject(
+                each.miss_probability, findings.estimates.get(each.requirement)
+            )
             for each in found
             if each.miss_probability and each.requirement.table == table
         }

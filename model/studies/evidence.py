@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from hyperlag.model.analysis import Analysis, analyze
 from hyperlag.model.base.verdicts import Conclusion, worst
 from hyperlag.model.platform.profile import Profile
-from hyperlag.model.scenario.requirements import Assessment, conclude, decide
+from hyperlag.model.scenario.requirements import Assessment, Requirement, conclude, decide
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation.lengths import Lengths
@@ -15,6 +16,9 @@ from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import cover_phasings, prepare
 from hyperlag.model.simulation.runs import RunMaker
 from hyperlag.model.simulation.verdict import UNEXAMINED
+
+if TYPE_CHECKING:
+    from hyperlag.model.simulation.rare.estimate import RareMisses
 
 _EVENTS_PER_SECOND = 1_000_000
 """More than any machine simulates, so a run of more than this could never end in time."""
@@ -42,6 +46,7 @@ class Findings:
     analysis: Analysis
     simulation: Result
     assessments: tuple[Assessment, ...]
+    estimates: dict[Requirement, "RareMisses"]
 
     @property
     def conclusion(self) -> Conclusion:
@@ -51,17 +56,54 @@ class Findings:
         return worst([conclude(self.assessments), *failures])
 
 
-def gather(scenario: Scenario, profile: Profile | None, limit: TimeLimit) -> Findings:
+def gather(
+    scenario: Scenario, profile: Profile | None, limit: TimeLimit, explain: bool = False
+) -> Findings:
+    """With `explain`, it estimates and explains even those misses that a bound has settled."""
     maker, lengths = _long_enough(scenario, profile, limit)
     system = maker.system
     analysis = analyze(scenario, profile, estimates=False)
     found = {each.requirement: [each] for each in analysis.requirements}
     rare = [each for each in found if each.probability is not None]
-    simulations = list(_simulations(maker, lengths, analysis, limit.part(0.4 if rare else 1)))
+    simulations = list(_simulations(maker, lengths, analysis, limit.part(0.2 if rare else 1)))
     for each in (each for result in simulations for each in result.requirements):
         found[each.requirement].append(each)
+    settled = {each for each in rare if any(a.verdict != "inconclusive" for a in found[each])}
+    wanted = sorted(
+        (each for each in rare if explain or each not in settled), key=settled.__contains__
+    )
+    estimates: dict[Requirement, RareMisses] = {}
+    for index, requirement in enumerate(wanted):
+        share = limit.part(
+            1 / len([r for r in wanted[index:] if r not in settled] or wanted[index:])
+        )
+        estimate, assessed = _estimated(maker, lengths, requirement, share, explain)
+        found[requirement] += assessed
+        estimates |= {requirement: estimate} if estimate else {}
     assessments = tuple(decide(_examined(each), system.unknowns) for each in found.values())
-    return Findings(system, analysis, simulations[0], assessments)
+    return Findings(system, analysis, simulations[0], assessments, estimates)
+
+
+def _estimated(
+    maker: RunMaker, lengths: Lengths, requirement: Requirement, limit: TimeLimit, explain: bool
+) -> tuple["RareMisses | None", list[Assessment]]:
+    """Where no draw can make it miss, the search that a hard deadline gets may show it met."""
+    # Imported here, since SciPy takes a while and few scenarios need it.
+    from hyperlag.model.simulation.rare.estimate import NO_MISS_FOUND, estimate_misses
+    from hyperlag.model.studies.estimates import assess_estimate
+
+    estimate = estimate_misses(
+        maker.system, requirement, limit.left, explain=explain, tick=limit.tick
+    )
+    assessed = [assess_estimate(requirement, estimate)] if estimate else []
+    if estimate is None or estimate.doubt == NO_MISS_FOUND:
+        hard = replace(requirement, kind="deadline", probability=None)
+        strict = replace(
+            maker, system=replace(maker.system, requirements=(hard,)), until=limit.until
+        )
+        if (shown := cover_phasings(strict, lengths).requirements[0]).verdict == "met":
+            assessed.append(requirement.assessed("met", shown.evidence, shown.reason))
+    return estimate, assessed
 
 
 def _long_enough(

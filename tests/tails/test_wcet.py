@@ -5,10 +5,12 @@ import pytest
 from scipy import signal, stats
 from support.measurements import EXAMPLES
 
-from hyperlag.calibration.tails.extremes import Tail, expected_maximum
-from hyperlag.calibration.tails.wcet import estimate_wcet, fit_tails
+from hyperlag.calibration.empirical import empirical
+from hyperlag.calibration.tails.extremes import expected_maximum
+from hyperlag.calibration.tails.wcet import estimate_wcet
 from hyperlag.model.base.distributions import Exponential, Uniform
 from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.tails import Tail, fit_tails
 
 RANDOM = np.random.default_rng(1)
 NOISE = RANDOM.exponential(1000, 5000)
@@ -85,7 +87,7 @@ def test_the_expected_maximum_of_known_distributions():
     harmonic = np.log(1e6) + np.euler_gamma
     assert expected_maximum(Exponential(mean="1us"), 10**6) == pytest.approx(1000 * harmonic, 1e-4)
     series = Series.from_samples(NOISE)
-    beyond = expected_maximum(series, 10**6, fit_tails(series)[0])
+    beyond = expected_maximum(series, 10**6, fit_tails(empirical(series), series.stats.count)[0])
     assert beyond == pytest.approx(1000 * harmonic, rel=0.25)
 
 

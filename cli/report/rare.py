@@ -1,0 +1,50 @@
+"""The plots of a rare miss: the exceedance curve, and the timeline of one miss."""
+
+from matplotlib.figure import Figure
+
+from hyperlag.cli.formatting import duration
+from hyperlag.cli.report import style
+from hyperlag.cli.report.gantt import gantt
+from hyperlag.model.scenario.requirements import Requirement
+from hyperlag.model.simulation.rare.batches import Timeline
+from hyperlag.model.simulation.rare.estimate import RareMisses
+from hyperlag.model.simulation.rare.explanation import LOWEST_SHOWN
+
+
+def exceedance_plot(requirement: Requirement, found: RareMisses) -> Figure:
+    """`found` must have a curve. The requirement is met if that passes below its mark."""
+    curve, interval, deadline = found.curve, found.probability, requirement.time_ns
+    assert curve is not None
+    lowest = min(LOWEST_SHOWN, requirement.limit / 10)
+    with style.drawing(8, 4.2) as figure:
+        axes = figure.subplots()
+        axes.plot(curve.times_ns, curve.probabilities, color=style.PREDICTED, label="estimated")
+        if found.measured_down_to:
+            label = "beyond the measurements"
+            axes.axhspan(
+                lowest, found.measured_down_to, color=style.YELLOW, alpha=0.2, lw=0, label=label
+            )
+        if lowest < interval.high < 1:
+            ends = [max(interval.low, lowest), interval.high]
+            axes.plot([deadline] * 2, ends, "_-", color=style.INK, ms=9, label="95% interval")
+        axes.axvline(deadline, color=style.LIMIT, linestyle=":", linewidth=1)
+        label = f"required: {requirement.limit:g} at {duration(deadline)}"
+        axes.plot(deadline, requirement.limit, "D", color=style.LIMIT, label=label)
+        axes.set(yscale="log", ylim=(lowest, 2))
+        axes.set_title(
+            f"{style.label(requirement.subject)} misses with a probability of {interval}"
+        )
+        largest = max(curve.times_ns[-1], deadline)
+        title = "Response" if requirement.table == "tasks" else "Latency"
+        style.time_axis(axes, "x", title, largest, log=largest > 30 * curve.times_ns[0])
+        style.number_axis(axes, "y", "Probability of exceeding it", log=True)
+        axes.legend(loc="lower left")
+    return figure
+
+
+def miss_timeline(requirement: Requirement, timeline: Timeline) -> Figure:
+    due, deadline = timeline.due_ns, timeline.due_ns + requirement.time_ns
+    start = min([due, *(span.start_ns for span in timeline.spans)])
+    margin = (deadline - start) // 25
+    window = start - margin, deadline + margin
+    return gantt(timeline.spans, window, requirement.name, due, {"due": due, "deadline": deadline})

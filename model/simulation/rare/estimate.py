@@ -1,0 +1,214 @@
+"""The probability that a job misses, in the worst phasing found, and how such a miss happens."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from hyperlag.model.base.distributions import constant
+from hyperlag.model.platform.costs import ResolvedCost
+from hyperlag.model.scenario.requirements import ProbabilityInterval, Requirement
+from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation import stress
+from hyperlag.model.simulation.clocks import timing_of
+from hyperlag.model.simulation.lengths import Lengths
+from hyperlag.model.simulation.rare.batches import Timeline, run_batch
+from hyperlag.model.simulation.rare.data_limits import DataLimit, readings_of
+from hyperlag.model.simulation.rare.explanation import (
+    LOWEST_SHOWN,
+    ExceedanceCurve,
+    MissCause,
+    causes_of,
+    curve_of,
+)
+from hyperlag.model.simulation.rare.sampler import Mapper, Sampler
+from hyperlag.model.simulation.rare.windows import plan_window
+from hyperlag.model.simulation.runs import Phasing, RunMaker, Subject
+from hyperlag.model.simulation.search import PhasingSearch, drawn_phasings
+
+NO_MISS_FOUND = "no draws were found that make it miss, but that proves nothing"
+_TRIALS = 32
+_SEARCHED_QUANTILES = (0.5, 0.999, 1 - 1e-7)
+_OUTCLASSED = 10
+_CURVE_ROUNDS = 14
+
+
+@dataclass(frozen=True)
+class RareMisses:
+    probability: ProbabilityInterval
+    """Its interval covers the sampling, the extrapolated tails, and the ranges of assumed costs."""
+    doubt: str | None
+    """Why it has not converged, and what would help."""
+    windows: int
+    """How many were simulated."""
+    settings: Mapping[str, object]
+    """The worst phasing found, as for --set. Empty if the scenario leaves none open."""
+    causes: tuple[MissCause, ...] = ()
+    curve: ExceedanceCurve | None = None
+    measured_down_to: float | None = None
+    """Below this probability the curve rests on extrapolated tails."""
+    data_limits: tuple[DataLimit, ...] = ()
+    rests_on_assumptions: bool = False
+    """Whether the upper limit is for a worse system than the one stated."""
+    timeline: Timeline | None = field(default=None, metadata={"json": False})
+
+
+def _at_quantile(probability: float, cost: ResolvedCost) -> ResolvedCost:
+    return replace(cost, distribution=constant(float(cost.distribution.quantile(probability))))
+
+
+def _phasings(system: System, requirement: Requirement) -> Iterator[Phasing]:
+    """The aligned one; those with the longest response at usual and at high costs; a drawn one."""
+    yield Phasing(0, 0)
+    timing = timing_of(system)
+    if not timing.unknown:
+        return
+    for quantile in _SEARCHED_QUANTILES:
+        raised = stress.with_each_cost(system, partial(_at_quantile, quantile))
+        maker = RunMaker(replace(raised, requirements=(requirement,)))
+        search = PhasingSearch(maker, Lengths(raised, timing), timing.unknown, ())
+        search.explore(search.lengths.trials(_TRIALS))
+        yield replace(search.worst[Subject.of(requirement)].phasing, duration=0, seed=0)
+    yield replace(drawn_phasings(Lengths(system, timing), 1, 0)[0], seed=0)
+
+
+@dataclass
+class _Estimation:
+    requirement: Requirement
+    until: float
+    tick: Callable[[], None]
+    mapper: Mapper
+    samplers: list[Sampler] = field(default_factory=list)
+
+    def out_of_time(self) -> bool:
+        self.tick()
+        return time.monotonic() > self.until
+
+    def begin(
+        self, system: System, phasing: Phasing, like: Sampler | None = None
+    ) -> Sampler | None:
+        """None if no job arrives, or if nothing is left to chance."""
+        plan = plan_window(system, self.requirement, phasing)
+        if plan is None:
+            return None
+        sampler = Sampler(plan, (system.scenario.seed % 2**64, len(self.samplers)), self.mapper)
+        if like is not None:
+            sampler.learn_from(like)
+        self.samplers.append(sampler)
+        return sampler if sampler.sources else None
+
+    def settle(self, sampler: Sampler, rival: float = 0) -> bool:
+        """Sample until it converges. False if it is clearly below `rival`."""
+        while not (sampler.converged or sampler.is_hopeless or self.out_of_time()):
+            found = sampler.advance(self.out_of_time)
+            if found and found.most_likely * _OUTCLASSED < rival:
+                return False
+        return True
+
+    def worst(self, system: System) -> list[Sampler]:
+        """One for each phasing that is not clearly better than another, the worst first."""
+        tried: list[Phasing] = []
+        kept: list[Sampler] = []
+        for phasing in _phasings(system, self.requirement):
+            if phasing not in tried and (sampler := self.begin(system, phasing, *kept[:1])):
+                tried.append(phasing)
+                if self.settle(sampler, kept[0].interval.low if kept else 0):
+                    kept = sorted([*kept, sampler], key=lambda each: -each.interval.estimate)
+        return kept
+
+    def again(self, system: System, known: Sampler) -> Sampler:
+        """The same phasing of another reading of the measurements."""
+        sampler = (
+            None if system is known.plan.system else self.begin(system, known.plan.phasing, known)
+        )
+        self.settle(sampler or known)
+        return sampler or known
+
+    def sharpen(self, sampler: Sampler) -> None:
+        """For as long as the limit lies within the interval."""
+        while not (sampler.is_hopeless or self.out_of_time()):
+            if not sampler.interval.low <= self.requirement.limit < sampler.interval.high:
+                return
+            sampler.advance(self.out_of_time)
+
+    def explain(self, sampler: Sampler, found: RareMisses) -> RareMisses:
+        if not sampler.converged:
+            return found
+        last = sampler.rounds[-1]
+        if not sampler.is_capped:
+            timeline = run_batch(replace(sampler.order(0), starts=8, traced=True)).timeline
+            found = replace(found, causes=causes_of(sampler), timeline=timeline)
+        anchor = last.plan.threshold, min(last.probability, 1)
+        most_events = max(4 * last.plan.events, 500)
+        for _ in range(_CURVE_ROUNDS):
+            if last.most_likely < LOWEST_SHOWN or self.out_of_time() or last.is_all_dropped:
+                break
+            if last.level >= last.plan.threshold:
+                sampler.aim_at(2 * last.plan.threshold)
+            if sampler.plan.events > most_events:
+                break
+            last = sampler.advance(self.out_of_time) or last
+        return replace(found, curve=curve_of(sampler.tallies, anchor))
+
+
+def _doubt(samplers: list[Sampler], limits: tuple[DataLimit, ...]) -> str | None:
+    for limit in limits:
+        if limit.finding:
+            return f"draws are taken as independent, but in {limit.cost} {limit.finding}"
+    for sampler in samplers:
+        if sampler.is_stuck:
+            return NO_MISS_FOUND
+        if not sampler.is_affordable:
+            return (
+                "too much happens within one deadline to sample it; leave out what cannot delay it"
+            )
+        if not sampler.converged:
+            return "the estimate has not converged; raise --time"
+    return None
+
+
+def estimate_misses(
+    system: System,
+    requirement: Requirement,
+    seconds: float,
+    *,
+    explain: bool = True,
+    tick: Callable[[], None] = lambda: None,
+    mapper: Mapper = map,
+) -> RareMisses | None:
+    """None if there is nothing to estimate: no job arrives, or nothing is left to chance.
+
+    `seconds` can only end the sampling early. Otherwise the result depends on the scenario's seed
+    alone, whichever `mapper` runs the batches. `tick` is called now and then.
+    """
+    estimation = _Estimation(requirement, time.monotonic() + seconds, tick, mapper)
+    readings = readings_of(system, requirement)
+    phasings = estimation.worst(readings.best)
+    if not phasings:
+        return None
+    best = phasings[0]
+    close = [each for each in phasings if each.interval.high * _OUTCLASSED >= best.interval.low]
+    highs = [estimation.again(readings.high, each) for each in close]
+    low = estimation.again(readings.low, best)
+    if low.interval.low <= requirement.limit:
+        for high in highs:
+            estimation.sharpen(high)
+    doubt = _doubt(highs, readings.limits)
+    estimate = best.interval.estimate
+    interval = ProbabilityInterval(
+        estimate,
+        min(low.interval.low, estimate),
+        max(estimate, *(each.interval.high for each in highs)),
+        converged=doubt is None,
+    )
+    settings = best.plan.phasing.settings if timing_of(system).unknown else {}
+    found = RareMisses(
+        interval,
+        doubt,
+        sum(each.windows for each in estimation.samplers),
+        {key: value for key, value in settings.items() if key not in ("duration", "seed")},
+        measured_down_to=max((1 / limit.samples for limit in readings.limits), default=None),
+        data_limits=readings.limits,
+        rests_on_assumptions=readings.high is not readings.best,
+    )
+    return estimation.explain(best, found) if explain else found

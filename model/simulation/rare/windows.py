@@ -1,0 +1,208 @@
+"""The stretch of time that is simulated for one sample, and where in a long run it may lie.
+
+Time 0 of a window is its focus. The jobs that count are those that arrive in a short slab from
+there on; the window begins `past` before them, and ends once they are done or late.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hyperlag.model.base.distributions import Distribution, Exponential, Floats
+from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.machine.state import InterruptSourceState, TaskState
+from hyperlag.model.machine.timers import NEVER
+from hyperlag.model.scenario.requirements import Requirement
+from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation import stress
+from hyperlag.model.simulation.build import Build
+from hyperlag.model.simulation.clocks import Timing, timing_of
+from hyperlag.model.simulation.runs import Phasing
+from hyperlag.model.simulation.size import event_rate
+from hyperlag.model.simulation.streams import ArrivalLaw, Integers, law_of
+
+PAST_PARTS, FUTURE_PARTS = 20, 8
+PARTS = PAST_PARTS + 1 + FUTURE_PARTS
+ZONES = np.repeat([0, 1, 2], [PAST_PARTS, 1, FUTURE_PARTS])
+"""For each part of a window: whether it lies before the focus, at it, or after it."""
+MOST_PHASES = 1000
+_PILOT_EVENTS = 20_000
+
+
+def arrivals_of(line: InterruptSourceState) -> ArrivalLaw | None:
+    """None unless the line has a clock of its own."""
+    if line.first == NEVER or line.is_paced or line.gaps.fixed == NEVER:
+        return None
+    if isinstance(law := law_of(line.gaps), ArrivalLaw):
+        return law
+    gaps = line.gaps.values
+    return ArrivalLaw(line.name, sum(gaps), None, line.first, 0, len(gaps), gaps[0])
+
+
+def set_off_by(line: InterruptSourceState) -> list[InterruptSourceState | TaskState]:
+    """The line, and the lines and tasks that act once for each of its interrupts."""
+    found: list[InterruptSourceState | TaskState] = [line]
+    for each in found:
+        following: list[InterruptSourceState | TaskState | None]
+        if isinstance(each, TaskState):
+            following = [*each.successors, *each.messages]
+        else:
+            following = [None if each.join else each.task, each.thread, each.back_end]
+        found += [part for part in following if part is not None and part not in found]
+    return found
+
+
+@dataclass(frozen=True)
+class Slab:
+    width: int
+    jobs: float
+    """How many arrive in it on average."""
+    core_width: int
+    """The part in which the jobs' own clock strikes."""
+    step: int
+    """From one focus to the next."""
+    origin: int | None
+    """A focus, if the jobs keep a phase."""
+    clock: str | None = None
+    """The source of their arrivals, if that is a Poisson process."""
+    is_direct: bool = True
+    """False if other tasks stand between that clock and the jobs."""
+
+
+@dataclass(frozen=True)
+class WindowPlan:
+    system: System
+    requirement: Requirement
+    phasing: Phasing
+    threshold: int
+    """Responses are followed up to this."""
+    past: int
+    slab: Slab
+    timing: Timing
+
+    @property
+    def end(self) -> int:
+        return self.slab.width + self.threshold
+
+    @cached_property
+    def edges(self) -> Integers:
+        """Where each part begins, and the last ends."""
+        before = -self.past * np.linspace(1, 0, PAST_PARTS + 1) ** 2
+        core = self.slab.core_width
+        after = core + (self.end - core) * np.linspace(0, 1, FUTURE_PARTS + 1) ** 1.5
+        return np.rint(np.append(before, after)).astype(np.int64)
+
+    @property
+    def oldest(self) -> int:
+        """The length of the first stretch. If misses depend on that, the past is too short."""
+        return min(max(self.past // 3, self.slab.step), max(self.past - 1, 1))
+
+    @property
+    def events(self) -> float:
+        """The work of one window. A job's exits are not events, but ten draws take as long."""
+        exits = sum(
+            (task.given.exits.kernel + task.given.exits.user) / (task.period or self.slab.step)
+            for task in self.system.tasks.values()
+        )
+        return (event_rate(self.system) + exits / 10) * (self.past + self.end)
+
+    @property
+    def phases(self) -> int:
+        """How many foci a hyperperiod has; 1 if it has too many to tell them apart."""
+        step, cycle = self.slab.step, self.timing.hyperperiod
+        count = -(-cycle // step) if self.slab.origin is None else cycle // math.gcd(cycle, step)
+        return count if count <= MOST_PHASES else 1
+
+    def with_past(self, past: int) -> "WindowPlan":
+        step = self.slab.step
+        return replace(self, past=-(-past // step) * step if 2 * past > step else past)
+
+    def build(self, random: np.random.Generator) -> Build:
+        """Clocks that take too long to repeat together start as they would stand much later."""
+        offsets, timing = dict(self.phasing.offsets), self.timing
+        if timing.hyperperiod > MOST_PHASES * self.slab.step:
+            kept = [cycle.period for cycle in timing.cycles]
+            kept += [self.slab.step] * (self.slab.origin is not None)
+            later = math.lcm(*kept) * int(random.integers(2**40))
+            offsets |= {c.key: (c.offset - later) % c.period for c in timing.clocks if c.period}
+        seed = int(random.integers(2**31))
+        phasing = replace(self.phasing, seed=seed, offsets=offsets, duration=LONGEST_TIME)
+        return Build(phasing.applied_to(self.system))
+
+    def foci(
+        self, shares: Floats, count: int, random: np.random.Generator
+    ) -> tuple[Integers, Integers]:
+        """Phases, drawn by their shares, and an instant of a long run for each."""
+        slab, timing, phases = self.slab, self.timing, self.phases
+        chosen = np.searchsorted(np.cumsum(shares), (np.arange(count) + random.random()) / count)
+        chosen = np.minimum(chosen, phases - 1)
+        cycle = phases * slab.step
+        if slab.origin is None and slab.step < timing.hyperperiod <= cycle:
+            cycle = timing.hyperperiod
+        # The instants lie far enough apart for the machine's states there to differ.
+        cycles = max(count * max(self.past, slab.step) // cycle, 1)
+        settled = -(-(timing.start + 10 * timing.longest + 4 * self.past) // cycle)
+        rounds = settled + random.permutation(max(count, cycles))[:count] % cycles
+        if slab.origin is None:
+            return chosen, rounds * cycle + (
+                (chosen + random.random(count)) * cycle / phases
+            ).astype(int)
+        return chosen, rounds * cycle + slab.origin + chosen * slab.step
+
+
+def subject_in(build: Build, requirement: Requirement) -> TaskState | InterruptSourceState:
+    return (build.tasks if requirement.table == "tasks" else build.devices)[requirement.name]
+
+
+def arrived(subject: TaskState | InterruptSourceState) -> int:
+    return subject.outcomes.released if isinstance(subject, TaskState) else subject.raised
+
+
+def _slab(build: Build, requirement: Requirement) -> Slab | None:
+    subject, machine = subject_in(build, requirement), build.machine
+    for line in machine.lines:
+        law = arrivals_of(line)
+        if law is None or subject not in set_off_by(line):
+            continue
+        direct, extra = subject in (line, line.task), law.extra_gap
+        if extra is None:
+            core = min(law.jitter + (law.burst - 1) * law.burst_gap + 1, law.gap)
+            return Slab(core if direct else law.gap, law.burst, core, law.gap, law.offset)
+        gap = max(law.gap + round(extra.expectation), 1)
+        if not isinstance(extra, Exponential):
+            return Slab(gap, 1, gap, gap, None)
+        width = min(gap, requirement.time_ns // 2 + 1)
+        direct = direct and law.burst == 1 and not law.jitter
+        return Slab(width, law.burst * width / gap, width, width, None, law.source, direct)
+    machine.horizon = min(round(_PILOT_EVENTS / max(event_rate(build.system), 1e-7)), LONGEST_TIME)
+    machine.run(0, NEVER)
+    if not arrived(subject):
+        return None
+    gap = machine.horizon // arrived(subject) + 1
+    return Slab(gap, gap * arrived(subject) / machine.horizon, gap, gap, None)
+
+
+def _longest(distribution: Distribution) -> float:
+    return float(distribution.quantile(1 - 1e-15))
+
+
+def plan_window(system: System, requirement: Requirement, phasing: Phasing) -> WindowPlan | None:
+    """None if no job ever arrives."""
+    phased = replace(phasing, duration=LONGEST_TIME).applied_to(system)
+    slab = _slab(Build(phased), requirement)
+    if slab is None:
+        return None
+    aligned = phased.scenario.model_copy(update={"phasing": "aligned"})
+    timing = timing_of(replace(phased, scenario=aligned))
+    costs = [*stress.costs_of(system), *(stall.length for stall in system.costs.stalls)]
+    draw = max(cost.scale * _longest(cost.distribution) for cost in costs)
+    # Room for a predecessor that overruns, and for whatever has spent a budget.
+    reach = min(2 * round(slab.width / slab.jobs if slab.clock else slab.step), round(2 * draw))
+    if slab.clock and slab.is_direct:
+        reach = min(reach, 8 * requirement.time_ns)
+    cycles = [2 * cycle.period for cycle in timing.cycles if cycle.edges]
+    past = max(requirement.time_ns, reach, 2 * slab.core_width, *cycles)
+    plan = WindowPlan(system, requirement, phasing, requirement.time_ns, past, slab, timing)
+    return plan.with_past(past)
