@@ -177,10 +177,25 @@ def decide(assessments: Sequence[Assessment], unknowns: Sequence[str] = ()) -> A
     failed = [each for each in ranked if each.verdict == "failed"]
     met = [each for each in ranked if each.verdict == "met"]
     if failed:
-        return max(failed, key=lambda each: each.replay is not None)
-    if met and unknowns:
-        return replace(met[0], verdict="inconclusive", reason=unknowns[0])
-    return met[0] if met else assessments[-1]
+        found = max(failed, key=lambda each: each.replay is not None)
+    elif met and unknowns:
+        found = replace(met[0], verdict="inconclusive", reason=unknowns[0])
+    else:
+        found = met[0] if met else assessments[-1]
+    return replace(found, miss_probability=_best_interval(ranked, found))
+
+
+def _best_interval(ranked: Sequence[Assessment], found: Assessment) -> ProbabilityInterval | None:
+    """An estimate that has converged, or else the verdict's own; within what a bound allows."""
+    intervals = {each.evidence: each.miss_probability for each in ranked if each.miss_probability}
+    estimate, proved = intervals.get("estimate"), intervals.get("bound")
+    best = estimate if estimate and estimate.converged else found.miss_probability or proved
+    if best and found.verdict == "failed" and best.high <= found.limit:
+        return found.miss_probability  # the estimate overlooked the failure
+    if not (best and proved) or best.low > proved.high or best.high < proved.low:
+        return best
+    low, high = max(best.low, proved.low), min(best.high, proved.high)
+    return replace(best, estimate=min(max(best.estimate, low), high), low=low, high=high)
 
 
 def conclude(assessments: Iterable[Assessment]) -> Conclusion:
