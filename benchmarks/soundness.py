@@ -1,6 +1,7 @@
 """Simulate random scenarios and hold every result against its analytical bound.
 
-    python benchmarks/soundness.py [--scenarios 20000] [--overruns 1000] [--first 0] [--jobs 1]
+    python benchmarks/soundness.py [--scenarios 20000] [--overruns 1000] [--requirements 2000]
+        [--first 0] [--jobs 1]
 
 A counterexample is printed as `random_scenario(SEED, HOST)`, whose `to_toml()` gives its file.
 Exits with 1 if there is any.
@@ -15,6 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from support.random_requirements import compare_requirements
 from support.random_scenarios import HOSTS, compare, compare_misses, random_scenario
 
 
@@ -58,10 +60,30 @@ def report_misses(outcomes):
     )
 
 
+def report_requirements(pool, first, count):
+    """Returns how many ages, reactions and windows exceeded their bounds."""
+    seeds = [first + n // len(HOSTS) for n in range(count)]
+    hosts = [HOSTS[n % len(HOSTS)] for n in range(count)]
+    found = zip(hosts, pool.map(compare_requirements, seeds, hosts, chunksize=20), strict=True)
+    rows = [(host, row) for host, own in found for row in own]
+    broken = [(host, row) for host, row in rows if row.seen > row.bound]
+    for host, row in broken:
+        print(f"with_requirements({row.seed}, {host!r}): {row}")
+    for kind in ("age", "reaction", "misses"):
+        ratios = [row.bound / row.seen for _, row in rows if row.kind == kind and row.seen]
+        print(
+            f"Bounds on {kind}: {len(ratios):,} with a figure above 0 in {count:,} scenarios, "
+            f"{sum(row.kind == kind for _, row in broken)} exceeded; "
+            f"median ratio {statistics.median(ratios or [0]):.2f}."
+        )
+    return len(broken)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--scenarios", type=int, default=20_000)
     parser.add_argument("--overruns", type=int, default=1000, help="scenarios with rare long jobs")
+    parser.add_argument("--requirements", type=int, default=2000, help="with chains and windows")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
@@ -70,7 +92,8 @@ def main():
         report_bounds(bounds)
         misses = campaign(pool, options.first, options.overruns, True)
         report_misses(misses)
-    return int(any(broken for *_, broken in bounds + misses))
+        exceeded = report_requirements(pool, options.first, options.requirements)
+    return int(exceeded > 0 or any(broken for *_, broken in bounds + misses))
 
 
 if __name__ == "__main__":

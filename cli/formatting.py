@@ -42,7 +42,11 @@ def requirement_row(found: "Assessment") -> list[str]:
     if value is not None and requirement.window:
         margin = f"{found.limit - value:.0f}"
     elif value and requirement.probability:
-        margin = f"{found.limit / value:.2g}x" if found.limit < 1000 * value else ">1000x"
+        factor = max(found.limit / value, value / found.limit)
+        times = f"{float(f'{factor:.2g}'):g}x" if factor < 1000 else ">1000x"
+        margin = f"{times} {'under' if value <= found.limit else 'over'}"
+    elif value and value > 2 * found.limit:
+        margin = f"{value / found.limit:.0f}x over"
     elif found.margin is not None and not requirement.probability:
         margin = f"{math.floor(found.margin * 1000 + 1e-9) / 10:g}%"
     return [

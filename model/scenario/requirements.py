@@ -4,7 +4,8 @@ The analysis, the simulation and an estimate each assess a requirement by themse
 weighs their assessments, and `conclude` gives the system's verdict.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -132,6 +133,12 @@ class Assessment:
     def conclusion(self) -> Conclusion:
         return Conclusion(self.verdict, self.reason)
 
+    @property
+    def named_conclusion(self) -> Conclusion:
+        named = self.reason.startswith((f"{self.subject} ", f"the {self.kind} of ", "interrupt "))
+        named &= self.evidence == "simulation"
+        return Conclusion(self.verdict, self.reason if named else f"{self.subject}: {self.reason}")
+
 
 def requirements_of(scenario: Scenario, tasks: Mapping[str, ResolvedTask]) -> Iterator[Requirement]:
     """Tasks, then interrupts, then chains, each in the order of their names."""
@@ -198,7 +205,12 @@ def _best_interval(ranked: Sequence[Assessment], found: Assessment) -> Probabili
     return replace(best, estimate=min(max(best.estimate, low), high), low=low, high=high)
 
 
-def conclude(assessments: Iterable[Assessment]) -> Conclusion:
+def conclude(assessments: Sequence[Assessment]) -> Conclusion:
     """That of the requirement with the worst verdict, and of those with the least margin."""
     ranked = sorted(assessments, key=lambda each: 0 if each.margin is None else each.margin)
-    return worst(Conclusion(each.verdict, f"{each.subject}: {each.reason}") for each in ranked)
+    found = worst(each.named_conclusion for each in ranked)
+    if found.verdict != "met":
+        return found
+    counts = Counter(each.evidence for each in assessments)
+    grounds = ", ".join(f"{counts[kind]} by {kind}" for kind in _STRONGEST_FIRST if counts[kind])
+    return Conclusion("met", f"every requirement is met: {grounds}")

@@ -90,7 +90,7 @@ def count_misses(
     if widest is None or widest.high > limit or maker.out_of_time:
         reason = (
             f"{jobs:,} simulated jobs cannot tell whether it misses with a probability "
-            f"below {limit:g}; `hyperlag check` estimates rare misses"
+            f"below {limit:g}; `hyperlag check` estimates rarer misses, given time"
         )
         unsettled = requirement.assessed("inconclusive", "simulation", reason)
         return replace(unsettled, miss_probability=widest)

@@ -1,5 +1,6 @@
 """Simulating a scenario from start to end, in as many phasings as it leaves open."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -32,6 +33,8 @@ _FIRST_TRIALS = 24
 _ASKED_TRIALS = 400
 _LISTED = 32
 _PILOTS = 4
+_DRAWN_SHARE = 0.3
+"""Of a limited time. The rest is for the search, which a verdict needs more."""
 _SEARCHED_SHARE = 0.01
 """Of the drawn time, what runs that missed nothing may add to the counts."""
 
@@ -115,18 +118,21 @@ def _draw(
         if progress is not None:
             progress((index + done) / count)
 
+    now = time.monotonic()
+    hurried = replace(maker, until=maker.until and now + _DRAWN_SHARE * (maker.until - now))
     count, length = lengths.phasings()
     phasings = drawn_phasings(lengths, count, length)
     runs = [
         maker.run(phasing, engine, progress=partial(report, index, count))
         for index, phasing in enumerate(phasings[:_PILOTS])
-        if not (index and maker.out_of_time)
+        if not (index and hurried.out_of_time)
     ]
     fewer, longer = lengths.phasings(max(run.queued for run in runs))
     if longer > 1.5 * length and not maker.out_of_time:
         phasings, runs = drawn_phasings(lengths, fewer, longer), []
     for phasing in phasings[len(runs) :]:
-        if runs and maker.out_of_time:
+        enough = sum(run.phasing.duration for run in runs) >= lengths.for_stalls
+        if runs and (hurried if enough else maker).out_of_time:
             break
         runs.append(maker.run(phasing, engine, progress=partial(report, len(runs), len(phasings))))
     return runs

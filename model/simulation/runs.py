@@ -10,7 +10,7 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.machine import COMPILED
 from hyperlag.model.machine.outcomes import ChainOutcomes
 from hyperlag.model.machine.policies.base import Policy
-from hyperlag.model.scenario.requirements import Requirement, Table
+from hyperlag.model.scenario.requirements import Assessment, Requirement, Table
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.simulation.build import Build
@@ -246,6 +246,8 @@ class RunMaker:
     """False if a run cannot be had again: a policy is used up, or others raise its interrupts."""
     until: float | None = None
     """On the monotonic clock. A run that is under way then is cut short."""
+    bounds: Sequence[Assessment] | None = None
+    """What the analysis makes of the requirements, if that is known already."""
 
     @property
     def out_of_time(self) -> bool:

@@ -22,7 +22,7 @@ TRIALS = 80
 _CLOSE = 0.7
 """A response past this share of its deadline earns a longer search."""
 UNEXAMINED = "the search ended at the first fault found elsewhere; `hyperlag check` goes on"
-OUT_OF_TIME = "the time ran out before the search was complete; raise --time"
+OUT_OF_TIME = "the time ran out before the simulation was complete; raise --time"
 Gaps = dict[Subject | None, str]
 """Why a verdict cannot be met, for one subject or for all."""
 
@@ -93,7 +93,7 @@ def _unbroken(
     gaps = _gaps(evidence)
     if unproved and not gaps:
         gaps = next(filter(None, _gaps_without_bound(evidence, hard)), {})
-    if unproved and not gaps and evidence.maker.out_of_time:
+    if unproved and evidence.maker.out_of_time and not (gaps.keys() - {None} or system.unknowns):
         gaps = {None: OUT_OF_TIME}
     for requirement in hard:
         gap = gaps.get(None) or gaps.get(Subject.of(requirement))
@@ -111,7 +111,7 @@ def _unbroken(
     seen = "no deadline was missed" if plain else "every requirement held"
     conclusions = [Conclusion("met", _grounds(evidence, seen, proved=not unproved))]
     conclusions += [Conclusion("inconclusive", gap) for gap in gaps.values()]
-    conclusions += [Conclusion(each.verdict, f"{each.subject}: {each.reason}") for each in counted]
+    conclusions += [each.named_conclusion for each in counted]
     return worst(conclusions), found
 
 
@@ -137,7 +137,9 @@ def _proved(maker: RunMaker) -> dict[Requirement, Assessment]:
     system = maker.system
     if maker.policies or system.unknowns or not system.requirements:
         return {}
-    bounded = analyze(system.scenario, system.costs.profile, estimates=False).requirements
+    bounded = maker.bounds
+    if bounded is None:
+        bounded = analyze(system.scenario, system.costs.profile, estimates=False).requirements
     return {each.requirement: each for each in bounded if each.verdict == "met"}
 
 
@@ -211,7 +213,7 @@ def _gaps_without_bound(evidence: SimulatedEvidence, hard: Sequence[Requirement]
             f"duration to at least {time(lengths.sufficient)}"
         }
     yield _lack_of_room(evidence.search, hard, "")
-    if length * len(drawn) < lengths.for_stalls:
+    if sum(run.phasing.duration for run in drawn) < lengths.for_stalls:
         yield {
             None: "the run is too short to show the rarest stalls; set duration to at least "
             f"{time(lengths.for_stalls)}"

@@ -49,7 +49,7 @@ def with_remedies(findings: Findings, limit: TimeLimit) -> tuple[Assessment, ...
         if any(map(is_open, unmet)):
             yield from _tuned(system, limit.part(0.4))
         for each in unmet[:_MOST_REQUIREMENTS]:
-            yield from (r for r in _relaxed(each) if is_open(each))
+            yield from (r for r in _relaxed(findings, each) if is_open(each))
 
     for remedy in candidates():
         if remedy.settings in tried:
@@ -126,10 +126,14 @@ def _tuned(system: System, limit: TimeLimit) -> Iterator[Remedy]:
         yield Remedy("take the settings that `hyperlag tune` finds", settings)
 
 
-def _relaxed(assessment: Assessment) -> Iterator[Remedy]:
+def _relaxed(findings: Findings, assessment: Assessment) -> Iterator[Remedy]:
     requirement, value = assessment.requirement, assessment.value
     table = task_key(requirement.name) if requirement.table == "tasks" else requirement.subject
     values: Sequence[float] = [_rounded_up(max(value or 0, requirement.limit) * r) for r in _ROOM]
+    bound = next(e.value for e in findings.analysis.requirements if e.requirement == requirement)
+    if bound and (requirement.probability is None or bound < 0.5):
+        top = _rounded_up(bound)
+        values = [*(each for each in values if each < top), top]
     if requirement.window is not None:
         least = max(int(value or 0), requirement.window.at_most + 1)
         values = range(least, requirement.window.in_any)[:2]
