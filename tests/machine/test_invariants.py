@@ -136,7 +136,7 @@ def test_adding_a_task_leaves_other_draws_alone():
         cost = {"distribution": "exponential", "mean": "100us"}
         added = {
             "cores": [scenario.platform.cores],
-            "tasks": {"a": {"period": "1ms", "cost": cost}},
+            "tasks": {"a": {"period": "1ms", "cost": cost, "load": "none"}},
         }
         larger = scenario.with_settings(
             {"platform.cores": scenario.platform.cores + 1, "vms.added": added}
