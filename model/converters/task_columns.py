@@ -82,8 +82,8 @@ def read_header(cells: Sequence[str]) -> Columns | None:
 def find_table(rows: Rows) -> tuple[Rows, int] | None:
     """The rows and the index of their header. A table with a column for each task is turned."""
     turned = [list(row) for row in zip_longest(*rows[:_HEADER_WITHIN], fillvalue="")]
-    for table, depth in ((rows, _HEADER_WITHIN), (turned, 2)):
-        for index, row in enumerate(table[:depth]):
+    for table, depth in ((rows, _HEADER_WITHIN), (turned, min(2, len(turned) - 1))):
+        for index, row in enumerate(table[: max(depth, 0)]):
             if read_header(row):
                 return table, index
     return None

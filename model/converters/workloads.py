@@ -61,24 +61,32 @@ def order_priorities(tasks: Sequence[DraftTask], urgent: Urgent) -> None:
             task.settings["priority"] = task.settings.get("priority", low) + high - low + 1
 
 
+def _group_by_cores(tasks: Sequence[DraftTask]) -> None:
+    """A VM for each group of cores that no task leaves."""
+    group_of: dict[int, frozenset[int]] = {}
+    for cores in {task.cores for task in tasks if task.cores}:
+        group = cores.union(*{group_of[core] for core in cores if core in group_of})
+        group_of |= dict.fromkeys(group, group)
+    apart = all(task.cores for task in tasks) and len(set(group_of.values())) > 1
+    for task in tasks:
+        task.vm = f"core{min(group_of[min(task.cores)])}" if apart and task.cores else "guest"
+
+
 def host_for(sets: Sequence[TaskSet], cores: int | None, notes: ConversionNotes) -> dict[str, Any]:
     """With no host described: the VMs that the tasks name, or else one for each set of cores."""
     tasks = [task for each in sets for task in each.tasks]
-    affinities = {task.cores for task in tasks if task.vm is None}
-    named = [each for each in affinities if each]
-    apart = None not in affinities and sum(map(len, named)) == len(frozenset().union(*named))
+    within_vms = any(each.names_vcpus and any(t.vm for t in each.tasks) for each in sets)
+    _group_by_cores([task for task in tasks if task.vm is None])
     owned: dict[str, set[int]] = {}
     for task in tasks:
-        if task.vm is None:
-            task.vm = f"core{min(task.cores)}" if task.cores and apart and named[1:] else "guest"
-        owned.setdefault(task.vm, set()).update(task.cores or ())
+        owned.setdefault(task.vm or "", set()).update(task.cores or ())
     if len(owned) > limits.VMS:
         raise InputError(f"{sets[0].where}: more than {limits.VMS} VMs; convert fewer")
-    if any(each.names_vcpus and any(t.vm and t.cores for t in each.tasks) for each in sets):
-        counts = {name: max(own, default=0) + 1 for name, own in owned.items()}
+    counts = {name: max(own, default=0) + 1 for name, own in owned.items()}
+    if within_vms:
         owned = {name: set() for name in owned}
-    else:
-        counts = {name: len(own) or 1 for name, own in owned.items()}
+    for each in sets:
+        each.names_vcpus = within_vms and each.names_vcpus
     taken = set().union(*owned.values())
     shared = sum(map(len, owned.values())) > len(taken)
     free = (core for core in range(limits.CORES**2) if core not in taken)

@@ -103,7 +103,8 @@ class Walker:
     def _ticks(self, item: Element, what: str) -> float:
         model, definition = self.model, self.hardware.definition(self._core)
         extended = item.findall("extended")
-        own = [each for each in extended if model.first(each, "key") is definition]
+        core_type = None if definition is None else name_of(definition)
+        own = [each for each in extended if referenced_name(each, "key") == core_type]
         if what == "ExecutionNeed":
             needs = [need for each in own for need in each.findall("value")]
             needs = needs or [*item.findall("needs"), *item.findall("default")]

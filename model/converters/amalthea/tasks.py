@@ -79,6 +79,8 @@ class _ProcessReader:
             for stimulus in model.follow(process, "stimuli"):
                 self.stimulated.setdefault(stimulus, []).append(process)
         self.deadlines = self._deadlines()
+        self.absorbed: set[tuple[Element, Element]] = set()
+        """Tasks, each with one that works on its own cores while it waits."""
 
     def _on_cpu(self, process: Element) -> bool:
         cores = self.allocations[process].cores
@@ -99,7 +101,7 @@ class _ProcessReader:
                 made[process] = [self._task(process, release) for release in own[: limits.TASKS]]
         queue, released = list(made), dict[Element, DraftTask]()
         for process in queue:
-            for target in filter(self._on_cpu, self._triggered(process)):
+            for target in self._released(process):
                 if target not in released:
                     released[target] = self._task(target, {})
                     queue += [] if target in made else [target]
@@ -108,13 +110,14 @@ class _ProcessReader:
                 if next(model.all("stimuliModel/stimuli/counter"), None) is not None:
                     model.fill_in("every trigger releases a job, whatever a counter says")
         for process in queue:
-            targets = [
-                released[target] for target in self._triggered(process) if target in released
-            ]
+            targets = [released[target] for target in self._released(process)]
             for task in made[process]:
                 task.releases = targets
         for process in (process for process in self.activities if process not in made):
             why = "whose stimuli give no rate" if self._on_cpu(process) else "on accelerators"
+            why = (
+                "that count in another's cost" if any(process in p for p in self.absorbed) else why
+            )
             model.leave_out(f"the tasks {why}", name_of(process))
         for process, tasks in made.items():
             unrated = [
@@ -129,15 +132,21 @@ class _ProcessReader:
         return {process: (tasks, self.activities[process]) for process, tasks in made.items()}
 
     def _add_waiting(self, process: Element) -> None:
-        """A job cannot suspend itself here, so it keeps its core while an accelerator works."""
+        """A job cannot suspend itself here, so it keeps its core while it waits."""
         activity, name = self.activities[process], name_of(process)
-        offloaded = [each for each in self._triggered(process) if not self._on_cpu(each)]
-        if activity.waits and offloaded:
-            activity.cost += sum(self.activities[each].cost for each in offloaded)
-            self.model.fill_in("the cost includes the accelerator's work that it waits for", name)
-            self.model.leave_out("waiting for an accelerator that works for another task", name)
+        awaited = self._triggered(process) if activity.waits else []
+        activity.cost += sum(self.activities[each].cost for each in awaited)
+        cores = self.allocations[process].cores
+        self.absorbed |= {(process, p) for p in awaited if self.allocations[p].cores == cores}
+        if awaited:
+            self.model.fill_in("the cost includes the tasks that it triggers and waits for", name)
+            self.model.leave_out("what delays the tasks that it waits for", name)
         elif activity.waits:
             self.model.leave_out("waiting for an event", name)
+
+    def _released(self, process: Element) -> list[Element]:
+        targets = filter(self._on_cpu, self._triggered(process))
+        return [target for target in targets if (process, target) not in self.absorbed]
 
     def _deadlines(self) -> dict[Element, float]:
         model, deadlines = self.model, dict[Element, float]()

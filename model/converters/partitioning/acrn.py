@@ -1,4 +1,4 @@
-"""ACRN's scenario XML, of versions 2 and 3, and the board XML that counts its cores."""
+"""ACRN's scenario XML, from its release 1.6 on, and the board XML that counts its cores."""
 
 import re
 from collections import Counter
@@ -77,7 +77,7 @@ def _read_scenario(root: Element, where: str, draft: Draft) -> None:
     for index, vm in enumerate(root.findall("vm")):
         name = "".join(_texts(vm, "name")[:1])
         name = name if name and name not in vms else f"vm{vm.get('id', index)}"
-        listed = _texts(vm, "cpu_affinity//pcpu_id") or _texts(vm, "pcpu_ids/pcpu_id")
+        listed = _texts(vm, ".//pcpu_id")
         own = sorted({_number(n, f"{where}: {name}: pcpu_id", limits.CORES - 1) for n in listed})
         if vm.get("configurable") == "0" and not own and not _SERVICE.search(_kind(vm)):
             draft.notes.ignored.append(f"{where}: {name}: is switched off, and has no cores")

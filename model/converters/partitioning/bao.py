@@ -9,6 +9,9 @@ from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm
 from hyperlag.model.converters.partitioning.c_source import CFile, CValue
 
 _ARM_TIMERS = {27, 30}  # a task's release already takes this path
+_KNOWN = re.compile(
+    r"image|entry|platform|cpu_affinity|colors|direct_injection|\w+_num|regions|ipcs|\w*devs|arch"
+)
 _IMAGE = re.compile(
     r"VM_IMAGE_(?:OFFSET|BUILTIN|SIZE)\s*\(\s*(\w+?)(?:_?(?:image|img|bin))?\s*[,)]"
 )
@@ -22,7 +25,10 @@ def read(texts: Mapping[str, str], draft: Draft) -> None:
     configs = CFile(text, where, draft.hints, draft.notes).variables.values()
     config = next((each for each in configs if "vmlist" in each.members), None)
     if config is None or not (vms := config["vmlist"].elements()):
-        raise InputError(f"{where}: no variable has a .vmlist with a VM in it; give Bao's config.c")
+        raise InputError(
+            f"{where}: no variable has a .vmlist with a VM in it; give Bao's config.c, with its "
+            "headers beside it and --define for the macros of its build"
+        )
     size = config["vmlist_size"]
     count = len(vms) if not size or re.search("sizeof|_SIZE ?\\(", size.source()) else size.number()
     if not count or any(index not in vms for index in range(min(count, len(vms) + 1))):
@@ -39,6 +45,11 @@ def read(texts: Mapping[str, str], draft: Draft) -> None:
             raise vms[index].error(f"the VM's .cpu_num must be 1 to {limits.CORES}; set it")
         guest.colours = frozenset(vms[index]["colors"].bits()) or None
         _read_interrupts(vms[index]["platform"], guest, where, draft)
+        members = {**vms[index].members, **vms[index]["platform"].members}
+        if "direct_injection" in members and members["direct_injection"].number():
+            guest.settings["delivery"] = "direct"
+        if unknown := [str(key) for key in members if not _KNOWN.fullmatch(str(key))]:
+            draft.notes.ignored.append(f"{where}: {guest.name}: .{', .'.join(unknown)}")
         guests.append(guest)
     _assign_cores(guests, [vms[index]["cpu_affinity"].bits() for index in range(count)], draft)
     colours = config["hyp"]["colors"] or config["hyp_colors"]
@@ -80,6 +91,3 @@ def _read_interrupts(platform: CValue, guest: DraftVm, where: str, draft: Draft)
                 draft.notes.ignored.append(
                     f"{where}: {guest.name}: remote I/O; give its interrupt a via and a via_cost"
                 )
-    for key in platform.members:
-        if re.search("mem_?(throt|guard)|budget", str(key)):
-            draft.notes.ignored.append(f"{where}: {key}: memory bandwidth limits are not modelled")

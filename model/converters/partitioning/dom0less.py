@@ -185,6 +185,8 @@ class _XenTree:
             guest.vcpus = whole_number(most, where, 1, limits.CORES)
         elif count:
             guest.vcpus = len(cores) or 1
+        else:
+            draft.notes.filled_in.append(f"{where} is not set; give --cores, to count its vCPUs")
         if self.options.get("dom0_vcpus_pin") in ("", "true", "1", "yes", "on") and cores:
             guest.pin([cores[i % len(cores)] for i in range(guest.vcpu_count)], where, each=True)
 

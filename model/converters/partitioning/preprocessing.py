@@ -41,8 +41,11 @@ class _Expander(Preprocessor):  # type: ignore[misc]
 
     def include(self, tokens: list[Any], original_line: object) -> Iterator[Any]:
         name = "".join(token.value for token in tokens).strip().strip('<>"')
-        path = Path(self.source).parent / name
-        if Path(name).is_absolute() or not is_file(path):
+        if name.startswith(_OWN_HEADERS) and tokens[0].value == "<":
+            return
+        folders = (Path(self.source).parent, Path(self.where).parent / "include")
+        path = next((folder / name for folder in folders if is_file(folder / name)), None)
+        if path is None or Path(name).is_absolute():
             self.missing[name] = None
         elif self.include_depth > limits.NESTING or len(self.include_times) > _INCLUDES:
             raise InputError(f"{self.where}: includes {name} too often; add an include guard")

@@ -94,6 +94,8 @@ class SyntaxTree:
             return self.number(node, depth + 1) if isinstance(known, Node) else known
         if node.type in ("parenthesized_expression", "cast_expression") and operands:
             return value(-1)
+        if node.type == "call_expression" and text[0] == "(" and len(parts(operands[-1])) == 1:
+            return self.number(parts(operands[-1])[0], depth + 1)  # a cast to a header's type
         if node.type == "conditional_expression" and len(operands) == 3:
             return value(1 if value(0) else 2)
         if node.type == "unary_expression" and sign in _UNARY:
