@@ -48,7 +48,7 @@ def read_sheets(content: bytes, where: str) -> dict[str, list[list[str]]]:
                 if sheet.sheet_state != "visible":
                     continue
                 for each in (sheet, source):
-                    each.reset_dimensions()  # type: ignore[attr-defined]  # often stored wrong
+                    each.reset_dimensions()  # often stored wrong
                 rows = zip(sheet.iter_rows(), source.iter_rows(values_only=True), strict=True)
                 sheets[sheet.title] = [
                     list(map(_text, row[:_COLUMNS], written))

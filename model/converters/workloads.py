@@ -27,7 +27,7 @@ class DraftTask:
 
     @property
     def deadline(self) -> int:
-        return parse_duration(self.settings.get("deadline", self.settings.get("period", "0")))
+        return parse_duration(self.settings.get("deadline") or self.settings.get("period") or "0")
 
 
 @dataclass

@@ -25,6 +25,7 @@ _MACROS = (
     "NULL=0",
 )
 _ELEMENTS = 2**16
+_MASK_WORDS = 64
 
 
 @dataclass
@@ -36,7 +37,8 @@ class CValue:
     members: dict[str | int, "CValue"] = field(default_factory=dict)
 
     def __getitem__(self, key: str | int) -> "CValue":
-        self._require_members()
+        if isinstance(key, str):
+            self._require_members()
         if isinstance(key, str) and 0 in self.members and self.members[0].source() != "0":
             raise self.members[0].error("this has no name, or is an unknown macro; write .NAME =")
         return self.members.get(key) or CValue(self.tree)
@@ -72,6 +74,8 @@ class CValue:
     def bits(self, width: int = 64) -> list[int]:
         """The bits that are set in a number, or in an array of words of this width."""
         words = self.elements() if self.members else {0: self}
+        if max(words, default=0) >= _MASK_WORDS:
+            raise self.error(f"a mask of more than {_MASK_WORDS} words; shorten it")
         values = {index: word.number() for index, word in words.items()}
         return [width * i + bit for i in values for bit in range(width) if values[i] >> bit & 1]
 
@@ -82,6 +86,8 @@ class CFile:
         self.tree = SyntaxTree(source, tree_sitter_c.language())
         self.variables: dict[str, CValue] = {}
         self._elements = 0
+        if self.tree.root.is_error:
+            self.tree.check(self.tree.root)
         for node in parts(self.tree.root):
             if "=" in text_of(node) or node.type == "ERROR":
                 self.tree.check(node)

@@ -131,7 +131,8 @@ class DeviceTree:
                 if words[0] == "setenv" and words[1:]:
                     variables[words[1]] = " ".join(words[2:])
                 elif re.fullmatch(r"\w+=.*", words[0]) and not words[1:]:
-                    variables.update([words[0].split("=", 1)])
+                    name, _, value = words[0].partition("=")
+                    variables[name] = value
                 elif words[0] == "fdtput":
                     self._fdtput(words[1:], where)
                 elif words[:2] == ["fdt", "set"] and words[3:]:

@@ -26,7 +26,8 @@ def read(contents: Mapping[str, str | bytes], draft: Draft) -> None:
     """The files make one tree. Scripts come last, as they change the tree that was loaded."""
     tree, sources = DeviceTree(), ", ".join(contents)
     draft.runs_on("Xen", sources)
-    scripts, devices = {}, {}
+    scripts: dict[str, str] = {}
+    devices: dict[str, DeviceTree] = {}
     for where, content in contents.items():
         if isinstance(content, str) and (_COMMAND.search(content) or _CONFIG.search(content)):
             scripts[where] = content

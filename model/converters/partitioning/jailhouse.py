@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
+from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm
 from hyperlag.model.converters.partitioning.c_source import CFile, CValue
 
 _GIC_FIRST_SHARED = 32
+_CLUSTER = 0x100  # in a physical ID
 _BOOT_MEMORY = 2**20  # so small a region holds a loader, and not the cell's work
 
 
@@ -17,18 +19,24 @@ def read(texts: Mapping[str, str], draft: Draft) -> None:
     root: DraftVm | None = None
     cores: dict[str, list[int]] = {}
     by_ways: set[str] = set()
+    by_id = False
     for where, config in _cells(texts, draft):
         system = next((m for m in config.members.values() if "root_cell" in m.members), None)
         cell = system["root_cell"] if system else config["cell"]
         guest = draft.configure(cell["name"].string() or PurePath(where).stem, where)
-        if not (own := config["cpus"].bits()):
+        if not (own := _cpus(config["cpus"])):
             raise config["cpus"].error("the cell has no CPU; set a bit in .cpus")
         cores[guest.name] = own
+        by_id |= bool(config["cpus"][0].members)
         _read_devices(config, cell, guest, where, draft)
         by_ways |= {where} if config["cache_regions"].members and guest.colours else set()
         if system and root:
             raise InputError(f"{where}: a second root cell, after {root.configured_in}; give one")
         root = guest if system else root
+    named = sorted({core for own in cores.values() for core in own})
+    if by_id and named != list(range(len(named))) and (root or named[-1] >= _CLUSTER):
+        cores = {name: sorted(map(named.index, own)) for name, own in cores.items()}
+        draft.notes.filled_in.append(f"cores from 0 up are the IDs {', '.join(map(hex, named))}")
     inmates = [draft.guests[name] for name in cores if draft.guests[name] is not root]
     taken: dict[int, DraftVm] = {}
     for guest in inmates:
@@ -57,9 +65,17 @@ def _cells(texts: Mapping[str, str], draft: Draft) -> Iterator[tuple[str, CValue
         variables = CFile(text, where, draft.hints, draft.notes).variables.values()
         if not (configs := [each for each in variables if "cpus" in each.members]):
             raise InputError(
-                f"{where}: no variable has a member .cpus; give a cell's configuration"
+                f"{where}: no variable has a member .cpus; give a cell's configuration, with the "
+                "headers that it includes beside it"
             )
         yield from ((where, config) for config in configs)
+
+
+def _cpus(cpus: CValue) -> list[int]:
+    """From a bit mask, or from the list of physical IDs that some vendors' trees have."""
+    if not cpus[0].members:
+        return cpus.bits()
+    return sorted({cpu["phys_id"].number() for cpu in cpus.elements().values()})
 
 
 def _share_with_root(
@@ -71,7 +87,7 @@ def _share_with_root(
 ) -> None:
     """The root cell starts with everything, and keeps what no other cell takes."""
     board = cores[root.name]
-    draft.cores = max(board) + 1
+    draft.cores = min(max(board) + 1, limits.CORES)
     for guest in inmates:
         if foreign := set(cores[guest.name]) - set(board):
             raise InputError(
@@ -82,6 +98,8 @@ def _share_with_root(
         if guest.configured_in in by_ways:  # ways leave the root cell as CPUs do; colours do not
             root.colours = (root.colours or frozenset(range(1024))) - (guest.colours or set())
         root.interrupts = [line for line in root.interrupts if line not in guest.interrupts]
+    for guest in inmates if by_ways else ():
+        guest.colours = guest.colours or root.colours
     if not cores[root.name]:
         raise InputError(f"{root.configured_in}: the other cells take all its CPUs; leave it one")
 
@@ -98,15 +116,15 @@ def _read_devices(config: CValue, cell: CValue, guest: DraftVm, where: str, draf
         if is_doorbell or device["num_msi_vectors"].number() or device["num_msix_vectors"].number():
             guest.interrupts.append(f"{'ivshmem' if is_doorbell else 'pci'}{index}")
     _read_colours(config, guest, where, draft)
-    limits = [
+    regulators = [
         str(key)
         for value in (config, cell, *config.members.values())
         for key in value.members
         if re.search("memguard|qos|budget", str(key))
     ]
-    if limits:
+    if regulators:
         draft.notes.ignored.append(
-            f"{where}: {', '.join(dict.fromkeys(limits))}: memory bandwidth limits are not modelled"
+            f"{where}: {', '.join(dict.fromkeys(regulators))}: no bandwidth limit is modelled"
         )
 
 
