@@ -13,9 +13,10 @@ from hyperlag.model.scenario import guests
 from hyperlag.model.scenario.devices import Camera
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.schedulers.base import Scheduler
-from hyperlag.model.schedulers.table import SCHEDULERS
+from hyperlag.model.schedulers.table import BUILT_IN, SCHEDULERS
 
 Release = Literal["timer", "interrupt", "camera", "task", "once", "busy"]
+_GUEST_KEYS = {key for each in BUILT_IN if each.in_guests for key in each.model_fields}
 
 
 class Reservation(NamedTuple):
@@ -75,7 +76,9 @@ class ResolvedTask:
 
 
 def guest_scheduler(vm: guests.Vm, where: str) -> Scheduler:
-    settings = json.dumps(vm.scheduler_settings) if vm.scheduler_settings else "{}"
+    # As in [hypervisor], another scheduler's keys may stay, so that a sweep can vary this one.
+    others = _GUEST_KEYS.difference(SCHEDULERS[vm.scheduler].model_fields)
+    settings = json.dumps({k: v for k, v in vm.scheduler_settings.items() if k not in others})
     return _described(SCHEDULERS[vm.scheduler], settings, f"{where}.scheduler_settings")
 
 

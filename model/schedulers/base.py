@@ -14,7 +14,7 @@ from hyperlag.model.theory.demand import Arrivals, Load, NoBound, deferrable
 if TYPE_CHECKING:
     from hyperlag.model.analysis.sharing import Sharing
     from hyperlag.model.converters.export import Exporter
-    from hyperlag.model.machine.policies.base import Policy, Unit
+    from hyperlag.model.machine.policies.base import Policy, Processor, Unit
     from hyperlag.model.scenario.guests import Vm
     from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
     from hyperlag.model.scenario.system import System
@@ -187,6 +187,10 @@ class Scheduler(Description):
     def is_limited(self, vm: Vm) -> bool:
         """Whether the VM can be stopped even on a core of its own."""
         return self.has_budget(vm) and vm.budget != vm.period and not self.runs_past_budget(vm)
+
+    def worst_starts(self, units: Sequence[Unit]) -> Iterable[tuple[Unit, list[Processor]]]:
+        """The units that would do lasting harm if they happened to start on these processors."""
+        return ()
 
     # Inside a guest.
 

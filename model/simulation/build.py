@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from random import Random
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.machine import ledger, state
@@ -18,6 +19,7 @@ from hyperlag.model.scenario.devices import Chain
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential
 from hyperlag.model.simulation.pressure import PressureBuilder
@@ -41,6 +43,13 @@ def populate(policy: Policy, system: System, pool: ResolvedPool) -> None:
         unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
         starting[unit.last] += 1
         policy.units.append(unit)
+    _start_at_worst(policy, system, pool.scheduler)
+
+
+def _start_at_worst(policy: Policy, system: System, scheduler: Scheduler) -> None:
+    """Nobody states where a thread starts, so it must not be where that does least harm."""
+    for unit, starts in scheduler.worst_starts(policy.units):
+        unit.last = Random(f"{system.scenario.seed}/{unit.name}").choice(starts)
 
 
 def add_unit(policy: Policy, system: System, task: ResolvedTask) -> Unit:
@@ -98,6 +107,10 @@ class Build:
         self.machine.cores.sort(key=lambda core: core.number)
         for name in sorted(self.system.tasks):
             self._add_task(self.system.tasks[name])
+        for name, guest in self.guests.items():
+            _start_at_worst(guest.policy, self.system, self.system.guest_scheduler(name))
+            for task in guest.tasks:
+                task.vcpu = guest.vcpus[task.unit.last.index]
         self._add_lines()
         self._add_chains()
         self._add_stalls()

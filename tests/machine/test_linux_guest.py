@@ -53,6 +53,32 @@ def test_pinned_tasks_wait_beside_an_idle_vcpu(scheduler):
     assert bounds(text)["g.b"] == 5 * MS
 
 
+@pytest.mark.parametrize("core", [0, 1])
+def test_a_floating_deadline_thread_may_sit_on_a_pinned_ones_core(core):
+    pinned = 'period = "40ms", cost = "1ms"'
+    server = 'period = "40ms", cost = "5ms"'
+    tasks = f"""
+        a = {{ {pinned}, class = "fifo", vcpus = [{core}] }}
+        b = {{ {server}, class = "deadline", budget = "6ms" }}
+    """
+    host = f"""
+        duration = "40ms"
+        platform.cores = 2
+        hypervisor.scheduler = "linux"
+        vms.g = {{ class = "fifo", cores = [{core}], tasks.a = {{ {pinned} }} }}
+        vms.h = {{ class = "deadline", budget = "6ms", period = "40ms", tasks.b = {{ {server} }} }}
+    """
+    for text in (guest(tasks, vcpus=2), host):
+        assert responses(run(text), "g.a") == [6000]
+
+
+def test_linuxs_settings_may_stay_under_another_scheduler():
+    text = guest('a = { period = "40ms", cost = "1ms" }', "fp")
+    assert responses(run(text, {"vms.g.scheduler_settings.hz": 100}), "g.a") == [1000]
+    with pytest.raises(InputError, match="hertz"):
+        run(text, {"vms.g.scheduler_settings.hertz": 100})
+
+
 def test_a_sleep_counts_from_the_end_of_the_job():
     tasks = """
         a = { period = "40ms", cost = "5ms", priority = 2 }

@@ -35,7 +35,7 @@ from hyperlag.model.theory.supply import (
 if TYPE_CHECKING:
     from hyperlag.model.analysis.sharing import Sharing
     from hyperlag.model.converters.export import Exporter
-    from hyperlag.model.machine.policies.base import Policy, Unit
+    from hyperlag.model.machine.policies.base import Policy, Processor, Unit
     from hyperlag.model.machine.policies.linux_balance import Quota
     from hyperlag.model.scenario.guests import Vm
     from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
@@ -250,6 +250,16 @@ class LinuxScheduler(Scheduler):
         settings.round_robin = [name == "rr" for name in classes]
         settings.quotas = quotas
         return Linux(settings)
+
+    def worst_starts(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[Processor]]]:
+        """A waking thread takes its last core from a lower class, even if another is idle."""
+        pinned = [unit for unit in units if len(unit.allowed) == 1]
+        below_fifo = {unit.last.index for unit in pinned if unit.weight}
+        below_deadline = {unit.last.index for unit in pinned if not unit.budget}
+        for unit in units:
+            lower = below_deadline if unit.budget else () if unit.weight else below_fifo
+            if lower and (starts := [each for each in unit.allowed if each.index in lower]):
+                yield unit, starts
 
     def guest_problems(self, name: str, vm: Vm, tasks: Sequence[ResolvedTask]) -> Iterator[str]:
         every = (*range(vm.vcpus),)

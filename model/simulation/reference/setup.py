@@ -194,6 +194,8 @@ def _uncovered(system: System) -> Iterator[str]:
         host = system.scheduler_of(name)
         if host.sections_hold_core or host.keeps_idle_vcpus(native_wait=False):
             yield host.label
+        if system.guest_scheduler(name).orders_tasks_by == "class":
+            yield f"vms.{name}.scheduler"
         if system.never_blocks(name):
             yield 'vwfi = "native"'
         if (vm.kind, vm.delivery) != ("vm", "reinject"):
