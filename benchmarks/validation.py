@@ -25,7 +25,7 @@ from hyperlag.model.base.serialization import plain
 from hyperlag.model.measurements.runs import Run
 from hyperlag.validation.cases import Case
 from hyperlag.validation.run import profiles_without_suite, run_suite, validate
-from hyperlag.validation.suites import fresh, fresh_predictions, neighbours, sead3
+from hyperlag.validation.suites import fresh, fresh_predictions, neighbours, sead3, zcu104_shared
 from hyperlag.validation.verdicts import CHOICES, ModelChoice, Score, SuiteResult, Validation, score
 
 ROOT = Path(__file__).parent.parent
@@ -49,6 +49,15 @@ def pings_with(key: str, value: str) -> AbstractContextManager[Any]:
         return scenario.with_settings({f"interrupts.ethernet.{key}": value}), tasks
 
     return patch.object(sead3, "_calibrated", changed)
+
+
+def shared_cores_trapping() -> AbstractContextManager[Any]:
+    scenario_of = zcu104_shared.scenario_of
+    return patch.object(
+        zcu104_shared,
+        "scenario_of",
+        lambda measured: scenario_of(measured).with_settings({"hypervisor.vwfi": "trap"}),
+    )
 
 
 def groups(*keys: str) -> Selection:
@@ -114,6 +123,13 @@ def measure_choices(suites: dict[str, SuiteResult]) -> Iterator[ModelChoice]:
         "Counts of neighbours are interpolated along a memory probe",
         "a curve in the count alone",
         {"i.MX95, wake-ups beside 3 VMs": groups("mean", "p99")},
+    )
+    yield from without(
+        "zcu104-shared",
+        shared_cores_trapping(),
+        "Idle vCPUs are assumed to keep their cores (vwfi=native)",
+        "they block",
+        {"ZCU104, shared cores under credit2": groups("credit2_shared")},
     )
     yield from without(
         "fresh",

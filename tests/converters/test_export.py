@@ -145,7 +145,8 @@ def unlisted_differences(system, on_list, back, names, tally):
 @pytest.mark.parametrize("tool", TOOLS)
 def test_export_then_convert_gives_the_same_system_or_lists_the_difference(converted, tool):
     tally = Counter()
-    for seed in range(int(os.environ.get("HYPERLAG_EXAMPLES", 30))):
+    examples = 60 if TOOLS[tool][0] == "ideal" else 15  # a board's profile is slow to load
+    for seed in range(int(os.environ.get("HYPERLAG_EXAMPLES", examples))):
         system = random_system(seed, tool)
         result = export(system.scenario, tool)
         on_list, text = listed(result), "\n".join(result.lines)

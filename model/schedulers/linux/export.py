@@ -66,7 +66,7 @@ def _interrupts(linux: LinuxScheduler, exporter: Exporter) -> Iterator[tuple[str
     for number, (key, line) in enumerate(exporter.devices()):
         device, irq, thread = line.given, f"IRQ_{number}", f"IRQ_THREAD_{number}"
         taker, index = (device.via, device.via_vcpu) if device.via else (line.vm, device.vcpu)
-        cores = (line.core,) if line.core is not None else ()
+        cores: tuple[int, ...] = (line.core,) if line.core is not None else ()
         if taker is not None and not cores:
             cores = exporter.system.vcpus[taker][index].cores
         if len(cores) > 1 and not linux.threaded_irqs:
