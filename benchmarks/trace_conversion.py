@@ -2,7 +2,8 @@
 
 `recovery FOLDER` traces an rt-app task set, converts each tracer's text alone, and compares periods
 and mean costs with those that rt-app was given. It needs root, rt-app, trace-cmd and perf, and
-takes half of one core for some seconds. The traces stay in the folder.
+takes half of one core for some seconds. No other real-time work may run meanwhile. The traces stay
+in the folder.
 `size TRACE MEGABYTES...` repeats a trace up to each size, and gives CPU time and peak memory.
 """
 

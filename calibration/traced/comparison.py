@@ -73,7 +73,9 @@ def compare(
             cost_ns=Stats() if task.is_busy else Stats.of(jobs.costs),
             traced_response_ns=responses,
             predicted_response_ns=predicted,
-            optimistic=any((real or 0) > (1 + TOLERANCE) * (model or 0) for real, model in pairs),
+            optimistic=any(
+                real and model and real > (1 + TOLERANCE) * model for real, model in pairs
+            ),
         )
     return compared
 

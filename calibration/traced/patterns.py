@@ -74,8 +74,9 @@ class TracedJobs:
 
     @property
     def sleeps(self) -> Integers:
-        ends, releases = self.ends[:-1], self.releases[1:]
-        return (releases - ends)[_unbroken(ends, releases, self.lost_at)]
+        """One for each of the gaps."""
+        unbroken = _unbroken(self.releases[:-1], self.releases[1:], self.lost_at)
+        return (self.releases[1:] - self.ends[:-1])[unbroken]
 
 
 def _unbroken(starts: Integers, ends: Integers, lost_at: Sequence[int]) -> Mask:
@@ -101,16 +102,23 @@ class TracedPeriod:
     offset: int
 
 
-def find_period(times: Integers, lost_at: Sequence[int]) -> TracedPeriod | None:
-    """None unless the times keep to a grid. They may skip some of its points, but add none."""
-    gaps = gaps_between(times, lost_at)
-    if len(gaps) < LEAST_JOBS - 1:
+def find_period(
+    times: Integers, lost_at: Sequence[int], sleeps: Integers | None = None
+) -> TracedPeriod | None:
+    """None unless the times keep to a grid. They may skip a few of its points, but add none."""
+    every = gaps_between(times, lost_at)
+    if len(every) < LEAST_JOBS - 1:
         return None
-    for guess in np.maximum(np.quantile(gaps, [0.5, 0.1]), 1):
+    for guess in np.maximum(np.quantile(every, [0.5, 0.25, 0.1]), 1):
+        gaps = every
+        if sleeps is not None:  # after an overrun, a thread may start a new grid
+            gaps = every[(every - sleeps < guess) | (sleeps > (1 + _NEAR) * guess)]
+        if len(gaps) < max(LEAST_JOBS - 1, len(every) / 4):
+            continue
         fits = _on_grid(gaps, guess)
         single = gaps[fits & (gaps < 1.5 * guess)]
         crowded = len(gaps) > 1.03 * gaps.sum() / guess + 1
-        sparse = _usual_gap(gaps) > 2 * guess
+        sparse = _usual_gap(gaps) > 1.4 * guess
         if fits.mean() < 0.7 or len(single) < len(gaps) / 2 or crowded or sparse:
             continue
         width = spread(single)
@@ -151,11 +159,15 @@ def _simplest(value: float, tolerance: float) -> int:
 
 def steady_sleep(jobs: TracedJobs) -> int | None:
     """The sleep of a thread that paces itself: its sleeps vary less than its releases do."""
-    sleeps = jobs.sleeps
+    sleeps, gaps = jobs.sleeps, jobs.gaps
     if len(sleeps) < LEAST_JOBS:
         return None
+    # Overruns scatter a periodic thread's releases too. Its jobs that end in time tell it apart.
+    timely = np.abs(gaps / max(np.quantile(gaps, 0.25, method="lower"), 1) - 1) < 0.01
+    if timely.mean() > 0.2 and 2 * spread(gaps[timely]) < spread(sleeps[timely]):
+        return None
     usual, width = float(np.median(sleeps)), spread(sleeps)
-    steady = width < 0.1 * usual and 2 * width + _RESOLUTION < spread(jobs.gaps)
+    steady = width < 0.1 * usual and 2 * width + _RESOLUTION < spread(gaps)
     return _simplest(usual, usual / 1000) if steady else None
 
 
@@ -164,7 +176,7 @@ def periodic_jobs(
 ) -> tuple[TracedJobs, TracedPeriod] | None:
     for starts in _possible_starts(activations):
         jobs = activations.joined(starts)
-        if not (found := find_period(jobs.releases, jobs.lost_at)):
+        if not (found := find_period(jobs.releases, jobs.lost_at, jobs.sleeps)):
             continue
         # A wake-up that comes a period into a job began a job of its own.
         begun = np.maximum.accumulate(np.where(starts, activations.releases, 0))
@@ -173,11 +185,8 @@ def periodic_jobs(
             continue
         jobs = _settled(jobs, thread, found)
         first, last = np.searchsorted(activations.releases, jobs.releases[[0, -1]])
-        jobs = _split_overruns(
-            replace(jobs, suspends=last - first > 1.01 * len(jobs)), found.period
-        )
-        if len(gaps := jobs.gaps) and _usual_gap(gaps) < 1.4 * found.period:
-            return jobs, found
+        jobs = replace(jobs, suspends=last - first > 1.01 * len(jobs))
+        return _split_overruns(jobs, found.period), found
     return None
 
 

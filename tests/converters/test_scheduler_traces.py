@@ -80,6 +80,14 @@ def test_an_overrun_keeps_its_long_job(converted):
     assert any("loop (2)" in note for note in result.filled_in)
 
 
+def test_a_period_is_found_among_many_overruns(converted):
+    """As under rt-app, whose timer starts again after each."""
+    gaps = [7000] * 30 + [23_000] * 25
+    costs = [650 + n % 9 * 10 + gap - 7000 for n, gap in enumerate(gaps)]
+    tasks, _, _ = converted(trace(loop(costs.__getitem__, [0, *accumulate(gaps[:-1])])))
+    assert tasks["loop"].period == 7000 * US
+
+
 def test_a_job_that_sleeps_on_the_way_is_one_job(converted):
     at = [start + part for start in range(0, 500_000, 5000) for part in (0, 700)]
     tasks, compared, result = converted(trace(loop(300, at)))
