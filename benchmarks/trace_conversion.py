@@ -2,8 +2,8 @@
 
 `recovery FOLDER` traces an rt-app task set, converts each tracer's text alone, and compares periods
 and mean costs with those that rt-app was given. It needs root, rt-app, trace-cmd and perf, and
-takes half of one core for some seconds. No other real-time work may run meanwhile. The traces stay
-in the folder.
+takes half of one core for some seconds. The machine must be quiet, or rt-app's loop changes speed.
+The traces stay in the folder.
 `size TRACE MEGABYTES...` repeats a trace up to each size, and gives CPU time and peak memory.
 """
 
@@ -34,6 +34,7 @@ THREADS = {  # priority, and period and cost in microseconds
 EVENTS = [
     "sched/sched_switch",
     "sched/sched_waking",
+    "sched/sched_stat_runtime",
     "sched/sched_wakeup_new",
     "irq/irq_handler_entry",
     "irq/irq_handler_exit",
@@ -67,6 +68,21 @@ def loop_scale(folder: Path) -> float:
     return TIMED / np.loadtxt(folder / "rt-app-timing-0.log", usecols=2)[1:-1].mean()
 
 
+def accounted_cost(text: str, thread: int, period: int, jobs: int) -> float:
+    """The kernel's own count of CPU time per period, which `convert` does not read.
+
+    rt-app's loop changes speed with the machine's load, and this tells that from an error of ours.
+    """
+    pattern = rf" ([0-9.]+): .*sched_(?:waking|stat_runtime):.* pid={thread} (?:runtime=([0-9]+))?"
+    events = re.findall(pattern, text)
+    # The last two wake-ups belong to its exit.
+    *wakeups, last, _ = [place for place, event in enumerate(events) if not event[1]]
+    start = float(events[last][0]) - (jobs + 0.1) * period / 1e6
+    first = next(place for place in wakeups if float(events[place][0]) >= start)
+    elapsed = float(events[last][0]) - float(events[first][0])
+    return sum(int(runtime or 0) for _, runtime in events[first:last]) * period / 1e6 / elapsed
+
+
 def recovery(folder: Path) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     command = workload(folder, THREADS, loop_scale(folder))
@@ -79,13 +95,16 @@ def recovery(folder: Path) -> bool:
     passed = True
     for tracer in ("ftrace", "trace-cmd", "perf"):
         _, threads = convert_trace(folder / f"{tracer}.txt", [f"{name}*" for name in THREADS])
-        print(f"{tracer}: errors of the period, the mean cost and the predicted mean response")
+        text = (folder / f"{tracer}.txt").read_text()
+        print(f"{tracer}: errors of period, cost as given, cost as accounted, and mean response")
         for name, (_, period, cost) in THREADS.items():
             found = next(each for key, each in threads.items() if f".{name}" in key)
+            accounted = accounted_cost(text, found.thread, period, found.cost_ns.count)
             errors = (
                 (found.period_ns or 0) / (1000 * period) - 1,
                 found.cost_ns.mean / (1000 * cost) - 1,
-                found.predicted_response_ns.mean / found.traced_response_ns.mean - 1,
+                found.cost_ns.mean / accounted - 1,
+                (found.predicted_response_ns.mean or 0) / found.traced_response_ns.mean - 1,
             )
             passed &= abs(errors[0]) <= 0.01 and abs(errors[1]) <= 0.05
             print(f"  {name:8}", *(f"{error:+8.2%}" for error in errors))
