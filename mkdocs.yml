@@ -13,6 +13,7 @@ nav:
   - tutorial.md
   - How-to guides:
       - how-to/converting.md
+      - how-to/traces.md
       - how-to/exporting.md
       - how-to/studies.md
       - how-to/study-xen.md

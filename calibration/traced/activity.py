@@ -109,7 +109,7 @@ class _TracedCore:
 class Activity:
     """Times count from the trace's first event."""
 
-    def __init__(self, source: TextSource) -> None:
+    def __init__(self, source: TextSource, tick: float | None = None) -> None:
         self.threads: dict[int, TracedThread] = {}
         self.lines: dict[tuple[str, int], TracedLine] = {}
         self.gaps: list[int] = []
@@ -124,7 +124,7 @@ class Activity:
         self._cores: dict[int, _TracedCore] = {}
         self._recent: dict[int, TracedThread] = {}
         """The threads seen since the last gap."""
-        self._follow()
+        self._follow(EventReader(source, tick))
         self._close()
         if not self.gaps:
             self.watched = Counter(dict.fromkeys(self.watched, self.span))
@@ -133,9 +133,9 @@ class Activity:
         if not any(any(thread.costs) for thread in self.threads.values()):
             raise source.error(f"is too short to show any thread at work; {_RECORD}")
 
-    def _follow(self) -> None:
+    def _follow(self, events: EventReader) -> None:
         origin = None
-        for event in EventReader(self._source, None):
+        for event in events:
             name = event.name
             if name == LOST:
                 self._close()

@@ -56,6 +56,7 @@ def convert_trace(
     path: Path,
     threads: Sequence[str] = (),
     *,
+    tick: float | None = None,
     cores: int | None = None,
     folder: Path | None = None,
     settings: Mapping[str, object] | None = None,
@@ -64,9 +65,10 @@ def convert_trace(
     """The scenario, and how each of its tasks compares with the trace.
 
     `threads` are the IDs or names, with wildcards, of those that get a task of their own.
+    `tick` is in nanoseconds, for a clock that counts ticks.
     """
     with open_source(path, progress) as source:
-        activity = Activity(source)
+        activity = Activity(source, tick)
     stated = _CORES.search(source.head[:2000])
     vcpus = max(max(activity.watched) + 1, int(stated[1]) if stated else 0)
     if cores and cores < vcpus:

@@ -21,7 +21,7 @@ _CONVERTED = rb"\A# Written by `hyperlag convert`"
 @click.option("--profile", help="The board's costs: a bundled name or a file.")
 @click.option("--cores", type=click.IntRange(1, 1024), help="The host's number of cores.")
 @click.option("--into", multiple=True, metavar="VM", help="The VM that runs each file of tasks.")
-@click.option("--unit", help="Of a table's bare numbers or a model's ticks: us, cycles@200MHz, ...")
+@click.option("--unit", help="Of a table's bare numbers or of ticks: us, cycles@200MHz, ...")
 @click.option(
     "--most-urgent",
     type=click.Choice(["highest", "lowest"]),
@@ -85,18 +85,24 @@ def command(
     if profile:
         is_file = Path(profile).is_file()
         changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile
+    scale = parse_unit(unit) if unit else None
     if trace := next(filter(is_trace, files), None):
         if len(files) > 1 or into:
             raise InputError(f"{trace}: a trace describes a whole system; convert it by itself")
         check_outputs(Output(output, _CONVERTED), force=force)  # before the long read
         with progress(f"Reading {trace.name}") as report:
             result, compared = convert_trace(
-                trace, threads, folder=folder, cores=cores, settings=changes, progress=report
+                trace,
+                threads,
+                tick=scale,
+                folder=folder,
+                cores=cores,
+                settings=changes,
+                progress=report,
             )
     elif threads:
         raise InputError("--thread chooses among the threads of a trace; give one, or drop it")
     else:
-        scale = parse_unit(unit) if unit else None
         hints = Hints(unit=scale, urgent=most_urgent, sheets=sheets, defines=defines)
         result = convert(
             files, folder=folder, cores=cores, into=into, settings=changes, hints=hints

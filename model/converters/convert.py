@@ -84,8 +84,8 @@ def recognise(text: str | bytes, where: str) -> str:
     raise InputError(
         f"{where}: {problem}; give an xl configuration, what `xl sched-credit`, `sched-credit2`, "
         "`sched-rtds -v all` or `vcpu-list` printed with its header, libvirt XML, rt-app JSON, "
-        "a configuration of Jailhouse, Bao or ACRN, a Xen device tree, an Amalthea model, or a "
-        "table with headings like Name, Period (ms) and WCET (us)"
+        "a configuration of Jailhouse, Bao or ACRN, a Xen device tree, an Amalthea model, a "
+        "scheduler trace, or a table with headings like Name, Period (ms) and WCET (us)"
     )
 
 

@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 import pytest
 from support.measurements import mangle
-from support.scheduler_traces import FORMS, Traced, convert_or_refuse, pipeline, trace
+from support.scheduler_traces import FORMS, Traced, convert_or_refuse, pipeline, random_trace, trace
 
 from hyperlag.calibration.traced.conversion import convert_trace
 from hyperlag.calibration.traced.tasks import samples
@@ -173,6 +173,14 @@ def test_xen_is_one_setting_away(cli, tmp_path):
     assert xen["response_ns"]["mean"] > threads["traced.servo"]["traced_response_ns"]["mean"]
 
 
+def test_a_clock_that_counts_ticks_needs_their_rate(cli, tmp_path):
+    path = tmp_path / "trace.txt"
+    path.write_text(re.sub(r"(500)\.([0-9]+):", r"\1\2:", trace(loop())))
+    assert "--unit" in cli("convert", path).err
+    threads = cli("convert", path, "--unit", "cycles@2MHz", "--json").json["threads"]
+    assert threads["traced.loop"]["period_ns"] == 500 * US
+
+
 def test_a_binary_trace_is_refused_with_the_way_to_its_text(cli, tmp_path):
     (tmp_path / "perf.data").write_bytes(b"PERFILE2" + bytes(100))
     outcome = cli("convert", tmp_path / "perf.data")
@@ -187,6 +195,7 @@ def test_a_public_trace_of_rt_app(public):
 def test_mangled_traces_convert_or_are_refused(tmp_path):
     random, path = Random(1), tmp_path / "mangled.txt"
     seeds = [form(pipeline(15)).encode() for form in FORMS]
-    for _ in range(25):
-        path.write_bytes(mangle(random.choice(seeds), random))
-        convert_or_refuse(path)
+    for _ in range(15):
+        for content in (mangle(random.choice(seeds), random), random_trace(random).encode()):
+            path.write_bytes(content)
+            convert_or_refuse(path)
