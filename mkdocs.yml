@@ -12,6 +12,7 @@ nav:
   - index.md
   - tutorial.md
   - How-to guides:
+      - how-to/checking.md
       - how-to/converting.md
       - how-to/traces.md
       - how-to/exporting.md

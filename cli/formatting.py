@@ -44,7 +44,7 @@ def requirement_row(found: "Assessment") -> list[str]:
     elif value and requirement.probability:
         factor = max(found.limit / value, value / found.limit)
         times = f"{float(f'{factor:.2g}'):g}x" if factor < 1000 else ">1000x"
-        margin = f"{times} {'under' if value <= found.limit else 'over'}"
+        margin = "-" if factor == 1 else f"{times} {'under' if value < found.limit else 'over'}"
     elif value and value > 2 * found.limit:
         margin = f"{value / found.limit:.0f}x over"
     elif found.margin is not None and not requirement.probability:

@@ -27,9 +27,11 @@ def show_settings(introduction: str, settings: Mapping[str, object]) -> None:
 
 
 def _explain(found: Assessment) -> None:
-    heading = f"{found.subject}, {found.kind.replace('_', ' ')}: {found.verdict}"
     remedy = found.remedy and not found.reason.endswith(found.remedy)
-    paragraph(f"{heading}: {found.reason}." + f"\nRemedy: {found.remedy}." * bool(remedy))
+    paragraph(
+        f"{found.verdict.capitalize()}: {found.named_conclusion.reason}."
+        + f"\nRemedy: {found.remedy}." * bool(remedy)
+    )
     if found.remedy_settings:
         show_settings("To apply it, add:", found.remedy_settings)
     if found.replay:
@@ -48,8 +50,9 @@ def show_check(result: "Check") -> None:
             show_rare_misses(each.subject, subject.rare_misses)
     if len(notable) > _MOST_EXPLAINED:
         paragraph(f"--json explains the other {len(notable) - _MOST_EXPLAINED}.")
-    notes = [f"Assumption: {assumption}" for assumption in result.assumptions]
+    notes = list(result.assumptions)
     if result.assumed_costs:
-        notes.append(f"Costs that are assumed, not measured: {', '.join(result.assumed_costs)}.")
-    paragraph("\n".join(notes))
+        costs = ", ".join(result.assumed_costs)
+        notes.append(f"These costs are assumed, and count at the top of their ranges: {costs}.")
+    paragraph(f"Assumptions: {' '.join(notes)}")
     paragraph(f"Verdict: {result.verdict}. {result.reason}.")

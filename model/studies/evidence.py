@@ -65,7 +65,9 @@ def gather(
     analysis = analyze(scenario, profile, estimates=False)
     found = {each.requirement: [each] for each in analysis.requirements}
     rare = [each for each in found if each.probability is not None]
-    simulations = list(_simulations(maker, lengths, analysis, limit.part(0.2 if rare else 1)))
+    searched = any(e[0].verdict == "inconclusive" for r, e in found.items() if r not in rare)
+    share_of_time = 1 if not rare else 0.6 if searched else 0.2
+    simulations = list(_simulations(maker, lengths, analysis, limit.part(share_of_time)))
     for each in (each for result in simulations for each in result.requirements):
         found[each.requirement].append(each)
     settled = {each for each in rare if any(a.verdict != "inconclusive" for a in found[each])}
@@ -122,7 +124,7 @@ def _simulations(
 ) -> Iterator[Result]:
     """A search ends at the first fault, so search again for the requirements that it left open."""
     settled = {each.requirement for each in analysis.requirements if each.verdict != "inconclusive"}
-    maker = replace(maker, until=limit.until)
+    maker = replace(maker, until=limit.until, bounds=analysis.requirements)
     while True:
         result = cover_phasings(maker, lengths, progress=lambda _: limit.tick())
         yield result
