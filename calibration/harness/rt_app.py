@@ -134,7 +134,7 @@ class RtAppProbe(Probe):
         numbered = {f"t{index}": thread for index, thread in enumerate(threads.values())}
         path = shell.put("rt-app.json", json.dumps({"tasks": numbered, "global": options}).encode())
         shell.run(["rt-app", path], max(seconds, 0) + 30)
-        logs = []
+        logs: list[NDArray[Any]] = []
         for index, name in enumerate(threads):
             text = shell.get(f"{shell.folder}/log-t{index}-{index}.log").decode()
             table = io.StringIO(text[text.find("#idx") :])

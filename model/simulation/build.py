@@ -109,8 +109,8 @@ class Build:
             self._add_task(self.system.tasks[name])
         for name, guest in self.guests.items():
             _start_at_worst(guest.policy, self.system, self.system.guest_scheduler(name))
-            for task in guest.tasks:
-                task.vcpu = guest.vcpus[task.unit.last.index]
+            for started in guest.tasks:
+                started.vcpu = guest.vcpus[started.unit.last.index]
         self._add_lines()
         self._add_chains()
         self._add_stalls()

@@ -7,7 +7,7 @@ build="$(cd "$(dirname "$0")/../.." && pwd)/build/hardware"
 packages=(
     busybox-static chromium cpio device-tree-compiler gcc gcc-aarch64-linux-gnu
     gcc-mipsel-linux-gnu iputils-ping kmod libc6-dev libc6-dev-arm64-cross libc6-dev-mipsel-cross
-    make openssh-client openssh-server qemu-system-arm qemu-system-mips qemu-system-x86 rt-tests
+    make openssh-client openssh-server qemu-system-arm qemu-system-mips qemu-system-x86 rt-app rt-tests
     stress-ng
 )
 

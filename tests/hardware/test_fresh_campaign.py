@@ -1,10 +1,12 @@
 """A whole campaign of the fresh suite, cut so short that its verdicts mean nothing."""
 
+import json
 import re
 import shutil
 
 import pytest
 
+from hyperlag.validation.cases import load_criteria
 from hyperlag.validation.run import validate
 from hyperlag.validation.suites import Context, fresh
 
@@ -32,3 +34,31 @@ def test_a_campaign_is_recorded_in_order_and_replays_to_the_same_cases(tmp_path,
 
     monkeypatch.setattr(fresh, "STORED", tmp_path)
     assert fresh.run(Context(live.criteria)).cases == live.findings.cases
+
+
+def test_rt_app_runs_what_was_predicted(tmp_path, monkeypatch):
+    plans, folder = tmp_path / "plans", tmp_path / "campaign"
+    plans.mkdir()
+    probes = (fresh.PLANS / "probes.toml").read_text().replace("repeats = 3", "repeats = 1")
+    (plans / "probes.toml").write_text(re.sub(r'duration = ".*"', 'duration = "200ms"', probes))
+    monkeypatch.setattr(fresh, "PLANS", plans)
+    work = {"policy": "SCHED_FIFO", "run": 1000}
+    threads = {
+        "timed": work | {"timer": {"ref": "unique", "period": 20000}},
+        "paced": work | {"sleep": 13000},
+    }
+    (plans / "w.json").write_text(json.dumps({"tasks": threads}))
+    (plans / "kernel.toml").write_text("hz = 250")
+    (plans / "workloads.toml").write_text(
+        'repeats = 1\nduration = "500ms"\nwarmup = "100ms"\n'
+        'measurements.w = { probe = "rt-app", workload = "w.json" }'
+    )
+    context = Context(load_criteria("fresh"))
+    fresh.calibrate_and_predict(context, plans, folder)
+    assert not fresh.is_measured(folder)
+    fresh.run_workloads(context, folder)
+    cases = fresh.judge(context, [fresh.replay(context, folder)], "").cases
+    assert len(cases) == 5  # two percentiles of each, and the misses of the one with a deadline
+    assert all(
+        case.samples >= 10 and case.labels["written_down"] == case.predicted for case in cases
+    )
