@@ -23,6 +23,11 @@ _CONVERTED = rb"\A# Written by `hyperlag convert`"
 @click.option("--into", multiple=True, metavar="VM", help="The VM that runs each file of tasks.")
 @click.option("--unit", help="Of a table's bare numbers or of ticks: us, cycles@200MHz, ...")
 @click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"]),
+    help="A table's decimal mark, where numbers like 1,234 leave it open.",
+)
+@click.option(
     "--most-urgent",
     type=click.Choice(["highest", "lowest"]),
     help="Which priority number of a table or model is the most urgent.",
@@ -50,6 +55,7 @@ def command(
     cores: int | None,
     into: tuple[str, ...],
     unit: str | None,
+    decimal: Literal["point", "comma"] | None,
     most_urgent: Literal["highest", "lowest"] | None,
     sheets: tuple[str, ...],
     defines: tuple[str, ...],
@@ -103,7 +109,9 @@ def command(
     elif threads:
         raise InputError("--thread chooses among the threads of a trace; give one, or drop it")
     else:
-        hints = Hints(unit=scale, urgent=most_urgent, sheets=sheets, defines=defines)
+        hints = Hints(
+            unit=scale, decimal=decimal, urgent=most_urgent, sheets=sheets, defines=defines
+        )
         result = convert(
             files, folder=folder, cores=cores, into=into, settings=changes, hints=hints
         )

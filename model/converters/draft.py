@@ -34,6 +34,7 @@ class Hints:
     cores: int | None = None
     unit: float | None = None
     """Nanoseconds in a table's bare number, or in a tick of a model's core without a clock."""
+    decimal: Literal["point", "comma"] | None = None
     urgent: Urgent | None = None
     sheets: Sequence[str] = ()
     defines: Sequence[str] = ()

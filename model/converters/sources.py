@@ -54,9 +54,18 @@ def kind_of(content: str) -> str | None:
     return next((kind for kind, sign in _SIGNATURES.items() if re.search(sign, code, re.M)), None)
 
 
+def _as_typed(content: str | bytes) -> str | bytes:
+    """Without what a web page or a terminal adds to code."""
+    if isinstance(content, bytes):
+        return content
+    return re.sub(r"\x1b\[[0-9;]*m", "", content).replace("\xa0", " ")
+
+
 def read_hypervisors(contents: Contents, formats: Mapping[str, str], draft: Draft) -> None:
     for kind, module in _HYPERVISORS.items():
-        if own := {where: contents[where] for where in contents if formats[where] == kind}:
+        if own := {
+            where: _as_typed(contents[where]) for where in contents if formats[where] == kind
+        }:
             import_module(f"hyperlag.model.converters.partitioning.{module}").read(own, draft)
 
 

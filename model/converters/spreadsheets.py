@@ -25,7 +25,7 @@ def _text(cell: Any, formula: object) -> str:
         return " ".join(str(value).split())
     shown = cell.number_format or ""
     if "%" in shown:
-        return f"{100 * value:.12g}%"
+        return f"{100 * value:.9f}{EXACT}%"
     digits = f"{value:.15g}"
     unit = re.search(r"[0#?] *([nuµμm]?s|k?Hz)\b", re.sub(r'["\\]', "", shown))
     return digits + EXACT * ("." in digits and "e" not in digits) + (f" {unit[1]}" if unit else "")

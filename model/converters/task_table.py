@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import PurePath
+from unicodedata import normalize
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
@@ -17,6 +18,7 @@ from hyperlag.model.converters.workloads import (
     TaskSet,
     deadline_trend,
     order_priorities,
+    plain_name,
 )
 from hyperlag.model.measurements.tables.cells import (
     UNIT_REMEDY,
@@ -29,7 +31,7 @@ from hyperlag.model.measurements.tables.cells import (
 
 _TIMES = ("period", "cost", "budget", "mean", "deadline", "offset", "jitter", "blocking")
 _BLANK = {"", "-", "--", "\u2013", "\u2014", "n/a", "na", "none"}
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|\u03c3|utili[sz]ation)\b[^_]*", re.I)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|\u03c3|utili[sz]ation)\b([^_]*)", re.I)
 _TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
 _RATE = re.compile(r"(?<![a-z])([km]?hz|fps)\b", re.I)
 _LEVELS = {"lowest": 1, "low": 2, "medium": 3, "normal": 3, "mid": 3, "high": 4, "highest": 5}
@@ -52,7 +54,8 @@ def read(content: str | bytes, where: str, hints: Hints, notes: ConversionNotes)
     if isinstance(content, str):
         found = find_text_table(content)
         assert found
-        return [_TaskTable(*found, where, hints, notes).read(stem)]
+        is_plain = ";" not in content and "\t" not in content
+        return [_TaskTable(*found, where, hints, notes, is_plain=is_plain).read(stem)]
     sheets = spreadsheets.read_sheets(content, where)
     tables = {name: found for name, rows in sheets.items() if (found := find_table(rows))}
     if not tables:
@@ -76,11 +79,25 @@ def read(content: str | bytes, where: str, hints: Hints, notes: ConversionNotes)
     ]
 
 
+def _is_total(name: str, period: str) -> bool:
+    """With a period, a row like "Total airflow" is a task."""
+    total = _TOTAL.fullmatch(name)
+    return bool(total and (not period or not total[3].strip(" :")))
+
+
 class _TaskTable:
     def __init__(
-        self, rows: Rows, start: int, where: str, hints: Hints, notes: ConversionNotes
+        self,
+        rows: Rows,
+        start: int,
+        where: str,
+        hints: Hints,
+        notes: ConversionNotes,
+        *,
+        is_plain: bool = False,
     ) -> None:
         self.where, self.hints, self.notes = where, hints, notes
+        rows = [[normalize("NFKC", cell) for cell in row] for row in rows]
         self.header = rows[start]
         self.columns = read_header(self.header) or {}
         self.remarks = [" ".join(row) for row in rows[:start]]
@@ -101,8 +118,11 @@ class _TaskTable:
             for row in self.rows.values()
             if spreadsheets.EXACT not in row[place]
         ]
-        self.decimal = find_decimal(figures)
-        self.has_commas = any("," in figure for figure in figures)
+        self.decimal = hints.decimal or find_decimal(figures)
+        # Where commas or bars part the cells, 1.125 has decimals, but nobody types 2.000 for 2.
+        doubtful = any("," in f or (f[-1:] == "0" and is_ambiguous(f, ".")) for f in figures)
+        if self.decimal is None and is_plain and not doubtful:
+            self.decimal = "point"
         self.remarks = [remark[:500] for remark in self.remarks[:100]]
         self.title_units = {*map(unit_word, _TITLE_UNIT.findall(" ".join(self.remarks)))} - {None}
 
@@ -116,7 +136,7 @@ class _TaskTable:
         if not self.rows and any(map(unit_word, units)) and not re.search("[0-9]", "".join(timed)):
             pairs = zip_longest(self.header, units[:width], fillvalue="")
             self.header = [f"{name} ({unit})" if unit else name for name, unit in pairs]
-        elif not timed or len(filled) == 1 or (_TOTAL.fullmatch(filled[0]) and not period):
+        elif not timed or len(filled) == 1 or _is_total(filled[0], period):
             self.remarks.append(" ".join(filled))
             self.notes.ignored.append(f'{self.where}: row {number}, "{filled[0][:80]}": no task')
         elif any(row[width:]) and re.fullmatch(r"[0-9.]+", row[width]):
@@ -134,14 +154,16 @@ class _TaskTable:
     def read(self, title: str) -> TaskSet:
         tasks: list[DraftTask] = []
         blocking = {}
-        cores, above = self._cores(), ""
+        cores, above, spelled = self._cores(), "", dict[str, str]()
+        has_vms = any(self._cell(row, "vm") for row in self.rows.values())
         for number, row in self.rows.items():
             task = self._task(number, row)
             task.cores = cores.get(number)
-            if "vm" in self.columns:
+            if has_vms:
                 if not self._cell(row, "vm"):
                     self._from_above(number, "VM", above)
-                task.vm = above = self._cell(row, "vm") or above
+                above = self._cell(row, "vm") or above
+                task.vm = spelled.setdefault(plain_name(above) or above, above)
             place = f"{self.where}: row {number}: instances"
             copies = whole_number(self._cell(row, "copies") or 1, place, 1, limits.TASKS)
             if len(tasks) + copies > limits.TASKS:
@@ -224,10 +246,9 @@ class _TaskTable:
 
     def _number(self, text: str, number: int, place: int) -> tuple[float, int | None]:
         where = f'{self.where}: row {number}: "{text[:40]}" under "{self.header[place][:60]}"'
-        if self.decimal is None and self.has_commas and any(is_ambiguous(text, m) for m in ",."):
+        if self.decimal is None and any(is_ambiguous(text, m) for m in ",."):
             raise InputError(
-                f"{where} could have decimals or thousands; write thousands without a mark, "
-                "and decimals with fewer or more than three digits"
+                f"{where} could have decimals or thousands; give --decimal point or --decimal comma"
             )
         found = read_cell(text, self.decimal or "point")
         if found is None or not 0 <= found[0] <= limits.LONGEST_TIME:

@@ -120,16 +120,16 @@ def _vcpu_cores(vm: Settings) -> list[int]:
     return cores if len(set(cores)) == len(cores) == vm["vcpus"] else []
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _find_vm(name: str, vms: dict[str, Settings], where: str, notes: ConversionNotes) -> str:
     if name in vms:
         return name
-    wanted = "domain0" if _plain(name) == "dom0" else _plain(name)
-    fitting = [vm for vm in vms if _plain(vm) in (wanted, f"vm{wanted}", _plain(name))]
-    fitting = fitting or [vm for vm in vms if len(wanted) > 2 and wanted in _plain(vm)]
+    wanted = "domain0" if plain_name(name) == "dom0" else plain_name(name)
+    fitting = [vm for vm in vms if plain_name(vm) in (wanted, f"vm{wanted}", plain_name(name))]
+    fitting = fitting or [vm for vm in vms if len(wanted) > 2 and wanted in plain_name(vm)]
     if len(fitting) != 1:
         raise InputError(f'{where}: the files describe no VM "{name[:60]}"; {suggest(name, vms)}')
     notes.filled_in.append(f'{where}: "{name}" is taken to be the VM {fitting[0]}')
@@ -137,7 +137,7 @@ def _find_vm(name: str, vms: dict[str, Settings], where: str, notes: ConversionN
 
 
 def _home(task: DraftTask, tasks: TaskSet, vms: dict[str, Settings]) -> str:
-    fitting = [name for name in vms if _plain(name) == _plain(tasks.title)]
+    fitting = [name for name in vms if plain_name(name) == plain_name(tasks.title)]
     if task.cores and not tasks.names_vcpus and not fitting:
         fitting = [name for name, vm in vms.items() if task.cores <= set(_vcpu_cores(vm))]
     fitting = fitting or [name for name in vms if name != DOM0] or list(vms)

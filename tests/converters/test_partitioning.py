@@ -94,7 +94,7 @@ def test_a_device_tree(converted):
 
 
 @pytest.mark.parametrize(
-    "text", [files.BOOT_SCRIPT, files.IMAGEBUILDER, files.blob()], ids=range(3)
+    "text", [files.BOOT_SCRIPT.replace(" ", "\xa0"), files.IMAGEBUILDER, files.blob()], ids=range(3)
 )
 def test_the_other_forms_of_a_device_tree(converted, text):
     partial = "/dts-v1/; / { passthrough { uart { interrupts = <0 22 4>; }; }; };"

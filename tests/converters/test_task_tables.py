@@ -29,7 +29,7 @@ def test_a_table_as_a_spreadsheet_saves_it(converted):
 @pytest.mark.parametrize(
     "text",
     [
-        "name,period_ms,wcet_us\na,2,500\n",
+        "name,period_ms,wcet_us\na,2,500\nTotal,2,500\n",
         "Task\tRate (Hz)\tExecution time\na\t500\t0.5 ms\n",
         "All times in ms\n\nID,Ci,Ti\na,0.5,2\n",
         "Task,Period,WCET\n,ms,us\na,2,500\n",
@@ -52,13 +52,14 @@ def test_the_same_task_however_it_is_written(converted, text):
         ("Task,T,C\na,2,1\n", "--unit"),
         ("Task,T (ms),WCET (cycles)\na,2,1000\n", "--unit"),
         ("Task;T (ms);C (us)\na;2;1,250\n", "decimals or thousands"),
+        ("Task,T (ms),C (us)\na,9,2.000\n", "decimals or thousands"),
         ("Task,T (ms),C (ms)\na,2,0,5\n", "more cells"),
         ("Task,T (ms),C (ms)\na,2,1\nb,,1\n", 'row 3: "b" has no period'),
         ("Task,T (ms),C (ms)\na,2,tbd\n", "not a number"),
         (workbook(a=[["T (ms)", "C (ms)", "D (ms)"], [2, 1, "=A2/2"]]), "spreadsheet program"),
         (workbook(a=[["T (s)", "C (s)"], [2, 1]], b=[["T (s)", "C (s)"], [3, 1]]), "--sheet"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_doubtful_is_refused(converted, text, message):
     with pytest.raises(InputError, match=message):
@@ -71,6 +72,11 @@ def test_the_direction_of_priorities_is_stated(converted, urgent, first):
     result = converted(options, t_csv="Task,T,C,P\na,2,1,1\nb,9,1,2\n")
     assert max(tasks(result).items(), key=lambda item: item[1].priority)[0] == f"guest.{first}"
     assert f"the {urgent or 'lowest'} priority number" in " ".join(result.filled_in)
+
+
+def test_a_vm_is_one_however_it_is_spelled(converted):
+    table = "VM,T (ms),C (ms)\nrtos,5,1.125\nRTOS.,9,1\n"
+    assert list(converted(t_csv=table).scenario.vms) == ["rtos"]
 
 
 def test_blocking_is_kept(converted):
