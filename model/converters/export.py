@@ -175,8 +175,8 @@ def _omit_the_rest(exporter: Exporter, tool: str) -> None:
 
 
 def _closing_list(omissions: Iterable[Omission], tool: str) -> list[str]:
-    texts = [f"  {', '.join(each.keys)}: {each.remedy}." for each in omissions]
+    texts = [f"  {', '.join(each.keys)}: {each.remedy}" for each in omissions]
     if tool == "libvirt":  # XML allows no two hyphens in a comment
         texts = [text.replace("--", "- -").replace("--", "- -") for text in texts]
-    texts = ["Not exported:", *(texts or ["  nothing."])]
+    texts = ["Not exported:", *(texts or ["  nothing"])]
     return ["", *map(_COMMENTS.get(tool, "# {}").format, texts)]

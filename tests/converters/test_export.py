@@ -17,7 +17,7 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 
 TOOLS = {
-    "xl": ("ideal", ("null", "credit", "credit2", "rtds")),
+    "xl": ("ideal", ("null", "credit", "credit2", "rtds", "arinc653")),
     "libvirt": ("ideal", ("linux",)),
     "jailhouse": ("zcu104-jailhouse", ("null",)),
     "bao": ("zcu104-bao", ("null",)),
