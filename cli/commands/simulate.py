@@ -83,7 +83,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Simulate a scenario: a verdict, response times, and why the worst job was late."""
-    from hyperlag.model.analysis import analyze
+    from hyperlag.model.analysis.run import stated_bounds
     from hyperlag.model.base.serialization import plain
     from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.simulation.run import simulate
@@ -98,7 +98,7 @@ def command(
         result = simulate(
             scenario, profile, engine=engine, search_phasing=search_phasing, progress=progress
         )
-    analysis = analyze(scenario, profile)
+    bounds = stated_bounds(scenario, profile)
     spreads = None
     if uncertainty:
         from hyperlag.model.studies.uncertainty import propagate
@@ -111,7 +111,7 @@ def command(
     if as_json:
         document = result.to_json()
         document["bounds_ns"] = {
-            kind: {name: getattr(analysis, kind)[name].bound_ns for name in document[kind]}
+            kind: {name: getattr(bounds, kind).get(name) for name in document[kind]}
             for kind in ("tasks", "interrupts", "chains")
         }
         document |= {"uncertainty": plain(spreads)} if spreads else {}
@@ -119,7 +119,7 @@ def command(
     else:
         from hyperlag.cli.terminal import simulation as simulation_tables
 
-        simulation_tables.show(result, analysis)
+        simulation_tables.show(result, bounds)
         if spreads:
             simulation_tables.show_spreads(spreads)
         simulation_tables.show_verdict(result)

@@ -6,7 +6,7 @@ from hyperlag.cli.formatting import percent
 from hyperlag.cli.report.worst import explain, replay_options, worst_tasks
 from hyperlag.cli.terminal.output import paragraph, say, table
 from hyperlag.cli.terminal.requirements import show_requirements
-from hyperlag.model.analysis import Analysis
+from hyperlag.model.analysis.results import StatedBounds
 from hyperlag.model.base.units import format_duration as time
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import STAGES
@@ -40,12 +40,12 @@ def _misses(name: str, task: TaskResult, phasings: int) -> str:
     return f"{figures} ({interval}), at most {task.longest_miss_run:,} in a row."
 
 
-def show(result: Result, analysis: Analysis) -> None:
+def show(result: Result, bounds: StatedBounds) -> None:
     drawn = f" in {result.phasing.drawn} phasings" * (result.phasing.drawn > 1)
     say(f"Simulated {time(result.duration_ns)}{drawn} on {result.profile}, seed {result.seed}.\n")
-    _show_tasks(result, analysis)
-    _show_data(result, analysis)
-    _show_devices(result, analysis)
+    _show_tasks(result, bounds)
+    _show_data(result, bounds)
+    _show_devices(result, bounds)
     _show_cores(result)
     _show_worst_job(result)
     _show_phasings(result)
@@ -58,25 +58,25 @@ def show(result: Result, analysis: Analysis) -> None:
         paragraph(f"Assumption: {assumption}")
 
 
-def _show_tasks(result: Result, analysis: Analysis) -> None:
+def _show_tasks(result: Result, bounds: StatedBounds) -> None:
     rows = [
         [
             name,
             f"{task.released:,}",
             f"{task.missed:,}",
             *_times(task.response_ns),
-            time(analysis.tasks[name].bound_ns),
+            time(bounds.tasks[name]),
             time(task.deadline_ns),
         ]
         for name, task in result.tasks.items()
-        if not analysis.tasks[name].busy
+        if name in bounds.tasks
     ] + [
         [
             f"chain {name}",
             f"{chain.started:,}",
             f"{chain.missed:,}",
             *_times(chain.latency_ns),
-            time(analysis.chains[name].bound_ns),
+            time(bounds.chains[name]),
             time(chain.deadline_ns),
         ]
         for name, chain in result.chains.items()
@@ -87,13 +87,13 @@ def _show_tasks(result: Result, analysis: Analysis) -> None:
         table(title, ["Task", ">Jobs", ">Missed", *_TIMES, ">Bound", ">Deadline"], rows)
 
 
-def _show_data(result: Result, analysis: Analysis) -> None:
+def _show_data(result: Result, bounds: StatedBounds) -> None:
     rows = [
         [name, quantity, *_times(stats), time(bound)]
         for name, chain in result.chains.items()
         for quantity, stats, bound in (
-            ("age", chain.age_ns, analysis.chains[name].age_bound_ns),
-            ("reaction", chain.reaction_ns, analysis.chains[name].reaction_bound_ns),
+            ("age", chain.age_ns, bounds.chains[name]),
+            ("reaction", chain.reaction_ns, bounds.reactions.get(name)),
         )
         if stats is not None
     ]
@@ -101,7 +101,7 @@ def _show_data(result: Result, analysis: Analysis) -> None:
         table("Data through chains", ["Chain", "Quantity", *_TIMES, ">Bound"], rows)
 
 
-def _show_devices(result: Result, analysis: Analysis) -> None:
+def _show_devices(result: Result, bounds: StatedBounds) -> None:
     lines = result.interrupts
     if lines:
         table(
@@ -113,7 +113,7 @@ def _show_devices(result: Result, analysis: Analysis) -> None:
                     f"{line.raised:,}",
                     time(line.latency_ns.p50),
                     *_times(line.latency_ns),
-                    time(analysis.interrupts[name].bound_ns),
+                    time(bounds.interrupts[name]),
                 ]
                 for name, line in lines.items()
             ),

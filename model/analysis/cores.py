@@ -8,6 +8,7 @@ from hyperlag.model.analysis.assumptions import masses
 from hyperlag.model.analysis.topology import InterruptSource
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.scenario.placement import ResolvedPool, ResolvedVcpu
+from hyperlag.model.theory.crowds import bundled
 from hyperlag.model.theory.demand import (
     ONCE,
     Arrivals,
@@ -76,6 +77,12 @@ class HostWork:
         if cores not in self._loads:
             self._loads[cores] = attempt(lambda: merged(self._find_loads(cores)))
         return need(self._loads[cores])
+
+    def demands(self, cores: Cores, late: int) -> list[Demand]:
+        """The same, if it can have waited for `late` before the window."""
+        return self.workload.once(
+            "host", (cores, late), lambda: bundled([x.delayed(late) for x in self.loads(cores)])
+        )
 
     def _find_loads(self, cores: Cores) -> Iterator[Load]:
         workload = self.workload
@@ -164,7 +171,7 @@ class HostWork:
         return need(self._busy[cores])
 
     def _find_busy(self, cores: Cores) -> int:
-        demands: list[Demand] = [*self.loads(cores), *self.stalls(cores)]
+        demands: list[Demand] = [*self.demands(cores, 0), *self.stalls(cores)]
         begun = 0 if self.topology.is_static(cores) else self.dispatch(cores)
         return Leftover(DEDICATED, tuple(demands)).busy_until(begun)
 

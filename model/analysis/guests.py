@@ -1,24 +1,24 @@
 """Bounds inside a guest: how long until a handler has run, and until a job has completed."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from hyperlag.model.analysis import classes
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import merged
+from hyperlag.model.analysis.crowded import CrowdedVcpu
 from hyperlag.model.analysis.sharing import Sharing
-from hyperlag.model.analysis.topology import InterruptSource, cores_of, is_woken_from_afar
+from hyperlag.model.analysis.topology import InterruptSource, is_woken_from_afar
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.system import thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.crowds import MANY, bundled
 from hyperlag.model.theory.demand import (
     ONCE,
     Demand,
     Load,
     NoBound,
     attempt,
-    need,
 )
 from hyperlag.model.theory.response import (
     Bound,
@@ -30,7 +30,6 @@ from hyperlag.model.theory.response import (
 )
 from hyperlag.model.theory.supply import Guarantee, Supply
 
-T = TypeVar("T")
 _NO_DEADLINE = 2**70
 
 
@@ -57,12 +56,7 @@ class Guests:
         self.workload, self.system = sharing.workload, sharing.system
         self.feedback = sharing.feedback
         self.effort = effort
-        self._known: dict[tuple[str, object], object] = {}
-
-    def once(self, kind: str, key: object, compute: Callable[[], T]) -> T:
-        if (kind, key) not in self._known:
-            self._known[kind, key] = attempt(compute)
-        return need(self._known[kind, key])  # type: ignore[return-value]
+        self.once = self.workload.once
 
     def platform(self, vcpu: ResolvedVcpu) -> VirtualProcessor:
         def find() -> VirtualProcessor:
@@ -78,7 +72,7 @@ class Guests:
         def find() -> tuple[Demand, ...]:
             platform = self.platform(vcpu)
             stage: Stage | None = "delay" if platform.whole_path else None
-            return *platform.host, *self.sharing.handlers(vcpu, stage)
+            return *platform.host, *bundled(self.sharing.handlers(vcpu, stage))
 
         return self.once("before tasks", vcpu, find)
 
@@ -86,12 +80,12 @@ class Guests:
         """How many tasks and interrupts can meet on its cores."""
 
         def count() -> int:
-            cores = cores_of(self.system.vcpus[vm])
             vms = {vcpu.vm for vcpu in self.topology.vcpus_on(cores)}
             lines = sum(source.task is None for source in self.topology.landing_on(cores))
             return lines + sum(len(self.workload.by_vm[name]) for name in vms)
 
-        return self.once("source_count", vm, count)
+        cores = self.topology.cores[vm]
+        return self.once("source_count", cores, count)
 
     def queued(self, source: InterruptSource) -> int:
         """From falling due to the end of its first stay in the host."""
@@ -107,7 +101,7 @@ class Guests:
         return self.queued(source) + thread + self.host.busy(source.lands)
 
     def masking(self, vm: str) -> int:
-        tasks = self.workload.by_vm[vm]
+        tasks = self.topology.holders_of[vm]
         return self.workload.longest_section(tasks, lambda s: s.kind == "interrupts_off")
 
     def handled(self, source: InterruptSource) -> Bound:
@@ -124,7 +118,7 @@ class Guests:
         if cost:
             own = Load("guest_kernel", self.workload.due_times(source), cost)
             own = own.delayed(late)
-            above = _without(above, own)
+            above.append(replace(own, cost=-cost))  # it is among the handlers too
             bound = response_bound(
                 ResponseProblem(own, platform.supply, (*above,), (), blocking), self.effort
             )
@@ -139,20 +133,26 @@ class Guests:
 
     def lead(self, task: ResolvedTask, other: ResolvedTask) -> int:
         """Under EDF: how much later than a job of `task` one of `other` can fall due, and win."""
-        return (task.deadline or _NO_DEADLINE) - (other.deadline or _NO_DEADLINE)
+        return self.due(task) - self.due(other)
+
+    @staticmethod
+    def due(task: ResolvedTask) -> int:
+        return task.deadline or _NO_DEADLINE
 
     def beside(self, task: ResolvedTask) -> list[ResolvedTask]:
         """The other tasks that may run on one of its vCPUs."""
-        others = [other for other in self.workload.by_vm[task.vm] if other is not task]
-        if task.vcpus is None:
-            return others
-        own = set(task.vcpus)
-        return [other for other in others if other.vcpus is None or own.intersection(other.vcpus)]
+        return [o for o in _sharing_vcpus(task, self.workload.by_vm[task.vm]) if o is not task]
 
     def is_partitioned(self, task: ResolvedTask) -> bool:
         """Whether it has one vCPU, which no task that can go first ever leaves."""
         one = len(self.system.vcpus_of(task)) == 1
-        return one and not (task.vcpus and any(o.vcpus != task.vcpus for o in self.split(task)[0]))
+        if not (one and task.vcpus):
+            return one
+        key = task.vm, task.vcpus
+        roaming = self.once(
+            "roaming", key, lambda: [o for o in self.beside(task) if o.vcpus != key[1]]
+        )
+        return not roaming or all(other.vcpus == task.vcpus for other in self.split(task)[0])
 
     def split(self, task: ResolvedTask) -> tuple[list[ResolvedTask], list[ResolvedTask]]:
         """The other tasks whose jobs can go first, and those that can only block."""
@@ -176,8 +176,8 @@ class Guests:
 
     def blocking(self, task: ResolvedTask, absent: Container[str] = ()) -> int:
         """The longest section of a less urgent job that a job of `task` can find under way."""
-        tasks = [task, *self.beside(task)]
-        holders = [other for other in tasks if other.given.sections and other.name not in absent]
+        tasks = _sharing_vcpus(task, self.topology.holders_of[task.vm])
+        holders = [other for other in tasks if other.name not in absent]
         if not holders:
             return 0
         if self.by_deadline(task.vm):
@@ -190,7 +190,7 @@ class Guests:
         ]
         return self.workload.longest_section(lower, lambda s: s.lock is None or s.lock in locks)
 
-    def _load(self, task: ResolvedTask) -> Load:
+    def load(self, task: ResolvedTask) -> Load:
         return self.once(
             "load", task.name, lambda: self.workload.rival_load(task, self.lateness(task))
         )
@@ -199,10 +199,10 @@ class Guests:
         self, task: ResolvedTask, vcpu: ResolvedVcpu, in_order: bool = False
     ) -> ResponseProblem:
         """`in_order` relies on equal priorities being served as they arrive."""
-        own = replace(self._load(task), cost=self.workload.cost(task))
+        own = replace(self.load(task), cost=self.workload.cost(task))
         rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
         if self.by_deadline(task.vm):
-            peers = [Peer(self._load(o), self.lead(task, o) + self.lateness(o)) for o in rivals]
+            peers = [Peer(self.load(o), self.lead(task, o) + self.lateness(o)) for o in rivals]
         elif task.scheduling_class:
             peers = []
             for other in rivals:
@@ -211,13 +211,18 @@ class Guests:
                 elif task.reservation and other.reservation:
                     lead = task.reservation.deadline - other.reservation.deadline
                     lead += classes.period_lag(self, task) + self.lateness(other)
-                    peers.append(Peer(self._load(other), lead))
+                    peers.append(Peer(self.load(other), lead))
                 else:
-                    above.append(self._load(other))
+                    above.append(self.load(other))
         else:
             equals = [other for other in rivals if in_order and other.priority == task.priority]
-            above += [self._load(o) for o in rivals if not in_order or o.priority > task.priority]
-            peers = [Peer(self._load(other), self.released(task)) for other in equals]
+            if in_order and (crowd := self._crowd(vcpu)):
+                above += crowd.more_urgent(task)
+            else:
+                above += [
+                    self.load(o) for o in rivals if not in_order or o.priority > task.priority
+                ]
+            peers = [Peer(self.load(other), self.released(task)) for other in equals]
         supply = self.platform(vcpu).supply
         return ResponseProblem(own, supply, (*above,), (*peers,), self.blocking(task))
 
@@ -235,12 +240,22 @@ class Guests:
         """From falling due to the guest's scheduler letting it run."""
         return classes.period_lag(self, task) if self._awaits_period(task) else self.released(task)
 
+    def _crowd(self, vcpu: ResolvedVcpu) -> CrowdedVcpu | None:
+        def find() -> CrowdedVcpu | None:
+            tasks = self.topology.tasks_on(vcpu)
+            plain = len(tasks) > MANY and not any(task.reservation for task in tasks)
+            return CrowdedVcpu(self, vcpu) if plain else None
+
+        return self.once("crowd", vcpu, find)
+
     def uniprocessor_bound(self, task: ResolvedTask, vcpu: ResolvedVcpu) -> Bound:
         late = self.lateness(task)
-        found = [attempt(lambda: response_bound(self.problem(task, vcpu), self.effort))]
-        rivals = self.split(task)[0]
-        fixed = not (self.by_deadline(task.vm) or task.scheduling_class)
-        if fixed and any(other.priority == task.priority for other in rivals):
+        if crowd := self._crowd(vcpu):
+            found, equals = [attempt(crowd.bound, task)], crowd.levels[task.priority] > 1
+        else:
+            found = [attempt(lambda: response_bound(self.problem(task, vcpu), self.effort))]
+            equals = any(other.priority == task.priority for other in self.split(task)[0])
+        if equals and not (self.by_deadline(task.vm) or task.scheduling_class):
             found.append(attempt(self._in_order, task, vcpu, late))
         if pending := self.workload.most_pending(task):
             found.append(attempt(self._with_backlog, task, vcpu, pending))
@@ -255,22 +270,22 @@ class Guests:
     def _with_backlog(self, task: ResolvedTask, vcpu: ResolvedVcpu, pending: int) -> Bound:
         """Holds in overload too, as only so many of its jobs can ever be waiting."""
         absent = self.workload.never_beside(task)
-        rivals, above = self.split(task)[0], [*self.before_tasks(vcpu)]
-        rivals = [other for other in rivals if other.name not in absent]
-        servers = [other for other in rivals if classes.is_throttled(self, other)]
-        above += merged(self.workload.running_load(o) for o in rivals if o not in servers)
-        above += [load for other in servers for load in classes.server_loads(self, other)]
+        above = [*self.before_tasks(vcpu)]
+        if crowd := self._crowd(vcpu):
+            above += crowd.rivals(task, running=True)
+        else:
+            rivals = [other for other in self.split(task)[0] if other.name not in absent]
+            servers = [other for other in rivals if classes.is_throttled(self, other)]
+            above += merged(self.workload.running_load(o) for o in rivals if o not in servers)
+            above += [load for other in servers for load in classes.server_loads(self, other)]
         # Handlers may be left over from a section of its own, or of an earlier task of its loop.
         blocking = max(self.blocking(task, absent), self.masking(task.vm))
         above.append(Load("blocking", ONCE, blocking))
         return backlog_bound(self.workload.cost(task), pending, self.platform(vcpu).supply, above)
 
 
-def _without(demands: Sequence[Demand], own: Load) -> list[Demand]:
-    """Take one handler out of the loads that it was merged into."""
-    return [
-        replace(demand, cost=demand.cost - own.cost)
-        if isinstance(demand, Load) and (demand.cause, demand.arrivals) == (own.cause, own.arrivals)
-        else demand
-        for demand in demands
-    ]
+def _sharing_vcpus(task: ResolvedTask, tasks: list[ResolvedTask]) -> list[ResolvedTask]:
+    if task.vcpus is None:
+        return tasks
+    own = set(task.vcpus)
+    return [other for other in tasks if other.vcpus is None or own.intersection(other.vcpus)]

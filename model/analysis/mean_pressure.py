@@ -1,12 +1,19 @@
 """Typical interference in closed form, with each neighbour running independently of the others."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.platform.interference import Effect
+from hyperlag.model.platform.profile import Colouring
 from hyperlag.model.scenario.neighbours import PRESSED_COSTS, CoreSet, Mix
 from hyperlag.model.scenario.workload import ResolvedTask
+
+
+def _presence(pressing: float, places: int) -> tuple[float, float]:
+    """The chance that none of a VM's vCPUs presses, and the mean number that do."""
+    return ((1 - min(pressing / places, 1)) ** places, min(pressing, places)) if places else (1, 0)
 
 
 class MeanPressure:
@@ -17,7 +24,8 @@ class MeanPressure:
         self.pressing = {
             vm: sum(running[name] for name in loads) for vm, loads in self.neighbours.loads.items()
         }
-        self._delays: dict[tuple[str | None, CoreSet, str], float] = {}
+        self._delays: dict[tuple[Colouring | None, CoreSet, str], float] = {}
+        self._beside: dict[CoreSet, dict[str, tuple[float, float]]] = {}
 
     def factor(self, task: ResolvedTask) -> float:
         """On its work."""
@@ -34,11 +42,12 @@ class MeanPressure:
         return sum(self._delay(vm, cores, name) for name in costs if name in PRESSED_COSTS)
 
     def _delay(self, vm: str | None, cores: CoreSet, name: str) -> float:
-        if (vm, cores, name) not in self._delays:
-            effect = partial(self.neighbours.path_effect, name, self.neighbours.colouring(vm))
+        colouring = self.neighbours.colouring(vm)
+        if (key := (colouring, cores, name)) not in self._delays:
+            effect = partial(self.neighbours.path_effect, name, colouring)
             mixes = self._mixes(effect, cores, None)
-            self._delays[vm, cores, name] = sum(part * effect(mix).typical for part, mix in mixes)
-        return self._delays[vm, cores, name]
+            self._delays[key] = sum(part * effect(mix).typical for part, mix in mixes)
+        return self._delays[key]
 
     def _mixes(
         self, effect: Callable[[Mix], Effect], cores: CoreSet, task: ResolvedTask | None
@@ -47,15 +56,19 @@ class MeanPressure:
 
         That is exact for a curve that is straight, or flat from the first neighbour on.
         """
-        quiet, count = 1.0, 0.0
-        for vm, pressing in self.pressing.items():
-            places = len(self.neighbours.vcpus[vm])
-            if task and task.vm == vm:
-                places -= 1
-                pressing -= self.running[task.name] * (task.name in self.neighbours.loads[vm])
-            if places and not (len(cores) == 1 and self.neighbours.cores_of[vm] == cores):
-                quiet *= (1 - min(pressing / places, 1)) ** places
-                count += min(pressing, places)
+        if cores not in self._beside:
+            self._beside[cores] = {
+                vm: _presence(pressing, len(self.neighbours.vcpus[vm]))
+                for vm, pressing in self.pressing.items()
+                if not (len(cores) == 1 and self.neighbours.cores_of[vm] == cores)
+            }
+        beside = self._beside[cores]
+        if task and task.vm in beside:
+            own = self.running[task.name] * (task.name in self.neighbours.loads[task.vm])
+            places = len(self.neighbours.vcpus[task.vm]) - 1
+            beside = beside | {task.vm: _presence(self.pressing[task.vm] - own, places)}
+        absences, counts = zip((1.0, 0.0), *beside.values(), strict=True)
+        quiet, count = math.prod(absences), sum(counts)
         if quiet >= 1:
             return [(1, ())]
         heaviest = self.neighbours.heaviest(effect, cores, task)

@@ -94,6 +94,9 @@ class MissProblems:
         self.guests = guests = with_stalls.guests
         if not guests.is_partitioned(task):
             raise NoBound("the convolution covers tasks that stay on one vCPU with their rivals")
+        self.rivals = sorted(guests.split(task)[0], key=lambda rival: -rival.priority)
+        if len(self.rivals) > MOST_RIVALS:
+            raise NoBound(f"it has more than {MOST_RIVALS} rivals")
         if any(each.reservation for each in (task, *guests.beside(task))):
             raise NoBound("the convolution does not cover the budgets of tasks")
         classes.check_limit(guests, task)
@@ -104,19 +107,24 @@ class MissProblems:
         self.preemptors = guests.sharing.preemptors(vcpu)
         drawn = self.topology.is_pinned(vcpu) and not at_maxima
         self.vcpus = [other for other in self.preemptors if drawn and self._goes_first(other)]
-        self.sources = [
-            s for s in self.topology.landing_on(self.cores) if drawn and self._varies(s)
-        ]
+        self.sources = (
+            [*filter(self._varies, self.topology.landing_on(self.cores))] if drawn else []
+        )
         self.draws_stalls = bool(self.topology.stalls) and self._stalls_act_locally()
         self.solution = without_stalls if self.draws_stalls else with_stalls
-        given = _WithoutRivals(guests.host, self.vcpus).guarantee(vcpu)
-        calm = attempt(_WithoutRivals(without_stalls.guests.host, self.vcpus).guarantee, vcpu)
-        self.takes_stall_risk = not self.draws_stalls or given != calm
-        own = self.solution.guests.workload
-        rest = Workload(self.topology.without(self.sources), own.assumptions, own.feedback)
-        self.rest = Guests(_WithGuarantee(HostWork(rest), given), guests.effort)
+        given = self._guarantee(guests)
+        calm = self.draws_stalls and given == attempt(self._guarantee, without_stalls.guests)
+        self.takes_stall_risk = not calm
+        self.rest = self.solution.guests
+        if self.sources or self.vcpus or self.draws_stalls:
+            own = self.rest.workload
+            rest = Workload(self.topology.without(self.sources), own.assumptions, own.feedback)
+            self.rest = Guests(_WithGuarantee(HostWork(rest), given), guests.effort)
         self._lines = {s.task.name: s for s in self.sources if s.task and _poisson(s)}
-        self.rivals = sorted(guests.split(task)[0], key=lambda rival: -rival.priority)
+
+    def _guarantee(self, guests: Guests) -> Guarantee:
+        sharing = _WithoutRivals(guests.host, self.vcpus) if self.vcpus else guests.sharing
+        return sharing.guarantee(self.vcpu)
 
     def _goes_first(self, other: ResolvedVcpu) -> bool:
         """Whether all its work comes before ours, as that of a more urgent task would."""
@@ -143,8 +151,12 @@ class MissProblems:
         arrivals = attempt(self.workload.due_times, source)
         if isinstance(arrivals, NoBound):
             return False
-        costs = [cost.slowest for cost in self._costs(source)]
-        excess = sum(math.inf if c.maximum is None else c.maximum - c.expectation for c in costs)
+
+        def find() -> float:
+            costs = [cost.slowest for cost in self._costs(source)]
+            return sum(math.inf if c.maximum is None else c.maximum - c.expectation for c in costs)
+
+        excess = self.guests.once("excess", (source.name, self.vcpu), find)
         return excess * arrivals.count(self.deadline) > _NEGLIGIBLE_SHARE * self.deadline
 
     def _stalls_act_locally(self) -> bool:
@@ -262,7 +274,7 @@ class MissProblems:
         visitors = (task for vcpu in self.vcpus for task in self.topology.tasks_of[vcpu.vm])
         tasks = {task.name: task for task in (*visitors, *self.rivals)}
         if len(tasks) > MOST_RIVALS:
-            raise NoBound(f"it has more than {MOST_RIVALS} rivals")
+            raise NoBound(f"it has more than {MOST_RIVALS} rivals on its core")
         yield from (self._stream(t, 2) for name, t in tasks.items() if name not in self._lines)
         for source in self.sources:
             if not _poisson(source):

@@ -13,6 +13,7 @@ from hyperlag.model.analysis import classes
 from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.topology import cores_of
 from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.theory.crowds import Rival, global_interference
 from hyperlag.model.theory.demand import (
     ONCE,
     AtMost,
@@ -27,7 +28,6 @@ from hyperlag.model.theory.response import (
     Bound,
     ResponseProblem,
     backlog_bound,
-    global_interference,
     least_of,
     response_bound,
 )
@@ -156,8 +156,8 @@ class _Job:
     def _against(
         self, rivals: Sequence[Demand | NoBound], budgets: Sequence[Sequence[Demand]] = ()
     ) -> Bound:
-        groups = [rival if isinstance(rival, NoBound) else [rival] for rival in rivals]
-        waiting = global_interference("other_tasks", [*groups, *budgets], self.vcpus)
+        groups = [rival if isinstance(rival, NoBound) else Rival([rival]) for rival in rivals]
+        waiting = global_interference("other_tasks", [*groups, *map(Rival, budgets)], self.vcpus)
         return self._queue(self.supplies.in_pieces(self.cost), [*self._resumptions(), waiting])
 
     def _queue(self, assigned: int, above: Sequence[Demand]) -> Bound:

@@ -1,6 +1,5 @@
 """An upper bound on a task's deadline-miss probability, by the methods that its scenario admits."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from hyperlag.model.analysis.exceedance import (
@@ -13,11 +12,8 @@ from hyperlag.model.analysis.exceedance import (
 )
 from hyperlag.model.analysis.miss_problems import MissProblems
 from hyperlag.model.analysis.results import MissProbability
+from hyperlag.model.analysis.samples import beyond_samples
 from hyperlag.model.analysis.solver import Solution
-from hyperlag.model.analysis.topology import cores_of
-from hyperlag.model.platform.costs import ResolvedCost
-from hyperlag.model.platform.profile import COSTS, STAGES
-from hyperlag.model.scenario.devices import Interrupt
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.theory.demand import Arrivals, NoBound, attempt, need
 from hyperlag.model.theory.supply import DEDICATED, Leftover
@@ -113,61 +109,6 @@ def probable_bound(
     return None if isinstance(found, NoBound) else found
 
 
-def _beyond_samples(solution: Solution, task: ResolvedTask, window: int) -> float:
-    """The chance that some draw which bears on a job exceeds the largest of its n samples.
-
-    Each does so with probability 1 / (n + 1), whatever the distribution.
-    """
-    guests = solution.guests
-    topology, workload, system = guests.topology, guests.workload, guests.system
-    cores = cores_of(system.vcpus[task.vm])
-
-    def chance(costs: Iterable[ResolvedCost | None]) -> float:
-        counts = {
-            cost.together or cost.name: cost.samples
-            for cost in costs
-            if cost and cost.samples and cost.is_open_ended
-        }
-        return sum(1 / (count + 1) for count in counts.values())
-
-    def draws(arrivals: Arrivals | NoBound, line: str | None, reach: int | None = None) -> float:
-        span = window + (window if reach is None else reach)
-        given = system.lines[line].given if line in system.lines else None
-        if isinstance(given, Interrupt) and given.arrival == "poisson" and given.interval:
-            return given.burst * (1 + span / given.interval)
-        return 1 if isinstance(arrivals, NoBound) else arrivals.count(span)
-
-    others = {vcpu.vm for vcpu in topology.vcpus_on(cores)} - {task.vm}
-    rivals = [*guests.split(task)[0], *(t for vm in sorted(others) for t in topology.tasks_of[vm])]
-    # A sender that overruns brings its next messages closer together.
-    known = {each.name for each in (task, *rivals)}
-    for each in (senders := [task, *rivals]):
-        back_ends = [
-            source.sender.name for source in topology.releasing(each.name) if source.sender
-        ]
-        for sender in sorted({*each.senders, *back_ends} - known):
-            known.add(sender)
-            senders.append(system.tasks[sender])
-    total = chance(task.work) + sum(
-        each * draws(attempt(workload.arrivals, rival), rival.releaser, solution.bound(rival.name))
-        for rival in senders[1:]
-        if (each := chance(rival.work))
-    )
-    names = {cost.name for cost in workload.assumptions.consulted}
-    if solution.bound(task.name) is None:  # it may have given up before it looked these up
-        names |= {"idle_exit", "task_switch", *STAGES}
-    path = [
-        system.costs[n] for n in COSTS if n in names and not n.startswith(("frame_", "back_end"))
-    ]
-    for source in dict.fromkeys([*topology.bound_for(cores), *topology.landing_on(cores)]):
-        line = source.line
-        if each := chance([*path, source.handler, line and line.capture]):
-            total += each * draws(attempt(workload.due_times, source), line and line.name, 0)
-    for stall in topology.stalls:
-        total += chance([stall.length]) * len(cores) * 2 * window / stall.every
-    return total
-
-
 def miss_probability(
     task: ResolvedTask, without_stalls: Solution, with_stalls: Solution, risk: float
 ) -> MissProbability:
@@ -184,5 +125,5 @@ def miss_probability(
         return MissProbability(None, reason=str(found))
     value, method = found
     window = task.deadline if bound is None else bound
-    beyond = min(1 - value, _beyond_samples(with_stalls, task, window))
+    beyond = min(1 - value, beyond_samples(with_stalls, task, window))
     return MissProbability(value + beyond, method, beyond_samples=beyond)

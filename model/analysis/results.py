@@ -109,6 +109,17 @@ class ChainBound:
 
 
 @dataclass(frozen=True)
+class StatedBounds:
+    """Bounds alone, in nanoseconds. Busy tasks are left out."""
+
+    tasks: dict[str, int | None]
+    interrupts: dict[str, int | None]
+    chains: dict[str, int | None]
+    """On the latency or, where tasks share data, on its age."""
+    reactions: dict[str, int | None]
+
+
+@dataclass(frozen=True)
 class Reservation:
     budget_ns: int
     period_ns: int

@@ -1,6 +1,6 @@
 """Analysing a scenario from start to end: bounds with their terms, reasons and assumptions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import get_args
@@ -21,6 +21,7 @@ from hyperlag.model.analysis.results import (
     Analysis,
     ChainBound,
     InterruptBound,
+    StatedBounds,
     TaskBound,
     VmSupply,
 )
@@ -51,6 +52,10 @@ def _total(bound: Bound | NoBound) -> int | None:
     return bound.total if isinstance(bound, Bound) else None
 
 
+def _figure(found: int | NoBound) -> int | None:
+    return None if isinstance(found, NoBound) else found
+
+
 def _reason(bound: object) -> str | None:
     return str(bound) if isinstance(bound, NoBound) else None
 
@@ -63,11 +68,16 @@ class AnalysisBuilder:
     def __init__(self, topology: Topology, assumptions: Assumptions, estimates: bool) -> None:
         self.estimates = estimates
         self.topology, self.system, self.assumptions = topology, topology.system, assumptions
-        self.without_stalls = solve(topology, replace(assumptions, stall_risk=None))
-        self.with_stalls = solve(topology, assumptions) if topology.stalls else self.without_stalls
+        self.with_stalls = solve(topology, assumptions)
         self.verdicts = Verdicts(self.with_stalls)
         risk = assumptions.stall_risk
         self.risk = risk if risk is not None and topology.stalls else 0.0
+
+    @cached_property
+    def without_stalls(self) -> Solution:
+        if not self.topology.stalls:
+            return self.with_stalls
+        return solve(self.topology, replace(self.assumptions, stall_risk=None))
 
     @cached_property
     def estimated(self) -> Solution:
@@ -75,7 +85,10 @@ class AnalysisBuilder:
 
     @cached_property
     def assessments(self) -> tuple[Assessment, ...]:
-        found = {each: self.verdicts.assess(each) for each in self.system.requirements}
+        return self.assess(self.system.requirements)
+
+    def assess(self, requirements: Iterable[Requirement]) -> tuple[Assessment, ...]:
+        found = {each: self.verdicts.assess(each) for each in requirements}
         met = {each for each in found if found[each].verdict == "met"}
         for requirement, risk in _placement_risks(self.system, self.assumptions, met):
             reason = f'{risk}; set "cores" on the VMs'
@@ -140,24 +153,21 @@ class AnalysisBuilder:
         )
 
     def _data_chain(self, name: str) -> ChainBound:
-        def figure(found: int | NoBound) -> int | None:
-            return None if isinstance(found, NoBound) else found
-
         age, reaction = (attempt(f, self.with_stalls, name) for f in (age_bound, reaction_bound))
         own = [r for r in self.system.requirements if (r.table, r.name) == ("chains", name)]
         conclusion = self._conclusions.get(("chains", name))
         return ChainBound(
-            bound_ns=figure(age),
+            bound_ns=_figure(age),
             schedulable=all(holds(self.with_stalls, each) for each in own),
-            bound_without_stalls_ns=figure(attempt(age_bound, self.without_stalls, name)),
+            bound_without_stalls_ns=_figure(attempt(age_bound, self.without_stalls, name)),
             deadline_ns=self.system.scenario.chains[name].max_age,
             reason=_reason(age) or _reason(reaction),
             terms_ns={},
-            bound_with_margins_ns=figure(attempt(age_bound, self.verdicts.cautious, name)),
+            bound_with_margins_ns=_figure(attempt(age_bound, self.verdicts.cautious, name)),
             verdict=conclusion.verdict if conclusion else None,
             verdict_reason=conclusion.reason if conclusion else None,
-            age_bound_ns=figure(age),
-            reaction_bound_ns=figure(reaction),
+            age_bound_ns=_figure(age),
+            reaction_bound_ns=_figure(reaction),
         )
 
     def chain(self, name: str) -> ChainBound:
@@ -316,6 +326,31 @@ def analyze(
             *(each.name for each in system.neighbours.exposures if each.assumptions),
         ),
         warnings=system.warnings,
+    )
+
+
+def proved(system: System) -> dict[Requirement, Assessment]:
+    """The requirements that `analyze` would call met. It spends nothing on explaining the rest."""
+    builder = AnalysisBuilder(Topology(system), Assumptions(stall_risk=STALL_RISK), False)
+    stated = builder.with_stalls
+    hopeful = [r for r in system.requirements if r.probability is not None or holds(stated, r)]
+    return {each.requirement: each for each in builder.assess(hopeful) if each.verdict == "met"}
+
+
+def stated_bounds(scenario: Scenario, profile: Profile | None = None) -> StatedBounds:
+    """The bounds that `analyze` would give, without its verdicts, margins and means."""
+    system = resolve(scenario, profile)
+    solution = solve(Topology(system), Assumptions(stall_risk=STALL_RISK))
+    data = [name for name, chain in scenario.chains.items() if chain.shares_data]
+    ages, reactions = (
+        {name: _figure(attempt(bound, solution, name)) for name in data}
+        for bound in (age_bound, reaction_bound)
+    )
+    return StatedBounds(
+        tasks={n: solution.response(n) for n, t in system.tasks.items() if t.release != "busy"},
+        interrupts={name: _total(attempt(latency_bound, solution, name)) for name in system.lines},
+        chains={n: ages[n] if n in ages else solution.chain_bound(n) for n in scenario.chains},
+        reactions=reactions,
     )
 
 

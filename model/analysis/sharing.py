@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hyperlag.model.analysis.assumptions import Stage
 from hyperlag.model.analysis.cores import HostWork, merged
-from hyperlag.model.analysis.topology import InterruptSource, cores_of
+from hyperlag.model.analysis.topology import InterruptSource
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.schedulers.base import reservation
+from hyperlag.model.theory.crowds import LoadTable, Rival, global_interference
 from hyperlag.model.theory.demand import (
     ONCE,
     Arrivals,
@@ -16,7 +20,6 @@ from hyperlag.model.theory.demand import (
     attempt,
     need,
 )
-from hyperlag.model.theory.response import global_interference
 from hyperlag.model.theory.supply import Guarantee, Periodic
 
 MOST_VCPUS = 256
@@ -29,9 +32,16 @@ class Sharing:
     def __init__(self, host: HostWork) -> None:
         self.host, self.topology, self.workload = host, host.topology, host.workload
         self.system, self.feedback = host.system, host.feedback
+        self._guarantees: dict[ResolvedVcpu, Guarantee | NoBound] = {}
+        self._rivals: dict[tuple[str, int, bool], Rival | NoBound] = {}
 
     def guarantee(self, vcpu: ResolvedVcpu) -> Guarantee:
         """What its host scheduler promises it, or an estimate where that is nothing."""
+        if vcpu not in self._guarantees:
+            self._guarantees[vcpu] = attempt(self._find_guarantee, vcpu)
+        return need(self._guarantees[vcpu])
+
+    def _find_guarantee(self, vcpu: ResolvedVcpu) -> Guarantee:
         scheduler, assumptions = self.topology.scheduler(vcpu), self.workload.assumptions
         if len(self.topology.vcpus_on(vcpu.cores)) > MOST_VCPUS:
             raise NoBound(f"more than {MOST_VCPUS} vCPUs share its cores")
@@ -51,7 +61,7 @@ class Sharing:
 
     def rank(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
         """A vCPU is never put before one of higher rank."""
-        return self.topology.scheduler(vcpu).rank(self.system.vms[vcpu.vm])
+        return self.topology.ranks[vcpu.vm]
 
     def check_guest(self, vcpu: ResolvedVcpu) -> None:
         """Nothing is known of when a guest runs its work under a scheduler with no analysis."""
@@ -60,8 +70,7 @@ class Sharing:
             raise NoBound(scheduler.not_provided(f'an analysis of the tasks of "{vcpu.vm}"'))
 
     def preemptors(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
-        rank = self.rank(vcpu)
-        return [other for other in self.topology.neighbours(vcpu) if self.rank(other) >= rank]
+        return self.topology.preemptors(vcpu)
 
     def handlers(
         self, vcpu: ResolvedVcpu, stage: Stage | None, cause: str = "guest_kernel"
@@ -76,7 +85,7 @@ class Sharing:
         for source in sources:
             cost = self.workload.handling(source)
             if stage == "handled" and self.topology.may_bypass(source):
-                cost += self.workload.price(cores_of(source.targets), "direct_delivery")
+                cost += self.workload.price(source.reaches, "direct_delivery")
             if cost:
                 late = self.lateness(source, stage is not None)
                 if stage == "handled":
@@ -103,6 +112,10 @@ class Sharing:
 
         `prompt` says that nothing outside the window can have made its work wait.
         """
+        key = vcpu.vm, vcpu.index, prompt
+        return self.workload.once("held", key, lambda: self._find_held(vcpu, prompt))
+
+    def _find_held(self, vcpu: ResolvedVcpu, prompt: bool) -> list[Load]:
         workload = self.workload
         self.check_guest(vcpu)
         if workload.can_stay_awake(vcpu.vm):
@@ -120,8 +133,17 @@ class Sharing:
         if self.topology.is_server(other):
             budget, period = self.reservation(other)
             return self.topology.scheduler(other).server_demand(budget, period, self.overrun(other))
+        return self.held(other, self._is_prompt(other, vcpu))
+
+    def _is_prompt(self, other: ResolvedVcpu, vcpu: ResolvedVcpu) -> bool:
         pinned = len(vcpu.cores) == 1 and self.topology.is_pinned(other)
-        return self.held(other, pinned and self.rank(other) > self.rank(vcpu))
+        return pinned and self.rank(other) > self.rank(vcpu)
+
+    def _rival(self, other: ResolvedVcpu, vcpu: ResolvedVcpu) -> Rival | NoBound:
+        key = other.vm, other.index, len(vcpu.cores) == 1 and self._is_prompt(other, vcpu)
+        if key not in self._rivals:
+            self._rivals[key] = attempt(lambda: Rival(self.taken_by(other, vcpu)))
+        return self._rivals[key]
 
     def global_interference(
         self, vcpu: ResolvedVcpu, rivals: Sequence[ResolvedVcpu], processors: int
@@ -129,9 +151,7 @@ class Sharing:
         if len(rivals) < processors:
             return ()
         return (
-            global_interference(
-                "other_vms", [attempt(self.taken_by, r, vcpu) for r in rivals], processors
-            ),
+            global_interference("other_vms", [self._rival(r, vcpu) for r in rivals], processors),
         )
 
     def overrun(self, vcpu: ResolvedVcpu) -> int:
@@ -143,13 +163,18 @@ class Sharing:
         holds = self.topology.scheduler(vcpu).sections_hold_core
         if not holds or self.system.vms[vcpu.vm].kind == "vm":
             return 0
-        tasks = self.workload.by_vm[vcpu.vm]
+        tasks = self.topology.holders_of[vcpu.vm]
         return self.workload.longest_section(tasks, lambda section: section.kind != "lock")
+
+    def longest_hold(self, vcpu: ResolvedVcpu) -> int:
+        """The longest for which a section of a neighbour keeps one of its cores."""
+        holders, neighbours = self.topology.holders_of, self.topology.neighbours(vcpu)
+        return max([self.hold(other) for other in neighbours if holders[other.vm]], default=0)
 
     def host_demands(self, vcpu: ResolvedVcpu, late: int) -> list[Demand]:
         """The host's work on its cores, which can have waited for `late` before the window."""
         cores = frozenset(vcpu.cores)
-        loads = [load.delayed(late) for load in self.host.loads(cores)]
+        loads = self.host.demands(cores, late)
         return [*loads, *self._switches(vcpu, late), *self.host.stalls(cores, late)]
 
     def switch_cost(self, vcpu: ResolvedVcpu) -> int:
@@ -161,19 +186,43 @@ class Sharing:
             return 0
         cost = 2 * self.host.dispatch(cores)
         if len(cores) > 1:  # on a new core it can find a switch half done, or a section
-            cost = 2 * cost + max(map(self.hold, topology.neighbours(vcpu)), default=0)
+            cost = 2 * cost + self.longest_hold(vcpu)
         return cost
 
-    def _switches(self, vcpu: ResolvedVcpu, late: int) -> list[Load]:
-        topology = self.topology
+    def _switches(self, vcpu: ResolvedVcpu, late: int) -> list[Demand]:
         if not (cost := self.switch_cost(vcpu)):
             return []
-        comings = [ONCE]
-        for other in (vcpu, *self.preemptors(vcpu)):
-            if topology.is_server(other):
-                comings.append(Arrivals(self.reservation(other)[1], self.overrun(other) + 1))
-            if other is not vcpu:
-                comings += self.host.wakeups(other)
-            if turn := topology.scheduler(other).turn_among_equals():
-                comings.append(Arrivals(turn, 1))
-        return merged(Load("switches", arrivals.delayed(late), cost) for arrivals in comings)
+        vcpus = self.topology.vcpus_on(vcpu.cores)
+        table, owners, wakeups = self.workload.once(
+            "comings", (vcpu.cores, cost, late), lambda: self._comings(vcpus, cost, late)
+        )
+        ranks, own = self.topology.ranks, self.rank(vcpu)
+        ahead = np.array([ranks[other.vm] >= own for other in vcpus])[owners]
+        itself = np.array([other is vcpu for other in vcpus])[owners]
+        return [
+            Load("switches", ONCE.delayed(late), cost),
+            *table.select(ahead & ~(itself & wakeups)),
+        ]
+
+    def _comings(
+        self, vcpus: Sequence[ResolvedVcpu], cost: int, late: int
+    ) -> tuple[LoadTable, NDArray[np.int64], NDArray[np.bool_]]:
+        """Each way in which one of them can take a core: whose it is, and whether by waking."""
+        topology, rows = self.topology, list[tuple[int, bool, Arrivals | NoBound]]()
+        for owner, vcpu in enumerate(vcpus):
+            if topology.is_server(vcpu):
+                refills = Arrivals(self.reservation(vcpu)[1], self.overrun(vcpu) + 1)
+                rows.append((owner, False, refills))
+            if len(vcpus) > 1:
+                found = attempt(self.host.wakeups, vcpu)
+                rows += [
+                    (owner, True, a) for a in ([found] if isinstance(found, NoBound) else found)
+                ]
+            if turn := topology.scheduler(vcpu).turn_among_equals():
+                rows.append((owner, False, Arrivals(turn, 1)))
+        loads = [
+            each if isinstance(each, NoBound) else Load("switches", each.delayed(late), cost)
+            for _, _, each in rows
+        ]
+        owners, wakeups = np.array([row[:2] for row in rows], dtype=np.int64).reshape(-1, 2).T
+        return LoadTable(loads), owners, wakeups.astype(bool)

@@ -4,7 +4,8 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from functools import cached_property
+from typing import Generic, Literal, TypeVar
 
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.back_ends import back_end_name, with_kernel_threads
@@ -43,13 +44,18 @@ class InterruptSource:
     sender: ResolvedTask | None = None
     """The task whose completions raise it: that of a message, or a device's back end."""
 
+    @cached_property
+    def reaches(self) -> frozenset[int]:
+        """The cores of its vCPUs."""
+        return cores_of(self.targets)
+
     @property
     def releases(self) -> bool:
         return self.task is not None and self.kind != "ipi"
 
 
 def cores_of(vcpus: tuple[ResolvedVcpu, ...]) -> frozenset[int]:
-    return frozenset(core for vcpu in vcpus for core in vcpu.cores)
+    return frozenset().union(*(vcpu.cores for vcpu in vcpus))
 
 
 def _linked_vcpus(system: System) -> dict[ResolvedVcpu, tuple[ResolvedVcpu, ...]]:
@@ -135,8 +141,25 @@ def find_sources(
             yield InterruptSource(name, "tick", vm, (vcpu,), lands, handler, tick=guest.tick)
 
 
-def _gather(by_core: Mapping[int, Sequence[T]], cores: Iterable[int]) -> list[T]:
-    return list({id(item): item for core in sorted(cores) for item in by_core[core]}.values())
+class _ByCore(Generic[T]):
+    """Things that may be on sets of cores. There are far fewer different sets than things."""
+
+    def __init__(self) -> None:
+        self.items: list[T] = []
+        self._rows: dict[frozenset[int], list[int]] = defaultdict(list)
+        self._known: dict[frozenset[int], list[T]] = {}
+
+    def add(self, item: T, cores: frozenset[int]) -> None:
+        self._rows[cores].append(len(self.items))
+        self.items.append(item)
+
+    def on(self, cores: Iterable[int]) -> list[T]:
+        """In the order of the first of these cores that each may be on."""
+        if (key := frozenset(cores)) not in self._known:
+            firsts = ((min(own & key), rows) for own, rows in self._rows.items() if own & key)
+            places = sorted((first, row) for first, rows in firsts for row in rows)
+            self._known[key] = [self.items[row] for _, row in places]
+        return self._known[key]
 
 
 def _find_loops(tasks: Mapping[str, ResolvedTask]) -> dict[str, tuple[ResolvedTask, ...]]:
@@ -172,6 +195,11 @@ class Topology:
         self.tasks_of: dict[str, list[ResolvedTask]] = {vm: [] for vm in system.vms}
         for task in system.tasks.values():
             self.tasks_of[task.vm].append(task)
+        self.holders_of = {
+            vm: [task for task in tasks if task.given.sections]
+            for vm, tasks in self.tasks_of.items()
+        }
+        """The tasks that have sections."""
         self.stalls = system.costs.stalls
         self.stall_lengths: dict[tuple[int, int], Lengths] = {}
         """By stall and longest length; filled as they are needed."""
@@ -179,23 +207,20 @@ class Topology:
         self.sources = {source.name: source for source in find_sources(system, self.linked)}
         self.pools = {core: pool for pool in system.pools for core in pool.cores}
         self._schedulers = {vm: system.scheduler_of(vm) for vm in system.vms}
-        self._vcpus: dict[int, list[ResolvedVcpu]] = defaultdict(list)
-        self._landing: dict[int, list[InterruptSource]] = defaultdict(list)
-        self._bound: dict[int, list[InterruptSource]] = defaultdict(list)
+        self._vcpus: _ByCore[ResolvedVcpu] = _ByCore()
+        self._landing: _ByCore[InterruptSource] = _ByCore()
+        self._bound: _ByCore[InterruptSource] = _ByCore()
         self._targeting: dict[ResolvedVcpu, list[InterruptSource]] = defaultdict(list)
         self._releasing: dict[str, list[InterruptSource]] = defaultdict(list)
         self._aborting = {t.vm for t in system.tasks.values() if t.given.overrun == "abort"}
-        self._neighbours: dict[frozenset[int], list[ResolvedVcpu]] = {}
+        self._neighbours: dict[ResolvedVcpu, list[ResolvedVcpu]] = {}
+        self._preemptors: dict[ResolvedVcpu, list[ResolvedVcpu]] = {}
+        self.ranks = {vm: self._schedulers[vm].rank(given) for vm, given in system.vms.items()}
+        """A vCPU is never put before one of higher rank."""
         for vcpu in (vcpu for pool in system.pools for vcpu in pool.vcpus):
-            for core in vcpu.cores:
-                self._vcpus[core].append(vcpu)
+            self._vcpus.add(vcpu, frozenset(vcpu.cores))
         for source in self.sources.values():
-            for core in source.lands:
-                self._landing[core].append(source)
-            for core in cores_of(source.targets):
-                self._bound[core].append(source)
-            for vcpu in source.targets:
-                self._targeting[vcpu].append(source)
+            self._add(source)
             if source.task and source.releases:
                 self._releasing[source.task.name].append(source)
 
@@ -204,14 +229,19 @@ class Topology:
         if not sources:
             return self
 
-        def rest(table: Mapping[T, list[InterruptSource]]) -> dict[T, list[InterruptSource]]:
-            kept = {key: [s for s in found if s not in absent] for key, found in table.items()}
-            return defaultdict(list, kept)
-
         absent, topology = set(sources), copy.copy(self)
-        topology._landing, topology._bound = rest(self._landing), rest(self._bound)
-        topology._targeting, topology.is_whole = rest(self._targeting), False
+        topology._landing, topology._bound, topology.is_whole = _ByCore(), _ByCore(), False
+        topology._targeting = defaultdict(list)
+        for source in self.sources.values():
+            if source not in absent:
+                topology._add(source)
         return topology
+
+    def _add(self, source: InterruptSource) -> None:
+        self._landing.add(source, source.lands)
+        self._bound.add(source, source.reaches)
+        for vcpu in source.targets:
+            self._targeting[vcpu].append(source)
 
     def known_offset(self, source: Task | Device) -> int | None:
         known = "offset" in source.model_fields_set or self.system.scenario.phasing == "aligned"
@@ -224,20 +254,25 @@ class Topology:
         return self.pools[vcpu.cores[0]]
 
     def vcpus_on(self, cores: Iterable[int]) -> list[ResolvedVcpu]:
-        key = frozenset(cores)
-        if key not in self._neighbours:
-            self._neighbours[key] = _gather(self._vcpus, key)
-        return self._neighbours[key]
+        return self._vcpus.on(cores)
 
     def neighbours(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
-        return [other for other in self.vcpus_on(vcpu.cores) if other is not vcpu]
+        if vcpu not in self._neighbours:
+            self._neighbours[vcpu] = [o for o in self.vcpus_on(vcpu.cores) if o is not vcpu]
+        return self._neighbours[vcpu]
+
+    def preemptors(self, vcpu: ResolvedVcpu) -> list[ResolvedVcpu]:
+        if vcpu not in self._preemptors:
+            ranks, own = self.ranks, self.ranks[vcpu.vm]
+            self._preemptors[vcpu] = [o for o in self.neighbours(vcpu) if ranks[o.vm] >= own]
+        return self._preemptors[vcpu]
 
     def landing_on(self, cores: Iterable[int]) -> list[InterruptSource]:
-        return _gather(self._landing, cores)
+        return self._landing.on(cores)
 
     def bound_for(self, cores: Iterable[int]) -> list[InterruptSource]:
         """The interrupts of the vCPUs that may run on these cores."""
-        return _gather(self._bound, cores)
+        return self._bound.on(cores)
 
     def sources_of(self, vcpu: ResolvedVcpu) -> list[InterruptSource]:
         return self._targeting[vcpu]
@@ -267,7 +302,7 @@ class Topology:
 
     def is_local(self, source: InterruptSource) -> bool:
         """Whether it lands on the one core that its vCPU can run on, and goes straight on."""
-        one_core = len(source.lands) == 1 and cores_of(source.targets) == source.lands
+        one_core = len(source.lands) == 1 and source.reaches == source.lands
         return one_core and not self.is_deferred(source)
 
     def is_private(self, source: InterruptSource) -> bool:

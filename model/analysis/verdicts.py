@@ -1,13 +1,14 @@
 """From bounds to verdicts. A bound within the deadline is sufficient; one beyond it shows nothing,
 so a failure needs a necessary test of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from hyperlag.model.analysis.assumptions import least
 from hyperlag.model.analysis.probability import miss_probability
-from hyperlag.model.analysis.requirements import bound_on, holds
+from hyperlag.model.analysis.requirements import bound_on, holds, latency_bound
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion
@@ -157,16 +158,23 @@ class Verdicts:
         return {name: _reached(task) for name, task in self.system.tasks.items()}
 
     @cached_property
+    def _is_hopeless(self) -> bool:
+        """Whether nothing has a bound, so that nothing has one with higher costs."""
+        tasks = (self.stated.bound(name) for name in self.system.tasks)
+        lines = (attempt(latency_bound, self.stated, name) for name in self.system.lines)
+        return all(each is None or isinstance(each, NoBound) for each in chain(tasks, lines))
+
+    @cached_property
     def dearest(self) -> Solution:
         """With every assumed cost at the top of its range."""
-        if not self.assumed:
+        if not self.assumed or self._is_hopeless:
             return self.stated
         return solve(self.stated.guests.topology, replace(self.assumptions, assumed_at="high"))
 
     @cached_property
     def cautious(self) -> Solution:
         """The same, and with room beyond the largest samples."""
-        if not self.sampled:
+        if not self.sampled or self._is_hopeless:
             return self.dearest
         return solve(self.stated.guests.topology, self.assumptions.with_margins())
 
@@ -310,10 +318,13 @@ class Verdicts:
         return NoBound(found.reason) if found.value is None else found.value
 
     def _if_known(self, reason: str) -> Conclusion:
-        unknowns = self.system.unknowns or self._unbacked_budgets
+        unknowns = self._unknowns
         return Conclusion("inconclusive", unknowns[0]) if unknowns else Conclusion("met", reason)
 
     @cached_property
+    def _unknowns(self) -> Sequence[str]:
+        return self.system.unknowns or self._unbacked_budgets()
+
     def _unbacked_budgets(self) -> list[str]:
         """The periodic supply takes budgets as given, even where the scheduler cannot give them."""
         guests = self.cautious.guests

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions, Feedback, least
-from hyperlag.model.analysis.topology import InterruptSource, Topology, cores_of
+from hyperlag.model.analysis.topology import InterruptSource, Topology
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.guests import Section
 from hyperlag.model.scenario.system import ResolvedInterrupt
@@ -20,6 +21,8 @@ from hyperlag.model.theory.demand import (
     need,
     poisson_limit,
 )
+
+T = TypeVar("T")
 
 
 def line_arrivals(line: ResolvedInterrupt, assumptions: Assumptions) -> Arrivals:
@@ -52,7 +55,14 @@ class Workload:
         self.by_vm, self.loops, self.threads = topology.tasks_of, topology.loops, topology.threads
         self._arrivals: dict[str, Arrivals | NoBound] = {}
         self._costs: dict[str, int] = {}
+        self._known: dict[tuple[str, object], object] = {}
         self.pressed = assumptions.interference and self.system.neighbours.act
+
+    def once(self, kind: str, key: object, compute: Callable[[], T]) -> T:
+        """What `compute` gives or raises, which is the same throughout the round."""
+        if (found := self._known.get((kind, key), self)) is self:
+            found = self._known[kind, key] = attempt(compute)
+        return need(found)  # type: ignore[return-value]
 
     def price(self, cores: frozenset[int], *names: str) -> int:
         """The sum of these costs of the profile on any of these cores, each at its worst."""
@@ -245,7 +255,7 @@ class Workload:
 
     def handling(self, source: InterruptSource) -> int:
         """Its handler, and the guest's wake-up if it releases a job."""
-        cores = cores_of(source.targets) or source.lands
+        cores = source.reaches or source.lands
         wakeup = self.price(cores, "guest_wakeup") if source.releases else 0
         if source.timer and source.vm:
             wakeup = self.switch(source.vm)

@@ -1,5 +1,6 @@
 """Who can press on whom through the shared cache and memory, and how hard at the most."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -58,6 +59,7 @@ class Neighbours:
     at_worst: bool = False
     """Whether a simulation takes each effect at its worst, rather than its typical value."""
     _known: dict[object, Effect] = field(default_factory=dict, init=False)
+    _mixes: dict[object, Mix] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for name, task in self.tasks.items():
@@ -187,8 +189,28 @@ class Neighbours:
             return found.worst, found.typical
 
         kinds = sorted(self.kinds, key=heaviness, reverse=True)
+        # Tasks of like VMs meet the same mix.
+        key = *kinds, cores, running and (self._likeness[running.vm], running.given.load)
+        if key not in self._mixes:
+            self._mixes[key] = self._find_heaviest(kinds, cores, running)
+        return self._mixes[key]
+
+    @cached_property
+    def _likeness(self) -> dict[str, tuple[CoreSet, int, frozenset[tuple[Kind, int]]]]:
+        return {
+            vm: (
+                cores,
+                len(self.vcpus[vm]),
+                frozenset(Counter(self.loads.get(vm, {}).values()).items()),
+            )
+            for vm, cores in self.cores_of.items()
+        }
+
+    def _find_heaviest(
+        self, kinds: list[Kind], cores: CoreSet, running: ResolvedTask | None
+    ) -> Mix:
         by_vm: list[int] = []
-        by_core: dict[int, int] = {}
+        by_cores: dict[CoreSet, int] = {}
         for vm, loads in self.loads.items():
             if len(cores) == 1 and self.cores_of[vm] == cores:
                 continue
@@ -196,8 +218,11 @@ class Neighbours:
             places = len(self.vcpus[vm]) - (running is not None and running.vm == vm)
             ranks = sorted(map(kinds.index, others))[:places]
             by_vm += ranks
-            for core in self.cores_of[vm] if ranks else ():
-                by_core[core] = min(ranks[0], by_core.get(core, ranks[0]))
+            if ranks:
+                own = self.cores_of[vm]
+                by_cores[own] = min(ranks[0], by_cores.get(own, ranks[0]))
+        lightest_first = sorted(by_cores.items(), key=lambda item: -item[1])
+        by_core = {core: rank for own, rank in lightest_first for core in own}
         if cores <= by_core.keys():  # it occupies one of them itself
             del by_core[max(cores, key=by_core.__getitem__)]
         ranks = list(map(max, sorted(by_vm), sorted(by_core.values())))

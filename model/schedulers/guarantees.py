@@ -11,13 +11,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.schedulers.base import (
     filled,
 )
-from hyperlag.model.theory.demand import ONCE, Demand, Load, NoBound, attempt, spread
+from hyperlag.model.theory.demand import ONCE, Demand, Load, NoBound, attempt, spread, total
 from hyperlag.model.theory.supply import (
     DEDICATED,
     Best,
@@ -82,7 +83,7 @@ def _workload(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
         demands = [*sharing.held(vcpu), *host_work(sharing, vcpu)]
         return sum(demand.within(window) for demand in demands)
 
-    used = attempt(find)
+    used = attempt(sharing.workload.once, "workload", (vcpu.vm, vcpu.index, window), find)
     return window if isinstance(used, NoBound) else min(used, window)
 
 
@@ -97,28 +98,42 @@ class DeadlineServer:
         self.sharing, self.vcpu = sharing, vcpu
         self.budget, self.period = sharing.reservation(vcpu)
         self.others, self.processors = sharing.preemptors(vcpu), len(vcpu.cores)
-        self.rivals = [
-            (min(budget + sharing.overrun(other), period), period)
-            for other in self.others
-            for budget, period in [sharing.reservation(other)]
+
+    @cached_property
+    def rivals(self) -> list[tuple[int, int]]:
+        return [self._reservation(other) for other in self.others]
+
+    def _reservation(self, vcpu: ResolvedVcpu) -> tuple[int, int]:
+        budget, period = self.sharing.reservation(vcpu)
+        return min(budget + self.sharing.overrun(vcpu), period), period
+
+    def _due(self, vcpus: Sequence[ResolvedVcpu], informed: bool) -> list[list[int]]:
+        """What each can run first in each period, from one that ends with all the others' on."""
+        length, servers = self.period, [self._reservation(vcpu) for vcpu in vcpus]
+        limits = [_workload(self.sharing, vcpu, length) if informed else length for vcpu in vcpus]
+        count = math.lcm(*(period for _, period in servers)) // length
+        return [
+            [
+                min(limit, whole * budget + min(budget, rest))
+                for (budget, period), limit in zip(servers, limits, strict=True)
+                for whole, rest in [divmod(max(0, length - index * length % period), period)]
+            ]
+            for index in range(count if count <= _MOST_PERIODS else 1)
         ]
 
-    def _losses(self, limits: Sequence[int]) -> list[int]:
-        """The time lost in each period, the first being one that ends with all the others'."""
-        count = math.lcm(self.period, *(period for _, period in self.rivals)) // self.period
-        losses = []
-        for index in range(count if count <= _MOST_PERIODS else 1):
-            amounts = []
-            for (budget, period), limit in zip(self.rivals, limits, strict=True):
-                whole, rest = divmod(max(0, self.period - index * self.period % period), period)
-                amounts.append(min(limit, whole * budget + min(budget, rest)))
-            losses.append(spread(amounts, self.processors))
-        return losses
+    def _losses(self, informed: bool) -> list[int]:
+        """The time lost in each period. All servers with its cores and period share the table."""
+        if not self.others:
+            return [0]
+        vcpus = self.sharing.topology.vcpus_on(self.vcpu.cores)
+        own = next(index for index, vcpu in enumerate(vcpus) if vcpu is self.vcpu)
+        key = self.vcpu.cores, self.period, informed
+        table = self.sharing.workload.once("due", key, lambda: self._due(vcpus, informed))
+        return [spread(row[:own] + row[own + 1 :], self.processors) for row in table]
 
     def offer(self, budget: int, blocking: int = 0, informed: bool = False) -> Offer:
         period, sharing = self.period, self.sharing
-        limits = [_workload(sharing, o, period) if informed else period for o in self.others]
-        losses = [min(period, lost + blocking) for lost in self._losses(limits)]
+        losses = [min(period, lost + blocking) for lost in self._losses(informed)]
         given = min(budget, period - losses[0])
         options: list[Supply] = [Periodic(given, period, given + losses[0])] if given else []
         if given == budget:
@@ -171,19 +186,23 @@ def share_by_weight(
     scheduler = topology.scheduler(vcpu)
     if not sharing.workload.assumptions.estimate:
         raise NoBound(f"{scheduler.label} shares time by weight and guarantees none of it")
-    peers = [
-        other for other in topology.vcpus_on(vcpu.cores) if topology.scheduler(other) is scheduler
-    ]
-    weights = {
-        peer: Fraction(filled(vms[peer.vm].weight), vms[peer.vm].vcpus if per_vm else 1)
-        for peer in peers
-    }
-    share = min(Fraction(len(vcpu.cores) * weights[vcpu], sum(weights.values())), Fraction(1))
-    period = turn * max(2, len(peers) // len(vcpu.cores))
+
+    def weight(peer: ResolvedVcpu) -> Fraction:
+        return Fraction(filled(vms[peer.vm].weight), vms[peer.vm].vcpus if per_vm else 1)
+
+    def among_peers() -> tuple[int, Fraction]:
+        peers = [o for o in topology.vcpus_on(vcpu.cores) if topology.scheduler(o) is scheduler]
+        return len(peers), total(map(weight, peers))
+
+    count, weights = sharing.workload.once("weights", (vcpu.cores, id(scheduler)), among_peers)
+    share = min(len(vcpu.cores) * weight(vcpu) / weights, Fraction(1))
+    period = turn * max(2, count // len(vcpu.cores))
     if 0 < (limit := cap / vms[vcpu.vm].vcpus) < share:
         share, period = limit, max(period, cap_period)
     budget = max(1, round(share * period))
-    urgent = [other for other in sharing.preemptors(vcpu) if other not in weights]
+    urgent = [
+        other for other in sharing.preemptors(vcpu) if topology.scheduler(other) is not scheduler
+    ]
     found = Guarantee(
         "a share by weight", DEDICATED, sharing.global_interference(vcpu, urgent, len(vcpu.cores))
     )

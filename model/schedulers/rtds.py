@@ -89,7 +89,8 @@ class RtdsScheduler(TimedXenScheduler):
 
         def offer(budget: int, in_extratime: list[ResolvedVcpu], informed: bool) -> Offer:
             blocking = 0
-            if vcpu in in_extratime:  # its refill tickles nobody, so a rival can finish a budget
+            if any(other is vcpu for other in in_extratime):
+                # Its refill tickles nobody, so a rival can finish a budget.
                 blocking = max(
                     (q for q, period in server.rivals if period != server.period), default=0
                 )
@@ -140,7 +141,12 @@ def _refill_cycle(sharing: Sharing, vcpu: ResolvedVcpu, in_extratime: list[Resol
     ranks low, so one with a later deadline can get ahead of it, and of all that are behind it.
     """
     pool, period = sharing.topology.pool_of(vcpu), sharing.reservation(vcpu)[1]
-    later = [other for other in pool.vcpus if period % sharing.reservation(other)[1]]
-    if not later or not in_extratime or (len(later) == 1 and later == in_extratime):
+    if not in_extratime:
         return period
-    return math.lcm(period, *(sharing.reservation(other)[1] for other in later))
+
+    def find() -> tuple[list[ResolvedVcpu], int]:
+        later = [other for other in pool.vcpus if period % sharing.reservation(other)[1]]
+        return later, math.lcm(period, *(sharing.reservation(other)[1] for other in later))
+
+    later, cycle = sharing.workload.once("refills", (pool.key, period), find)
+    return period if len(later) == 1 and later == in_extratime else cycle

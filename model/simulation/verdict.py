@@ -132,15 +132,14 @@ def _grounds(evidence: SimulatedEvidence, seen: str, proved: bool) -> str:
 
 
 def _proved(maker: RunMaker) -> dict[Requirement, Assessment]:
-    from hyperlag.model.analysis import analyze
+    from hyperlag.model.analysis.run import proved
 
     system = maker.system
     if maker.policies or system.unknowns or not system.requirements:
         return {}
-    bounded = maker.bounds
-    if bounded is None:
-        bounded = analyze(system.scenario, system.costs.profile, estimates=False).requirements
-    return {each.requirement: each for each in bounded if each.verdict == "met"}
+    if maker.bounds is None:
+        return proved(system)
+    return {each.requirement: each for each in maker.bounds if each.verdict == "met"}
 
 
 def _search_thoroughly(search: PhasingSearch) -> None:

@@ -45,12 +45,17 @@ def divide_up(dividend: int | Fraction, divisor: int | Fraction = 1) -> int:
     return -(-dividend // divisor)
 
 
-def total(fractions: Iterable[Fraction]) -> Fraction:
-    """The sum. Many coprime denominators would make it slow, so those are rounded up."""
+def common_denominator(fractions: Iterable[Fraction]) -> tuple[list[int], int]:
+    """Their numerators over it. Many coprime denominators would be slow, so those round up."""
     terms = [term.as_integer_ratio() for term in fractions]
     denominators = {below for _, below in terms}
     common = math.lcm(*denominators) if len(denominators) <= _EXACT_TERMS else _GRAIN
-    return Fraction(sum([-(-above * common // below) for above, below in terms]), common)
+    return [-(-above * common // below) for above, below in terms], common
+
+
+def total(fractions: Iterable[Fraction]) -> Fraction:
+    numerators, common = common_denominator(fractions)
+    return Fraction(sum(numerators), common)
 
 
 @dataclass(frozen=True)
@@ -187,54 +192,11 @@ def spread(amounts: Sequence[int], processors: int) -> int:
     rest = sum(amounts)
     longest = rest // processors
     for taken, amount in enumerate(sorted(amounts, reverse=True)[: processors - 1], start=1):
+        if amount <= longest:  # it fits on one processor, and so do all that follow
+            break
         rest -= amount
         longest = min(longest, rest // (processors - taken))
     return longest
-
-
-@dataclass(frozen=True)
-class GlobalInterference:
-    """Rivals that hold us up only while they fill all of several cores or vCPUs.
-
-    Each rival is a group of demands that run one at a time.
-    """
-
-    cause: str
-    rivals: tuple[tuple[Demand, ...], ...]
-    processors: int
-
-    def within(self, window: int) -> int:
-        return (
-            spread([within(window) for within in self._sums], self.processors) if window > 0 else 0
-        )
-
-    @cached_property
-    def _sums(self) -> list[Callable[[int], int]]:
-        return [summed(rival) for rival in self.rivals]
-
-    @cached_property
-    def _line(self) -> tuple[Fraction, Fraction]:
-        lines = sorted(
-            (total(part.rate for part in rival), total(part.burst for part in rival))
-            for rival in self.rivals
-        )
-        if len(lines) < self.processors:
-            return Fraction(0), Fraction(0)
-        rate, burst = (total(column) for column in zip(*lines, strict=True))
-        options = []
-        for processors in range(self.processors, 0, -1):
-            options.append((rate / processors, burst / processors))
-            heaviest = lines.pop()
-            rate, burst = rate - heaviest[0], burst - heaviest[1]
-        return min(options)
-
-    @property
-    def rate(self) -> Fraction:
-        return self._line[0]
-
-    @property
-    def burst(self) -> Fraction:
-        return self._line[1]
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,21 @@ Fixed priority, first come first served and EDF differ only in which of a rival'
 so one busy-window search serves them all.
 """
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
+from heapq import heappop, heappush
+from itertools import accumulate
 from math import ceil
 
+import numpy as np
+
+from hyperlag.model.theory.crowds import bundled, effort_of
 from hyperlag.model.theory.demand import (
     Demand,
-    GlobalInterference,
     Load,
     NoBound,
     divide_up,
@@ -24,6 +30,8 @@ from hyperlag.model.theory.supply import Leftover, Supply, overload
 
 EFFORT = 200_000
 """Evaluations of one demand after which a search gives way to the closed form."""
+_JOBS_PER_TASK = 50
+_ROUNDS_PER_JOB = 20
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,7 @@ class _EffortSpent(Exception):
 class _BusyWindowSearch:
     def __init__(self, problem: ResponseProblem, effort: int) -> None:
         self.problem, self.effort = problem, effort
-        sizes = [len(d.rivals) if isinstance(d, GlobalInterference) else 1 for d in problem.above]
-        self.price = 4 + sum(sizes) + len(problem.peers)
+        self.price = 4 + sum(map(effort_of, problem.above)) + len(problem.peers)
         # The supply's straight line, rounded against us.
         self.lag, self.stretch = ceil(problem.supply.lag), 1.000001 / problem.supply.rate
 
@@ -93,7 +100,10 @@ class _BusyWindowSearch:
         """The worst job's arrival and completion, from the start of its busy window."""
         problem, own, peers = self.problem, self.problem.own, self.problem.peers
         everyone = summed([own, *problem.above, *(peer.load for peer in peers)])
-        window, above = self.settle(1, problem.blocking, everyone), summed(problem.above)
+        window = self.settle(1, problem.blocking, everyone)
+        if not peers and own.arrivals.count(window) == 1:
+            return 0, window
+        above = summed(problem.above)
         streams = [*peers, Peer(own, 0)]
         steps, caps = [0] * len(streams), [0] * len(streams)
         ahead = [peer.load.within for peer in peers]
@@ -162,6 +172,75 @@ def _closed_form(problem: ResponseProblem) -> Bound:
     return Bound({"own_work": problem.own.cost, "linear": finish - problem.own.cost}, True)
 
 
+class DeadlineSweep:
+    """EDF's bounds for all the tasks of a processor, from one pass over the deadlines.
+
+    The time by which all work with a deadline up to some instant is done does not depend on whose
+    job we ask about (Guan and Yi, DATE 2014). `dues` run from an arrival to its deadline.
+    """
+
+    def __init__(
+        self,
+        loads: Sequence[Load],
+        dues: Sequence[int],
+        supply: Supply,
+        above: tuple[Demand, ...],
+        blocking: int,
+    ) -> None:
+        self.above, self.blocking, self.left = above, blocking, Leftover(supply, above)
+        everyone = (*above, *bundled(loads))
+        if (rate := total(demand.rate for demand in everyone)) > supply.rate:
+            raise overload(rate, supply)
+        lines = [(load.burst, load.rate, due) for load, due in zip(loads, dues, strict=True)]
+        self._columns = np.array(lines, dtype=float).T
+        self.steps: list[tuple[int, int, int]] = []
+        """Deadlines, the work that can go first, and when it is done. Empty near a load of 1."""
+        if rate < supply.rate:
+            window = Leftover(supply, everyone).busy_until(blocking)
+            if sum(load.arrivals.count(window) for load in loads) <= _JOBS_PER_TASK * len(loads):
+                jobs = [
+                    (load.arrivals.distance(job) + due, load.arrivals.distance(job), load.cost)
+                    for load, due in zip(loads, dues, strict=True)
+                    for job in range(load.arrivals.count(window))
+                ]
+                self.steps = [*self._sweep(sorted(jobs), supply, window)]
+        # From each deadline on, the one that leaves least slack.
+        self._tightest = [*accumulate(self.steps[::-1], partial(max, key=lambda s: s[2] - s[0]))][
+            ::-1
+        ]
+
+    def _sweep(
+        self, jobs: Sequence[tuple[int, int, int]], supply: Supply, window: int
+    ) -> Iterator[tuple[int, int, int]]:
+        above, work, finish, coming = summed(self.above), 0, 1, list[tuple[int, int]]()
+        rounds = iter(range(_ROUNDS_PER_JOB * len(jobs)))
+        for deadline, arrival, cost in jobs:
+            heappush(coming, (arrival, cost))
+            settled = arrival >= finish
+            while not settled:
+                while coming and coming[0][0] < finish:
+                    work += heappop(coming)[1]
+                later = supply.time_for(self.blocking + work + above(finish))
+                later = window if next(rounds, None) is None else later
+                settled, finish = later <= finish, max(later, finish)
+            yield deadline, work, finish
+
+    def bound(self, cost: int, deadline: int) -> Bound:
+        """For a task among the loads."""
+        if not self.steps:
+            bursts, rates, dues = self._columns
+            ahead = np.maximum(0, bursts + rates * (float(deadline) - dues)).sum()
+            work = self.blocking + ceil(ahead * (1 + 1e-9))
+            finish = divide_up(self.left.lag + work / self.left.rate)
+            return Bound({"own_work": cost, "linear": finish - cost}, True)
+        later = bisect_right(self.steps, deadline, key=lambda step: step[0])
+        options = [(deadline, *self.steps[later - 1][1:]), *self._tightest[later : later + 1]]
+        due, work, finish = max(options, key=lambda step: step[2] - step[0])
+        terms = Counter(own_work=cost, other_tasks=work - cost, blocking=self.blocking)
+        terms.update(by_cause(self.above, finish))
+        return _explain(terms, finish, due - deadline)
+
+
 def backlog_bound(cost: int, jobs: int, supply: Supply, above: Sequence[Demand]) -> Bound:
     """The time to finish `jobs` jobs, where `above` bounds what others run in any window."""
     finish = Leftover(supply, tuple(above)).busy_until(jobs * cost)
@@ -176,14 +255,3 @@ def least_of(found: Sequence[Bound | NoBound]) -> Bound:
     """The best of several methods. If none has a bound, the first one's reason."""
     bounds = [bound for bound in found if isinstance(bound, Bound)]
     return min(bounds, key=lambda bound: bound.total) if bounds else need(found[0])
-
-
-def global_interference(
-    cause: str, rivals: Sequence[Sequence[Demand] | NoBound], processors: int
-) -> GlobalInterference:
-    """A rival whose demand has no limit keeps one of the processors to itself."""
-    endless = [rival for rival in rivals if isinstance(rival, NoBound)]
-    if len(endless) >= processors:
-        raise NoBound(*endless[0].args)
-    limited = tuple(tuple(rival) for rival in rivals if not isinstance(rival, NoBound))
-    return GlobalInterference(cause, limited, processors - len(endless))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from hyperlag.model.schedulers.base import (
@@ -38,17 +39,13 @@ def real_time(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Gu
     rivals = sharing.global_interference(vcpu, others, len(vcpu.cores))
     model = "what more urgent threads leave of a core" if rivals else "a whole core"
     # Its own sections do not hold it up, but they let its rivals' work pile up.
-    hold = max(_hold(sharing, vcpu), sharing.hold(vcpu) if others else 0)
+    hold = max(sharing.longest_hold(vcpu), sharing.hold(vcpu) if others else 0)
     if hold:
         rivals += (Load("blocking", ONCE, hold), *_holders_handlers(sharing, vcpu))
     if gap := _throttling(linux, sharing, vcpu, hold):
         rivals += (gap,)
         model += ", less the share kept for the fair class"
     return Guarantee(model, DEDICATED, rivals)
-
-
-def _hold(sharing: Sharing, vcpu: ResolvedVcpu) -> int:
-    return max(map(sharing.hold, sharing.topology.neighbours(vcpu)), default=0)
 
 
 def _holders_handlers(sharing: Sharing, vcpu: ResolvedVcpu) -> list[Load]:
@@ -69,7 +66,8 @@ def _throttling(
     ]
     if not gap or (linux.has_fair_server and not fair):
         return None
-    used = attempt(_real_time_use, linux, sharing, vcpu)
+    use = partial(_real_time_use, linux, sharing, vcpu)
+    used = attempt(sharing.workload.once, "real-time use", vcpu.cores, use)
     tick = linux.tick
     if not isinstance(used, NoBound) and used + tick <= runtime:
         return None
@@ -104,7 +102,7 @@ def constant_bandwidth(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVc
     """A constant-bandwidth server under EDF. Each may overrun by a tick, which it then repays."""
     vms = sharing.system.vms
     others, processors = sharing.preemptors(vcpu), len(vcpu.cores)
-    late = _hold(sharing, vcpu)
+    late = sharing.longest_hold(vcpu)
     if late:
         holding = [*_holders_handlers(sharing, vcpu), *sharing.host_demands(vcpu, 0)]
         late = Leftover(DEDICATED, tuple(holding)).time_for(late)
