@@ -49,7 +49,7 @@ def compare(
         return {}
     traced = copy.deepcopy(document)
     tasks = traced["vms"][VM]["tasks"]
-    for drafts, tables in ((own, tasks), (lines, traced.get("interrupts"))):
+    for drafts, tables in ((own, tasks), (lines, traced.get("interrupts", {}))):
         for number in drafts:
             if (offset := drafts[number].offset) is not None:
                 tables[names[number]]["offset"] = write_duration(offset)
