@@ -173,6 +173,9 @@ class HostWork:
     def _find_busy(self, cores: Cores) -> int:
         demands: list[Demand] = [*self.demands(cores, 0), *self.stalls(cores)]
         begun = 0 if self.topology.is_static(cores) else self.dispatch(cores)
+        vcpus = self.topology.vcpus_on(cores)
+        if len(vcpus) == 1 and self.topology.scheduler(vcpus[0]).always_switches:
+            begun += self.workload.price(cores, "vcpu_switch")
         return Leftover(DEDICATED, tuple(demands)).busy_until(begun)
 
 

@@ -73,6 +73,8 @@ class Scheduler(Description):
     """Each vCPU owns a core."""
     has_slots: ClassVar[bool] = False
     """vCPUs take turns in slots that are theirs whether they have work or not."""
+    always_switches: ClassVar[bool] = False
+    """Each slot begins with a switch, even where the vCPU stays the same."""
     one_vcpu_at_a_time: ClassVar[bool] = False
     takes_budget: ClassVar[bool] = False
     """It holds a VM that has a budget to that budget in each period."""

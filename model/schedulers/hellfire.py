@@ -42,7 +42,7 @@ class HellfireScheduler(Scheduler):
     name = hypervisor = "hellfire"
     needs_hypervisor = True
     vm_keys = ("budget", "period", "deadline", "preemptible")
-    has_slots = takes_budget = True
+    has_slots = always_switches = takes_budget = True
 
     quantum: PositiveDuration = 30_000_000
     """hellfire: the length of a slot."""

@@ -7,6 +7,7 @@ from support.sketch import HOG, MS, US, alone, sketch, task
 
 from hyperlag.model.analysis import analyze
 from hyperlag.model.platform.profile import Profile
+from hyperlag.model.scenario.schema import parse_scenario
 from hyperlag.model.simulation.run import simulate
 
 PATH = {
@@ -306,3 +307,15 @@ def test_plain_bounds_load_neither_scipy_nor_the_machine():
         "print([m for m in sys.modules if m.startswith(('scipy', 'hyperlag.model.machine'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_an_interrupt_waits_for_the_switch_that_hellfire_pays_even_with_one_guest():
+    scenario = parse_scenario("""
+        duration = "30ms"
+        platform.costs = { wire = "2us", vcpu_switch = "10us" }
+        hypervisor.scheduler = "hellfire"
+        vms.only = {}
+        interrupts.noise = { period = "3ms", offset = "0ms" }
+    """)
+    assert simulate(scenario).interrupts["noise"].latency_ns.max == 10 * US
+    assert analyze(scenario).interrupts["noise"].bound_ns == 12 * US
