@@ -60,6 +60,8 @@ class Assumptions:
     def drawn(self, cost: ResolvedCost) -> ResolvedCost:
         """For one who needs the whole distribution, rather than the worst."""
         attempt(self.worst, cost)  # so that it counts as consulted
+        if self.headroom and cost.is_open_ended:
+            cost = replace(cost, scale=cost.scale * cost.headroom)
         if (mean := self._assumed_mean(cost)) is None:
             return cost
         if cost.expectation:

@@ -126,4 +126,4 @@ def miss_probability(
     value, method = found
     window = task.deadline if bound is None else bound
     beyond = min(1 - value, beyond_samples(with_stalls, task, window))
-    return MissProbability(value + beyond, method, beyond_samples=beyond)
+    return MissProbability(value + beyond, method, beyond_samples=beyond, within_samples=value)

@@ -46,6 +46,8 @@ class MissProbability:
     """Why there is no value."""
     beyond_samples: float = 0
     """The part of the value that is the chance of a cost exceeding its largest sample."""
+    within_samples: float = field(default=0, metadata={"json": False})
+    """The rest, which a subtraction would lose to rounding."""
 
 
 @dataclass(frozen=True)

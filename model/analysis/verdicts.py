@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
-from hyperlag.model.analysis.assumptions import least
+from hyperlag.model.analysis.assumptions import Assumptions, least
 from hyperlag.model.analysis.probability import miss_probability
 from hyperlag.model.analysis.requirements import bound_on, holds, latency_bound
+from hyperlag.model.analysis.results import MissProbability
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion
@@ -149,7 +150,7 @@ class Verdicts:
         self.stated, self.system = stated, stated.guests.system
         self.assumptions = stated.guests.workload.assumptions
         consulted = self.assumptions.consulted
-        self._solutions: dict[tuple[bool, float | None], Solution] = {}
+        self._solutions: dict[tuple[str | None, bool, float | None], Solution] = {}
         self.assumed = [cost for cost in consulted if cost.basis == "assumed" and cost.range]
         self.sampled = [cost for cost in consulted if cost.is_open_ended]
 
@@ -267,23 +268,31 @@ class Verdicts:
 
     @property
     def _has_own_samples(self) -> bool:
-        return any(isinstance(cost.distribution, Samples) for cost in self.sampled)
+        """Room beyond the samples will do for a profile's overheads, which are small. The tail of
+        a task's own samples has to be counted."""
+        work = (cost for task in self.system.tasks.values() for cost in task.work)
+        costs = [*self.sampled, *(cost for cost in work if cost.is_open_ended)]
+        return any(isinstance(cost.distribution, Samples) for cost in costs)
 
     def _by_probability(self, requirement: Requirement) -> Assessment:
         limit, low = requirement.limit, _least_probability(self.system, requirement)
-        # The room that margins leave beyond samples will do for a profile's overheads, which are
-        # small. The tail of the user's own samples has to be counted.
         stall_risk = self.assumptions.stall_risk if self.stated.guests.topology.stalls else None
         high: float | NoBound = max(stall_risk or 0, SAMPLE_RISK * bool(self.sampled))
+        room = ", with room beyond the profile's samples" * bool(self.sampled)
         if need(high) <= limit and not self._has_own_samples and holds(self.cautious, requirement):
             bound = format_duration(_figure(self.cautious, requirement))
-            reason = f"its bound of {bound} is within its deadline"
+            reason = f"its bound of {bound} is within its deadline{room}"
         else:
-            high = self._probability_bound(requirement, high=True)
+            high, extended = self._probability_bound(requirement, high=True), None
+            if not self._has_own_samples and (isinstance(high, NoBound) or high > limit):
+                extended = self._probability_with_room(requirement)
+            if extended is not None and extended <= limit:
+                high = extended
             reason = (
                 str(high)
                 if isinstance(high, NoBound)
-                else f"it misses with a probability of at most {high:.2g}, and {requirement.phrase}"
+                else f"it misses with a probability of at most {high:.2g}"
+                f"{room * (high == extended)}, and {requirement.phrase}"
             )
         top = 1.0 if isinstance(high, NoBound) else max(high, low)
         value = None if isinstance(high, NoBound) else top
@@ -292,30 +301,47 @@ class Verdicts:
             reason = f"its own work alone is too long with a probability of {low:.2g}"
             found, value = Conclusion("failed", f"{reason}, and {requirement.phrase}"), low
         assessed = requirement.assessed(found.verdict, "bound", found.reason, value)
-        bracket = ProbabilityInterval(top if value is None else value, low, top)
+        proved = not (room and room in reason)
+        bracket = ProbabilityInterval(top if value is None else value, low, top, proved)
         return replace(assessed, miss_probability=bracket)
+
+    def _miss_probability(
+        self, requirement: Requirement, assumptions: Assumptions
+    ) -> MissProbability:
+        topology = self.stated.guests.topology
+
+        def solution(risk: float | None) -> Solution:
+            key = assumptions.assumed_at, assumptions.headroom, risk
+            if key[:2] == (None, False) and not topology.stalls:
+                return self.stated
+            if key not in self._solutions:
+                self._solutions[key] = solve(topology, replace(assumptions, stall_risk=risk))
+            return self._solutions[key]
+
+        if requirement.table != "tasks":
+            return MissProbability(None, reason="its latency has no bound within its deadline")
+        risk = requirement.limit * _SHARE_FOR_STALLS if topology.stalls else 0.0
+        task = self.system.tasks[requirement.name]
+        return miss_probability(task, solution(None), solution(risk or None), risk)
 
     def _probability_bound(self, requirement: Requirement, high: bool) -> float | NoBound:
         """With `high`, the assumed costs are at the top of their ranges."""
         # Where there is no bound, the search may have ended before it came to an assumed cost.
         ranged = any(self.system.costs[name].range for name in PRESSED_COSTS)
-        topology, high = self.stated.guests.topology, high and (ranged or bool(self.assumed))
-
-        def solution(risk: float | None) -> Solution:
-            if not (high or topology.stalls):
-                return self.stated
-            if (high, risk) not in self._solutions:
-                changed = replace(self.assumptions, stall_risk=risk)
-                changed = replace(changed, assumed_at="high") if high else changed
-                self._solutions[high, risk] = solve(topology, changed)
-            return self._solutions[high, risk]
-
-        if requirement.table != "tasks":
-            return NoBound("its latency has no bound within its deadline")
-        risk = requirement.limit * _SHARE_FOR_STALLS if topology.stalls else 0.0
-        task = self.system.tasks[requirement.name]
-        found = miss_probability(task, solution(None), solution(risk or None), risk)
+        raised = high and (ranged or bool(self.assumed))
+        assumptions = replace(self.assumptions, assumed_at="high") if raised else self.assumptions
+        found = self._miss_probability(requirement, assumptions)
         return NoBound(found.reason) if found.value is None else found.value
+
+    def _probability_with_room(self, requirement: Requirement) -> float | None:
+        """With the margins of a hard deadline, in place of a miss for each cost beyond its samples.
+
+        Those margins are sized for SAMPLE_RISK, so this is never less.
+        """
+        if requirement.limit < SAMPLE_RISK or not self.sampled:
+            return None
+        found = self._miss_probability(requirement, self.assumptions.with_margins())
+        return None if found.value is None else max(found.within_samples, SAMPLE_RISK)
 
     def _if_known(self, reason: str) -> Conclusion:
         unknowns = self._unknowns

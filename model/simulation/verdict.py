@@ -161,7 +161,8 @@ def _misses(evidence: SimulatedEvidence, subject: Subject) -> str:
     drawn, showing = evidence.drawn, evidence.search.worst[subject].showings[subject]
     what = f"{subject} misses"
     if window := next((each.window for each in showing.requirements if each.window), None):
-        what += f" {showing.worst_window} of {window.in_any} successive jobs"
+        what += f" up to {showing.worst_window} of {window.in_any} successive jobs"
+        what += ", and too many" * (len(drawn) > 1 or not drawn[0].showings[subject].failed)
     elif subject.quantity and subject.deadline:
         how = f"reaches {time(showing.longest)}" if showing.longest > subject.deadline else "grows"
         what = f"{subject} {how}, beyond its limit of {time(subject.deadline)}"

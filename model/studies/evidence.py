@@ -79,15 +79,29 @@ def gather(
         share = limit.part(
             1 / len([r for r in wanted[index:] if r not in settled] or wanted[index:])
         )
-        estimate, assessed = _estimated(maker, lengths, requirement, share, explain)
+        if any(map(_is_counted_well, found[requirement])):
+            share = share.part(0.2)  # the rest does more good in the search for a remedy
+        estimate, assessed = _estimated(
+            maker, lengths, requirement, share, explain, requirement in settled
+        )
         found[requirement] += assessed
         estimates |= {requirement: estimate} if estimate else {}
     assessments = tuple(decide(_examined(each), system.unknowns) for each in found.values())
     return Findings(system, analysis, simulations[0], assessments, estimates)
 
 
+def _is_counted_well(found: Assessment) -> bool:
+    interval = found.miss_probability if found.evidence == "simulation" else None
+    return bool(interval and found.verdict == "failed" and interval.high < 2 * interval.low)
+
+
 def _estimated(
-    maker: RunMaker, lengths: Lengths, requirement: Requirement, limit: TimeLimit, explain: bool
+    maker: RunMaker,
+    lengths: Lengths,
+    requirement: Requirement,
+    limit: TimeLimit,
+    explain: bool,
+    settled: bool,
 ) -> tuple["RareMisses | None", list[Assessment]]:
     """Where no draw can make it miss, the search that a hard deadline gets may show it met."""
     # Imported here, since SciPy takes a while and few scenarios need it.
@@ -98,7 +112,7 @@ def _estimated(
         maker.system, requirement, limit.left, explain=explain, tick=limit.tick
     )
     assessed = [assess_estimate(requirement, estimate)] if estimate else []
-    if estimate is None or estimate.doubt == NO_MISS_FOUND:
+    if not settled and (estimate is None or estimate.doubt == NO_MISS_FOUND):
         hard = replace(requirement, kind="deadline", probability=None)
         strict = replace(
             maker, system=replace(maker.system, requirements=(hard,)), until=limit.until

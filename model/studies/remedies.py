@@ -12,8 +12,9 @@ from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.studies.evidence import Findings, TimeLimit, gather
 from hyperlag.model.studies.grid import Settings
+from hyperlag.model.studies.tuning.candidates import on_cores_of_their_own
 from hyperlag.model.studies.tuning.colouring import colourings
-from hyperlag.model.studies.tuning.search import tune
+from hyperlag.model.studies.tuning.search import changes_between, tune
 
 _LEAST_SECONDS = 0.2
 _MOST_REQUIREMENTS = 8
@@ -48,6 +49,8 @@ def with_remedies(findings: Findings, limit: TimeLimit) -> tuple[Assessment, ...
             yield from (r for r in _changes(system, each.requirement) if is_open(each))
         if any(map(is_open, unmet)):
             yield from _tuned(system, limit.part(0.4))
+        if any(map(is_open, unmet)):
+            yield from _unshared(system)
         for each in unmet[:_MOST_REQUIREMENTS]:
             yield from (r for r in _relaxed(findings, each) if is_open(each))
 
@@ -124,6 +127,16 @@ def _tuned(system: System, limit: TimeLimit) -> Iterator[Remedy]:
         settings = tune(system.scenario, seconds=limit.left / 3, progress=stop_in_time).settings
     if settings:
         yield Remedy("take the settings that `hyperlag tune` finds", settings)
+
+
+def _unshared(system: System) -> Iterator[Remedy]:
+    """Not where it takes further cores, whose pressure on the others nobody has measured."""
+    scenario, vcpus = system.scenario, sum(vm.vcpus for vm in system.vms.values())
+    shared = not all(pool.scheduler.dedicated for pool in system.pools)
+    if shared and (vcpus <= scenario.platform.cores or not system.neighbours.act):
+        settings = on_cores_of_their_own(system)
+        changes = changes_between(scenario, scenario.with_settings(settings), settings)
+        yield Remedy("give each vCPU a core of its own", {c.path: c.after for c in changes})
 
 
 def _relaxed(findings: Findings, assessment: Assessment) -> Iterator[Remedy]:

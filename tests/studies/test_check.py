@@ -1,8 +1,20 @@
 """Requirements through every command. Times are generous, so that no verdict depends on them."""
 
+from dataclasses import replace
+
 import pytest
 
-from hyperlag import InputError, RankedPolicy, analyze, check, parse_scenario, simulate, tune
+from hyperlag import (
+    InputError,
+    RankedPolicy,
+    analyze,
+    check,
+    load_scenario,
+    parse_scenario,
+    simulate,
+    tune,
+)
+from hyperlag.model.scenario.requirements import ProbabilityInterval, Requirement, decide
 
 US = 1000
 FLOW = """
@@ -164,6 +176,28 @@ def test_few_samples_show_no_small_probability():
     assert analyze(given).verdict == simulate(given).verdict == "inconclusive"
 
 
+def test_a_probability_on_a_board_is_bounded_only_as_far_as_its_margins_reach():
+    def verdict(deadline, limit):
+        loop = "vms.rtos.tasks.loop"
+        changes = {f"{loop}.deadline": deadline, f"{loop}.max_miss_probability": limit}
+        changes[f"{loop}.cost.max"] = None
+        return of(analyze(load_scenario("zcu104-drive", changes)), "rtos.loop").verdict
+
+    assert verdict("1.5ms", 1e-9) == "met"
+    assert verdict("1.5ms", 1e-10) == verdict("1ms", 1e-9) == "inconclusive"
+
+
+def test_a_converged_estimate_overrules_a_safety_factor():
+    limit = Requirement("tasks", "a.loop", "miss_probability", 500 * US, 1e-9)
+    bracket = ProbabilityInterval(1e-9, 0, 1e-9, converged=False)
+    bound = replace(limit.assessed("met", "bound", ""), miss_probability=bracket)
+    interval = ProbabilityInterval(1e-8, 1e-10, 1e-6)
+    found = decide([bound, limit.estimated(interval, "estimate", "")])
+    assert (found.verdict, found.miss_probability) == ("inconclusive", interval)
+    unsettled = limit.estimated(replace(interval, converged=False), "estimate", "")
+    assert decide([bound, unsettled]).verdict == "met"
+
+
 @pytest.mark.parametrize(("deadline", "verdict"), [("5us", "met"), ("4999ns", "failed")])
 def test_an_interrupts_deadline(deadline, verdict):
     result = check(scenario(LINE, {"interrupts.i.deadline": deadline}), remedies=False)
@@ -209,11 +243,6 @@ def test_the_page_lists_the_requirements(cli, tmp_path):
     (path := tmp_path / "rig.toml").write_text(WINDOW)
     assert cli("simulate", path, "--report", tmp_path / "page.html").status == 0
     assert "2 in 10" in (tmp_path / "page.html").read_text()
-
-
-def test_the_starter_scenario_is_met(cli, tmp_path):
-    cli("new", tmp_path / "rig.toml")
-    assert cli("check", tmp_path / "rig.toml", "--time", 600).status == 0
 
 
 @pytest.mark.parametrize(

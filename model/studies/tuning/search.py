@@ -293,7 +293,7 @@ def _value_at(document: Any, path: str) -> object:
     return document
 
 
-def _changes(before: Scenario, after: Scenario, paths: Settings) -> tuple[Change, ...]:
+def changes_between(before: Scenario, after: Scenario, paths: Settings) -> tuple[Change, ...]:
     """Without those that only restate a value or its default."""
     stated, tuned = before.to_document(), after.to_document()
     effective = before.model_dump(mode="json")
@@ -348,7 +348,9 @@ def tune(
         found = _search(tuner, by, allowed, margin, prefers_bounds)
         if found.scenario is None:
             return found
-        return replace(found, changes=_changes(scenario, found.scenario, fixed | found.settings))
+        return replace(
+            found, changes=changes_between(scenario, found.scenario, fixed | found.settings)
+        )
 
     plain = _Tuner(scenario, supply, kept, seconds, progress)
     if not plain.needs:
@@ -398,7 +400,7 @@ def _search(
         margin=None
         if allowed or answer.tightest.subject.tolerates_misses
         else answer.tightest.margin,
-        changes=_changes(scenario, tuned, answer.settings),
+        changes=changes_between(scenario, tuned, answer.settings),
         confirmation=answer.confirmation,
         reserved_before=None if tuner.provisional else reserved(tuner.system, tuner.needs),
         reserved_after=reserved(resolve(tuned), tuner.needs),
