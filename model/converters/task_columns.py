@@ -41,6 +41,10 @@ _ROLES = {
     "unit": "(time )?units?",
 }
 _SYMBOLS = re.compile(r"^[tcdpojb] (?=\w{4})|(?<=\w{4}) [tcdpojb]$")  # as in "Period T"
+# Where no heading is exactly that of a role, one that holds its word will do.
+_KEYWORDS = {role: role for role in ("deadline", "period", "jitter", "offset", "priority")}
+_KEYWORDS["cost"] = "wcet"
+_RESULT = re.compile(r"[%?/=]|\b(miss|met|type|ratio|abs|ok|hyper|replenish|server|vm)", re.I)
 _HEADER_WITHIN = 50
 
 
@@ -64,6 +68,12 @@ def read_header(cells: Sequence[str]) -> Columns | None:
     for place, cell in enumerate(cells[:200]):
         if cell and not is_number(cell) and (role := _role(cell)):
             columns.setdefault(role, []).append(place)
+    for role, known in _KEYWORDS.items() if columns else ():
+        for place, cell in enumerate(cells[:200] if role not in columns else ()):
+            parts = words(cell)
+            is_free = not any(place in places for places in columns.values())
+            if is_free and known in parts and len(parts) < 6 and not _RESULT.search(cell):
+                columns.setdefault(role, []).append(place)
     if "p" in columns:
         columns.setdefault("priority" if "period" in columns else "period", columns.pop("p"))
     for role, others in (

@@ -34,13 +34,14 @@ def test_a_table_as_a_spreadsheet_saves_it(converted):
         "All times in ms\n\nID,Ci,Ti\na,0.5,2\n",
         "Task,Period,WCET\n,ms,us\na,2,500\n",
         "| Task | Period T (ms) | Load (%) |\n|---|---|---|\n| **a** | 2 | 25 % |\n",
+        "Task,Nominal period (ms),WCET on A53 (us),Deadline met?\na,2,500,yes\n",
         "Task,a\nPeriod (ms),2\nWCET (ms),0.5\n",
         'Task,Period (ms),Avg exec time (ms),Max exec time (ms)\na,2,"0,1","0,5"\n',
         "Task,T (ms),C(LO) (us),C(HI) (us)\na,2,100,500\n",
         "Task  Period (ms)  WCET (ms)\na     2            0.5\n",
         workbook(notes=[["v3"]], plan=[["Plan"], [], [None, "T (ms)", "C (ms)"], [None, 2, 0.5]]),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_the_same_task_however_it_is_written(converted, text):
     assert times(converted(tasks=text)) == [("2ms", "500us")]

@@ -139,6 +139,9 @@ class AmaltheaModel:
                 return found
         shape = next(element.iter("distribution"), element)
         if (mean := self.quantity(shape, "mean")) is None:
+            stated = [self.quantity(element, each) or 0 for each in ("average", "lowerBound")]
+            if side == "upper" and any(stated):
+                raise self.error(f"{owner}: a distribution has no upper bound; add one")
             return 0  # a file leaves out what is 0
         self.fill_in(f"a distribution without a bound ends {_DEVIATIONS} deviations out", owner)
         spread = _DEVIATIONS * (self.quantity(shape, "sd") or 0)
