@@ -206,7 +206,8 @@ def _gaps_without_bound(evidence: SimulatedEvidence, hard: Sequence[Requirement]
     lengths, drawn, maker = evidence.lengths, evidence.drawn, evidence.maker
     if maker.out_of_time:
         yield {None: OUT_OF_TIME}
-    yield from ({None: overload} for overload in _overloads(evidence))
+    for overload in _overloads(evidence):
+        yield {None: overload}
     if (length := drawn[0].phasing.duration) < lengths.sufficient:
         yield {
             None: f"a run of {time(length)} is too short for the periods and deadlines; set "
