@@ -389,8 +389,8 @@ def level_of(longest: Floats, is_fitted: Indices, threshold: int) -> float:
     if not len(own):
         return -0.5
     level = float(np.quantile(own, 1 - ELITE, method="lower"))
-    if level <= threshold and (own > level).sum() < len(own) * ELITE / 10:
-        level -= 1  # many share one response
+    if not (longest > level).any():
+        level -= 1  # many share the longest response
     return min(level, threshold)
 
 

@@ -24,6 +24,8 @@ DEEPEST = 1e-15
 _DIVERGENCES = np.geomspace(0.002, 30, 33)
 _CAPS = (0, 5e-3, 2e-4, 3e-6)
 """A heavy tail has no exponential tilt, so a tilt may stop growing at one of these exceedances."""
+PLAIN_TILTS = 2 * len(_DIVERGENCES)
+"""How many of the `choices` are tilts without a cap. They come first."""
 _JUMP_CHANCES = np.array([0.003, 0.01, 0.03, 0.08, 0.2, 0.45, 0.75, 0.95])
 
 
@@ -52,10 +54,10 @@ class Densities:
 
     @cached_property
     def _tilts(self) -> Floats:
-        """exp(theta * time), by cap and then by Kullback-Leibler divergence. The last fall."""
+        """exp(theta * time), by cap and then by Kullback-Leibler divergence. The first fall."""
         times, edges = np.array(self.times), np.array(self.edges)
         capped = [np.minimum(times, times[edges >= cap][-1]) for cap in _CAPS]
-        shapes = np.array([*capped, -times])
+        shapes = np.array([-times, *capped])
         shapes = (shapes / np.maximum(np.ptp(shapes, axis=1), 1)[:, None])[:, None]
         low = np.full((len(shapes), len(_DIVERGENCES), 1), -4.0)
         for step in 16 / 2 ** np.arange(1, 13):
@@ -66,7 +68,7 @@ class Densities:
 
     def tilt(self, divergence: float, cap: int) -> Floats:
         nearest = np.abs(np.log(_DIVERGENCES / divergence)).argmin()
-        return np.asarray(self._tilts[cap % len(_CAPS), nearest])
+        return np.asarray(self._tilts[1 + cap % len(_CAPS), nearest])
 
     @cached_property
     def choices(self) -> Floats:

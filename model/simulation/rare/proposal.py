@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from hyperlag.model.base.distributions import Floats
-from hyperlag.model.simulation.rare.densities import BINS
+from hyperlag.model.simulation.rare.densities import BINS, PLAIN_TILTS
 from hyperlag.model.simulation.rare.sources import ChanceSource
 from hyperlag.model.simulation.rare.windows import (
     FUTURE_PARTS,
@@ -32,6 +32,8 @@ _ANY_END = np.full(FUTURE_PARTS + 1, 1 / (FUTURE_PARTS + 1))
 _MOST_FITTED = 10
 _SIGNIFICANT = 3.5
 """The gain in log-likelihood for which a source leaves its true density."""
+_DISTINCT = 1.5
+"""The mean gain in log-likelihood, over its own windows, for which a component stays."""
 _TRUSTED_WEIGHTS = 25
 
 
@@ -278,6 +280,8 @@ def _fitted(
         else:
             choices = source.densities.choices
             gains = seen[:, index, : choices.shape[1]] @ choices.T
+            # The others are narrower, and too narrow a density leaves a few misses very heavy.
+            gains[:, PLAIN_TILTS:] -= 0.3 + least / 2
             best = np.array([_padded(each) for each in choices[gains.argmax(axis=1)]])
         # What was found before needs less evidence to stay.
         needed = np.where(old.logs[:, index].any(axis=1), least / 2, least)
@@ -304,6 +308,19 @@ def _improved(
     kept = sorted(kept or components, key=lambda each: -each.share)[:_MOST_FITTED]
     total = sum(each.share for each in kept)
     return [replace(each, share=0.7 * each.share / total + 0.3 / len(kept)) for each in kept]
+
+
+def _distinct(components: Sequence[Component], counts: Counts, weights: Floats) -> list[Component]:
+    """Without those whose windows the others explain nearly as well, since each adds noise."""
+    found = Likelihoods(counts, components)
+    kept = list(range(len(components)))
+    for index in reversed(range(1, len(components))):
+        others = [each for each in kept if each != index]
+        own = found.logs[:, kept].argmax(axis=1) == kept.index(index)
+        gains = found.logs[own, index] - found.logs[own][:, others].max(axis=1)
+        if not own.any() or _trusted(weights[own], own.sum()) @ gains < _DISTINCT:
+            kept = others
+    return [components[index] for index in kept]
 
 
 def _begun_earlier(component: Component) -> Component:
@@ -345,5 +362,5 @@ def refit(
         founded = replace(candidates[likelihoods.argmax()], share=0.2, age=0)
         components = _improved([*components, founded], sources, counts, weights)
     for _ in range(2):
-        components = _improved(components, sources, counts, weights)
+        components = _improved(_distinct(components, counts, weights), sources, counts, weights)
     return [replace(each, age=each.age + 1) for each in components]

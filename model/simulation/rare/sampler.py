@@ -138,6 +138,7 @@ class Sampler:
     windows: int = 0
     stalled: int = 0
     """Rounds since the longest response last grew."""
+    _guess: float = 0
     _highest: float = -1
     _batches: int = 1
 
@@ -189,7 +190,7 @@ class Sampler:
     def interval(self) -> ProbabilityInterval:
         """Of a miss. Short of convergence only its lower end holds."""
         if not self.rounds:
-            return ProbabilityInterval(0, 0, 1, converged=False)
+            return ProbabilityInterval(self._guess, 0, 1, converged=False)
         last = self.rounds[-1]
         estimate = 0 if self.is_capped else min(last.probability, 1)
         if not self.converged:
@@ -231,16 +232,17 @@ class Sampler:
             else self.stalled + 1
         )
         self._highest = max(self._highest, found.joined("longest").max())
+        self._guess = 0 if self.is_capped else min(found.probability, 1)
         arrived = found.level >= self.plan.threshold
         if arrived or (self.rounds and found.probability):
             self.rounds = [*self.rounds[-1:], found]
             if len(self.rounds) > 1:
-                self._batches = min(math.ceil(1.5 * self._batches), _MOST_BATCHES)
+                growth = np.clip(1.5 * FEWEST_EFFECTIVE / max(found.effective, 1), 1.5, 3)
+                self._batches = min(math.ceil(growth * self._batches), _MOST_BATCHES)
         self._learn(found)
         audited = sum(len(batch.cut_off) for batch in batches)
-        if found.cut_off > (MOST_CUT_OFF if found.is_even else 0.2) and (
-            audited > 2 or found.is_even
-        ):
+        tolerated = MOST_CUT_OFF if found.effective > FEWEST_EFFECTIVE / 3 else 0.2
+        if found.cut_off > tolerated and (audited > 2 or found.is_even):
             self._look_further_back()
         self._cap(found)
         return found
