@@ -153,6 +153,8 @@ def finish(
 ) -> Conversion:
     """Apply the settings to a converted document, check it, and write it out under its notes."""
     files = ", ".join(formats)
+    if notes.unmodelled:
+        document["unmodelled"] = _brief(notes.unmodelled)
     for path, value in (settings or {}).items():
         apply_setting(document, path, value, files)
     _note_profile(document, notes)

@@ -96,6 +96,8 @@ class ConversionNotes:
     """What the files say and the scenario does not."""
     filled_in: list[str] = field(default_factory=list)
     """What the scenario says and the files do not."""
+    unmodelled: list[str] = field(default_factory=list)
+    """What was ignored although it can make a task late."""
 
 
 @dataclass

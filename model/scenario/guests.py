@@ -198,6 +198,9 @@ class Task(Description):
 class Vm(Scheduled):
     is_vm = True
 
+    count: int | None = Field(default=None, ge=1, le=limits.VMS)
+    """Stands for this many copies, numbered from 0: `ied0`, `ied1` and so on. Each has its own copy
+    of the interrupts, cameras, chains and slots that name the VM."""
     kind: GuestKind | None = None
     """A container or a process takes no VM exit. Default: the profile's."""
     vcpus: int = Field(default=1, ge=1, le=limits.CORES)

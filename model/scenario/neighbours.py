@@ -1,7 +1,7 @@
 """Who can press on whom through the shared cache and memory, and how hard at the most."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
@@ -129,8 +129,24 @@ class Neighbours:
 
     def presses_on_itself(self, vm: str) -> bool:
         """The vCPUs of one VM share its colours, so these cannot keep them apart."""
-        given = self.scenario.vms[vm]
-        return vm in self.loads and min(given.vcpus, len(given.tasks), len(self.cores_of[vm])) > 1
+        return vm in self.loads and self._spread[vm] > 1
+
+    @cached_property
+    def _spread(self) -> dict[str, int]:
+        """By VM, how many of its tasks can run at once."""
+        return {
+            vm: min(
+                len(self._vcpus_of(vm, (f"{vm}.{task}" for task in given.tasks))),
+                len(given.tasks),
+                len(self.cores_of[vm]),
+            )
+            for vm, given in self.scenario.vms.items()
+        }
+
+    def _vcpus_of(self, vm: str, tasks: Iterable[str]) -> set[int]:
+        """Those on which any of these tasks may run."""
+        affinities = {self.tasks[name].given.vcpus for name in tasks if name in self.tasks}
+        return {vcpu for own in affinities for vcpu in own or range(len(self.vcpus[vm]))}
 
     def colouring(self, *vms: str | None) -> Colouring | None:
         """That which holds for all of these. None, or a thread of the host, has no colours."""
@@ -160,7 +176,7 @@ class Neighbours:
         """The factor on work done on one of these cores: that of `task`, or else a handler's."""
         if self._is_immune:
             return UNSLOWED
-        key = cores, vm, slowdown, task and (task.given.load,)
+        key = cores, vm, slowdown, task and (task.given.load, task.given.vcpus)
         if key not in self._known:
             effect = partial(self.work_effect, self.colouring(vm), slowdown)
             self._known[key] = effect(self.heaviest(effect, cores, task))
@@ -190,21 +206,20 @@ class Neighbours:
 
         kinds = sorted(self.kinds, key=heaviness, reverse=True)
         # Tasks of like VMs meet the same mix.
-        key = *kinds, cores, running and (self._likeness[running.vm], running.given.load)
+        own = running and (self._likeness[running.vm], running.given.load, running.given.vcpus)
+        key = *kinds, cores, own
         if key not in self._mixes:
             self._mixes[key] = self._find_heaviest(kinds, cores, running)
         return self._mixes[key]
 
     @cached_property
-    def _likeness(self) -> dict[str, tuple[CoreSet, int, frozenset[tuple[Kind, int]]]]:
-        return {
-            vm: (
-                cores,
-                len(self.vcpus[vm]),
-                frozenset(Counter(self.loads.get(vm, {}).values()).items()),
-            )
-            for vm, cores in self.cores_of.items()
-        }
+    def _likeness(self) -> dict[str, Hashable]:
+        def loaded(vm: str) -> Hashable:
+            loads = self.loads.get(vm, {}).items()
+            tasks = Counter((kind, self.tasks[name].given.vcpus) for name, kind in loads)
+            return frozenset(tasks.items())
+
+        return {vm: (cores, len(self.vcpus[vm]), loaded(vm)) for vm, cores in self.cores_of.items()}
 
     def _find_heaviest(
         self, kinds: list[Kind], cores: CoreSet, running: ResolvedTask | None
@@ -214,9 +229,10 @@ class Neighbours:
         for vm, loads in self.loads.items():
             if len(cores) == 1 and self.cores_of[vm] == cores:
                 continue
-            others = (kind for name, kind in loads.items() if not running or name != running.name)
-            places = len(self.vcpus[vm]) - (running is not None and running.vm == vm)
-            ranks = sorted(map(kinds.index, others))[:places]
+            others = [name for name in loads if not running or name != running.name]
+            usable = self._vcpus_of(vm, others)
+            taken = running and running.vm == vm and self._vcpus_of(vm, [running.name]) <= usable
+            ranks = sorted(kinds.index(loads[name]) for name in others)[: len(usable) - bool(taken)]
             by_vm += ranks
             if ranks:
                 own = self.cores_of[vm]

@@ -1,5 +1,6 @@
 """The scenario: a whole system to simulate or analyze, with its hypervisor and pools."""
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import bundled, is_file, parse_toml, read_toml
 from hyperlag.model.platform.costs import Platform
 from hyperlag.model.platform.profile import Delivery, Vwfi
+from hyperlag.model.scenario.copies import COPIED, names_a_copy, with_copies
 from hyperlag.model.scenario.devices import Camera, Chain, Interrupt
 from hyperlag.model.scenario.guests import Name, Vm
 from hyperlag.model.scenario.settings import apply_setting, merge, rewrite_paths
@@ -67,6 +69,9 @@ class Scenario(Description):
     """A file or bundled scenario whose keys this one adds to and replaces."""
     description: str = ""
     """A line that `hyperlag list` shows."""
+    unmodelled: tuple[str, ...] = ()
+    """What can delay the real system but is missing here, in words. No verdict is met while
+    anything is listed. `convert` fills it in; allow for each item, and then delete it."""
     duration: PositiveDuration = 10**10
     """How much time to simulate, shared among the phasings. Left out, it is 10 s, or longer where
     the deadlines, the periods or the rates of stalls need more."""
@@ -94,6 +99,7 @@ class Scenario(Description):
     """Sequences of tasks that are timed end to end."""
     _where: str = PrivateAttr("<scenario>")
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _counted: dict[str, Any] | None = PrivateAttr(None)  # its document, if that has a `count`
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -108,8 +114,22 @@ class Scenario(Description):
         """Build a scenario from the tables that a file would hold."""
         folder = folder or Path.cwd()
         scenario = super().from_document(_inherit(document, where, folder), where, folder)
+        if any(vm.count for vm in scenario.vms.values()):
+            counted = scenario.to_document()
+            scenario = super().from_document(with_copies(counted, where), where, folder)
+            scenario._counted = counted
         scenario._where, scenario._folder = where, folder
         return scenario
+
+    def as_written(self) -> dict[str, Any]:
+        """Its document, with `count` in place of the copies for as long as these are alike."""
+        document = self.to_document()
+        if self._counted is not None:
+            copies = with_copies(self._counted, self._where)
+            if all(copies.get(key) == document.get(key) for key in COPIED):
+                counted = {key: self._counted[key] for key in COPIED if key in self._counted}
+                return document | copy.deepcopy(counted)
+        return document
 
     @property
     def where(self) -> str:
@@ -118,15 +138,26 @@ class Scenario(Description):
 
     def with_settings(self, settings: Mapping[str, object]) -> Self:
         """A copy with paths like "vms.control.budget" set; None removes a key."""
-        document = self.to_document()
-        _apply(document, settings, self._where, self._folder)
-        return self.from_document(document, self._where, self._folder)
+        return self._changed(self.as_written(), settings, self._where, self._folder)
+
+    @classmethod
+    def _changed(
+        cls, document: dict[str, Any], settings: Mapping[str, object], where: str, folder: Path
+    ) -> Self:
+        """A path that names one copy of a VM comes last, when the counts are known."""
+        later = {path: value for path, value in settings.items() if names_a_copy(document, path)}
+        first = {path: value for path, value in settings.items() if path not in later}
+        _apply(document, first, where, folder)
+        if later:
+            document = cls.from_document(document, where, folder).to_document()
+            _apply(document, later, where, folder)
+        return cls.from_document(document, where, folder)
 
     def to_toml(self, folder: Path | None = None) -> str:
         """The text of a file to be stored in `folder`, with paths relative to it."""
         import tomli_w
 
-        document = self.to_document()
+        document = self.as_written()
         if folder is not None:
             document = rewrite_paths(
                 document, lambda path: os.path.relpath(path, folder) if _is_absolute(path) else path
@@ -186,8 +217,7 @@ def load_scenario(path: str | Path, settings: Mapping[str, object] | None = None
     path = _or_bundled(Path(path), Path())
     folder = path.parent.absolute()
     document = dict(_inherit(read_toml(path), str(path), folder))
-    _apply(document, settings or {}, str(path), folder)
-    return Scenario.from_document(document, str(path), folder)
+    return Scenario._changed(document, settings or {}, str(path), folder)
 
 
 def parse_scenario(text: str) -> Scenario:

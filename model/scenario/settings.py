@@ -1,10 +1,13 @@
 """Changing a scenario's document by paths like "vms.control.budget"."""
 
 import copy
+import fnmatch
+import glob
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError, suggest
 
 _NAMED_TABLES = {"vms", "tasks", "interrupts", "cameras", "chains", "pools"}
@@ -29,8 +32,50 @@ def _spelling(table: Mapping[str, Any], key: str) -> str:
     return next((name for name in table if name.casefold() == key.casefold()), key)
 
 
+def _is_name(parts: Sequence[str], depth: int) -> bool:
+    return depth % 2 == 1 and parts[depth - 1].casefold() in _NAMED_TABLES
+
+
+def _matches(table: object, parts: Sequence[str], depth: int = 0) -> Iterator[list[str]]:
+    """What the rest of a path stands for. A match that lacks a name given later is left out."""
+    if depth == len(parts):
+        yield []
+        return
+    part = parts[depth]
+    items = {str(n): item for n, item in enumerate(table)} if isinstance(table, list) else table
+    items = items if isinstance(items, dict) else {}
+    keys = [_spelling(items, part)]
+    if "*" in part and part not in items:
+        pattern = "*".join(map(glob.escape, part.split("*")))
+        keys = [key for key in items if fnmatch.fnmatchcase(key, pattern)]
+    elif _is_name(parts, depth) and keys[0] not in items and depth < len(parts) - 1:
+        keys = []
+    for key in keys:
+        for rest in _matches(items.get(key), parts, depth + 1):
+            yield [key, *rest]
+
+
+def matching_paths(document: Mapping[str, Any], path: str, where: str) -> list[str]:
+    """The paths that one stands for, in which `*` is any part of a name."""
+    if "*" not in path:
+        return [path]
+    parts = path.strip().split(".")
+    if len(parts) > limits.NESTING or not (found := list(_matches(document, parts))):
+        raise InputError(
+            f"{where}: cannot set {path}: it matches nothing; check the names around the *"
+        )
+    return [".".join(match) for match in found]
+
+
 def apply_setting(document: dict[str, Any], path: str, value: object, where: str) -> None:
-    """Set one key in place. None removes it; a number in the path picks an item of a list."""
+    """Set keys in place. None removes them; a number in the path picks an item of a list."""
+    paths = matching_paths(document, path, where)
+    # From the last, so that removing an item of a list leaves the others their numbers.
+    for each in reversed(paths):
+        _set(document, each, value, where)
+
+
+def _set(document: dict[str, Any], path: str, value: object, where: str) -> None:
     *parents, last = path.strip().split(".")
     table: Any = document
     for depth, part in enumerate([*parents, last]):
@@ -45,7 +90,7 @@ def apply_setting(document: dict[str, Any], path: str, value: object, where: str
         if depth < len(parents):
             if isinstance(table, dict) and key not in table:
                 # A misspelt name would otherwise add an empty VM or task without a word.
-                if depth % 2 and parents[depth - 1].casefold() in _NAMED_TABLES:
+                if _is_name(parents, depth):
                     remedy = suggest(part, table)
                     raise InputError(
                         f'{where}: cannot set {path}: no "{part}" in {above}; {remedy}'

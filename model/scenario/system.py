@@ -92,6 +92,10 @@ class System:
                 f'profile "{self.costs.profile.name}" shows no hypervisor, so its overhead is not '
                 "known; measure in a guest, and calibrate with --kind vm"
             )
+        unknowns += [
+            f'the scenario leaves out {what}; allow for that, and delete it from "unmodelled"'
+            for what in self.scenario.unmodelled
+        ]
         unknowns += self.neighbours.unknowns
         unknowns += hypervisor_mismatches(self.pools, self.vms, self.costs.profile)
         for pool in self.pools:
@@ -168,6 +172,8 @@ class System:
 
 def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     """Check the scenario as a whole. `profile` stands in for the one that it names."""
+    if any(vm.count for vm in scenario.vms.values()):  # built in Python, not from a document
+        scenario = scenario.with_settings({})
     profile = profile or load_profile(scenario.platform.profile)
     costs = Costs(profile, scenario.platform, scenario.where)
     for name, stall in scenario.platform.stalls.items():

@@ -51,6 +51,7 @@ def test_a_model_in_two_files(converted):
         "max_reaction": "20ms",
     }
     assert "accesses to labels and channels take: sense" in " ".join(result.ignored)
+    assert "the time that accesses to labels and channels take" in result.scenario.unmodelled
 
 
 def test_a_task_that_waits_pays_for_what_it_waits_for(converted):

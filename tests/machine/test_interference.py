@@ -222,3 +222,23 @@ def test_no_miss_ratio_is_significantly_above_its_bound():
 def test_both_engines_agree():
     scenario = random_neighbours(3, "rtds").with_settings({"phasing": "aligned"})
     assert simulate(scenario, BOARD, engine="simpy") == simulate(scenario, BOARD)
+
+
+def test_tasks_pinned_to_one_vcpu_are_not_neighbours():
+    def bound(vcpu):
+        batch = {"period": "20ms", "cost": "1ms", "load": "memory", "priority": 0, "vcpus": [vcpu]}
+        scenario = pair(
+            {"vms.linux": None, "vms.control.vcpus": 2, "vms.control.cores": None},
+            {"vms.control.pinning": [[0], [1]], "vms.control.tasks.batch": batch},
+            {f"{LOOP}.vcpus": [0], f"{LOOP}.priority": 1},
+        )
+        return analyze(scenario).tasks["control.loop"].bound_ns
+
+    assert (bound(0), bound(1)) == (4 * MS, 8 * MS)
+
+
+def test_nothing_is_met_while_something_is_unmodelled():
+    assert analyze(pair()).verdict == "met"
+    lacking = analyze(pair({"unmodelled": ["the GPU's queue"]}))
+    assert lacking.verdict == "inconclusive"
+    assert "the GPU's queue" in lacking.reason

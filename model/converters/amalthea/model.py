@@ -101,6 +101,8 @@ class AmaltheaModel:
             more = f" and {len(owners) - _LISTED} more" if len(owners) > _LISTED else ""
             listed = f": {', '.join(list(owners)[:_LISTED])}{more}" if owners else ""
             (notes.ignored if is_left_out else notes.filled_in).append(what + listed)
+            if is_left_out:
+                notes.unmodelled.append(what)
 
     def number(self, text: str | None, default: float = 0) -> float:
         try:

@@ -164,6 +164,7 @@ def _share(
         f"{', '.join(sharing)} share cores, and are taken to run at once. {scheduler} is not "
         f"modelled, so {nearest} stands in for it; their results are only a guide"
     )
+    draft.notes.unmodelled.append(f"ACRN's {scheduler}, for which {nearest} stands in")
     dedicated: list[int] = []
     for name, vm in vms.items():
         guest = draft.guests[name]
