@@ -206,7 +206,7 @@ class Neighbours:
 
         kinds = sorted(self.kinds, key=heaviness, reverse=True)
         # Tasks of like VMs meet the same mix.
-        own = running and (self._likeness[running.vm], running.given.load, running.given.vcpus)
+        own = running and (self._likeness.get(running.vm), running.given.load, running.given.vcpus)
         key = *kinds, cores, own
         if key not in self._mixes:
             self._mixes[key] = self._find_heaviest(kinds, cores, running)
