@@ -190,7 +190,8 @@ class PhasingSearch:
         """Each task of the chain reads just before a job of the one ahead of it writes."""
         system, random = self.maker.system, self._random
         offsets = {clock.key: self._near(instant) for clock in self.movable}
-        write = None
+        write: int | None = None
+        ahead: tuple[str, int] | None = None  # the VM of the last writer, and its release
         for task in (system.tasks[name] for name in chain.tasks):
             subject = Subject("tasks", task.name, task.deadline)
             run, key = self.worst[subject], offset_key(system, task)
@@ -205,13 +206,15 @@ class PhasingSearch:
             if task.senders or not task.period:
                 write = None if write is None else write + span
                 continue
+            if ahead and ahead[0] == task.vm and random.random() < 0.6:
+                write = ahead[1]  # on a shared vCPU, a reader must start before its writer does
             release = instant if write is None else write - 1 - random.choice([wait, wait, 0])
             if key in offsets:
                 offsets[key] = release % task.period
             else:
                 own = system.lines[task.releaser].given if task.releaser else task.given
                 release += (own.offset - release) % task.period
-            write = release + task.period + span
+            write, ahead = release + task.period + span, (task.vm, release + task.period)
         return offsets
 
     def _climbed(self) -> Phasing:

@@ -42,7 +42,8 @@ class SimulatedEvidence:
 def conclude(evidence: SimulatedEvidence) -> tuple[Conclusion, list[Assessment]]:
     """May search further, and so add to `evidence.search`."""
     system, search = evidence.system, evidence.search
-    found = {} if search.failures else _proved(evidence.maker)
+    plain = all(each.is_plain for each in system.requirements)  # and so listed nowhere
+    found = {} if search.failures and plain else _proved(evidence.maker)
     unproved = [each for each in system.requirements if each not in found]
     if unproved and search.movable:
         _search_thoroughly(search)
@@ -164,9 +165,9 @@ def _misses(evidence: SimulatedEvidence, subject: Subject) -> str:
         what += f" up to {showing.worst_window} of {window.in_any} successive jobs"
         what += ", and too many" * (len(drawn) > 1 or not drawn[0].showings[subject].failed)
     elif subject.quantity and subject.deadline:
-        how = f"reaches {time(showing.longest)}" if showing.longest > subject.deadline else "grows"
-        what = f"{subject} {how}, beyond its limit of {time(subject.deadline)}"
-        what += "," * (len(drawn) > 1 or not drawn[0].showings[subject].failed)
+        what = f"{subject} exceeds its limit of {time(subject.deadline)}"
+        excess = showing.longest - subject.deadline
+        what += f" by up to {time(excess)}" if excess > 0 else ""
     hit = sum(run.showings[subject].failed for run in drawn)
     if not hit:
         return f"{what} in a phasing that the search found"

@@ -104,6 +104,21 @@ def test_the_search_reaches_the_bound_where_clocks_are_not_in_step(communication
     assert analyze(given.with_settings({limit: f"{bound}ns"})).verdict == "met"
 
 
+def test_the_search_lets_a_reader_start_just_before_its_more_urgent_writer():
+    given = parse_scenario("""
+        duration = "100ms"
+        platform = { profile = "ideal", cores = 2 }
+        vms.a.tasks.sense = { period = "4ms", cost = "60us", priority = 2 }
+        vms.a.tasks.loop = { period = "4ms", cost = "500us", priority = 1 }
+        vms.b.tasks.act = { period = "4ms", cost = "300us" }
+        [chains.c]
+        tasks = ["a.sense", "a.loop", "b.act"]
+        communication = "implicit"
+        max_age = "8859us"  # two periods and the three costs, less a microsecond
+    """)
+    assert simulate(given).verdict == "failed"
+
+
 @pytest.mark.parametrize(("overrun", "misses"), [("queue", 2), ("abort", 1), ("skip", 3)])
 def test_a_window_counts_late_aborted_and_dropped_jobs(overrun, misses):
     changes = {"vms.a.tasks.loop.overrun": overrun}
