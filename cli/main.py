@@ -13,40 +13,61 @@ from hyperlag.cli.terminal.output import fail
 from hyperlag.model.base.errors import InputError, TargetError, suggest
 from hyperlag.model.base.files import protecting_inputs
 
-COMMANDS = {
-    "demo": "demo",
-    "list": "listing",
-    "show": "show",
-    "new": "new",
-    "schema": "schema",
-    "convert": "convert",
-    "check": "check",
-    "simulate": "simulate",
-    "analyze": "analyze",
-    "sweep": "sweep",
-    "tune": "tune",
-    "study": "study",
-    "export": "export",
-    "inspect": "inspect",
-    "import": "importing",
-    "measure": "measure",
-    "slowdown": "slowdown",
-    "firmware": "firmware",
-    "calibrate": "calibrate",
-    "wcet": "wcet",
-    "validate": "validate",
+# The summaries stand here, so that --help imports no command.
+GROUPS = {
+    "Look around": {
+        "demo": "Calibrate, predict and validate, on bundled board runs.",
+        "list": "List the bundled scenarios, profiles and measurement plans.",
+        "show": "Print one of them.",
+    },
+    "Describe your system": {
+        "new": "Start a commented scenario.",
+        "convert": "Build one from configurations, a table of tasks or a trace.",
+        "schema": "Print the JSON Schema, for your editor.",
+    },
+    "Find out whether it meets its deadlines": {
+        "check": "Give a verdict on each requirement, with remedies.",
+        "simulate": "Show response times, and why the worst job was late.",
+        "analyze": "Bound the worst case, without simulating.",
+    },
+    "Choose settings, and deploy them": {
+        "tune": "Find settings that meet every requirement.",
+        "sweep": "Try every combination of some settings.",
+        "study": "Rank the costs that matter, or try random task sets.",
+        "export": "Print settings for Xen, Linux, libvirt, Jailhouse or Bao.",
+    },
+    "Measure your board": {
+        "measure": "Measure a target's overheads.",
+        "slowdown": "Measure a task's slowdown beside memory-loaded cores.",
+        "firmware": "Build the measuring firmware for a bare-metal guest.",
+    },
+    "Use your measurements": {
+        "inspect": "Recognise a measurement file, and summarise it.",
+        "import": "Store it as a run.",
+        "calibrate": "Fit a profile of your board.",
+        "wcet": "Estimate a worst case from samples.",
+        "validate": "Hold predictions against measurements.",
+    },
 }
+COMMANDS = [name for group in GROUPS.values() for name in group]
+_MODULES = {"list": "listing", "import": "importing"}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in group.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             raise InputError(f'unknown command "{cmd_name}"; {suggest(cmd_name, COMMANDS)}')
         command: click.Command = import_module(
-            f"hyperlag.cli.commands.{COMMANDS[cmd_name]}"
+            f"hyperlag.cli.commands.{_MODULES.get(cmd_name, cmd_name)}"
         ).command
         reads_scenario = any(parameter.name == "scenario_file" for parameter in command.params)
         if (reads_scenario or cmd_name in ("schema", "validate")) and PLUGIN not in command.params:
@@ -57,7 +78,11 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="hyperlag")
 def hyperlag() -> None:
-    """Will a real-time task in a virtual machine meet its deadline?"""
+    """Will a real-time task in a virtual machine meet its deadline?
+
+    Start with `hyperlag new rig.toml`, then `hyperlag check rig.toml`.
+    Each command has its own --help.
+    """
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -84,7 +84,6 @@ class Description(BaseModel):
         defer_build=True,
         allow_inf_nan=False,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
     )
 
     @classmethod

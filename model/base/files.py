@@ -5,7 +5,7 @@ import re
 import secrets
 import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib.resources import files
 from pathlib import Path
@@ -36,6 +36,8 @@ def detect_encoding(head: bytes, path: Path) -> str:
     Only the bytes beyond ASCII decide, so a console's control codes do not pass for binary data.
     UTF-16 without a byte-order mark decodes with a NUL beside each letter, which callers drop.
     """
+    with suppress(UnicodeDecodeError):  # nearly every file, which then need not wait for chardet
+        return "utf-8-sig" if head.decode().startswith("\ufeff") else "utf-8"
     import chardet
 
     found = chardet.detect(

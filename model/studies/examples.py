@@ -1,7 +1,12 @@
 """Where a study starts: the bundled scenarios, profiles and plans, and schemas for editors."""
 
+import ast
+import inspect
 import os
+import textwrap
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +18,8 @@ from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import bundled, read_text, read_toml
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.platform.profile import IDEAL
+from hyperlag.model.scenario.schema import Scheduling
+from hyperlag.model.schedulers.table import BUILT_IN
 
 FIRST_SCENARIO = "control-loop"
 FOLDERS = {
@@ -78,7 +85,33 @@ def find(name: str, kind: str | None = None) -> Example:
     raise InputError(f'"{name[:200]}" is neither a file nor a bundled name; {remedy}')
 
 
+@cache
+def _docstrings(table: type) -> dict[str, str]:
+    """By field. Pydantic would read them as each class is defined, which slows every command."""
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(table))).body
+    except (OSError, TypeError):  # a user's class may have no file
+        return {}
+    found = {}
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
+
+
 class _FileSchema(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        written, table = super().model_schema(schema), schema["cls"]
+        # A pool holds the keys of every built-in scheduler, without inheriting them.
+        lenders = BUILT_IN if issubclass(table, Scheduling) else ()
+        parents = [each for each in reversed(table.__mro__) if issubclass(each, Description)]
+        for parent in (*lenders, *parents):
+            for name, text in _docstrings(parent).items():
+                if field := table.model_fields.get(name):
+                    written["properties"][field.alias or name]["description"] = text
+        return written
+
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         """Times are numbers in memory but text in files, and TOML has no null."""
         written = super().default_schema(schema)

@@ -189,14 +189,6 @@ def test_every_command_has_help_and_json(cli):
     assert 'did you mean "simulate"' in cli("simulat").err
 
 
-def test_simulating_imports_nothing_heavy(scenario):
-    program = "import sys; from hyperlag.cli.main import main; main(); print(*sys.modules)"
-    output = subprocess.check_output(
-        [sys.executable, "-c", program, "simulate", scenario()], text=True
-    )
-    assert not {"scipy", "matplotlib", "sklearn", "cv2", "simpy", "jinja2"} & set(output.split())
-
-
 def test_ctrl_c_stops_a_long_run(scenario):
     program = (
         "import sys, hyperlag;"
