@@ -159,6 +159,14 @@ CASES = {
         ),
         exp(-15) / 25,
     ),
+    # One job in 2,000 meets a slow rival; the others would need a far longer draw.
+    "slow-rival": (
+        document(
+            {"period": "1ms", "cost": exponential(30), "deadline": "700us", "overrun": "abort"},
+            rivals(1, "2s", "370us"),
+        ),
+        exp(-11) / 2000 + exp(-70 / 3),
+    ),
     # One job of 50 ms makes 55 late.
     "long-shadow": (document({"period": "1ms", "cost": rarely(100, 50_000, 1e-9)}), 55e-9),
     # A long job is late itself, and makes the next late if their gap is in its lowest tenth.

@@ -53,7 +53,8 @@ _AUDITED, _OTHER_PASTS = 40, 8
 class BatchOrder:
     plan: WindowPlan
     fitted: Sequence[Component]
-    phase_shares: Floats
+    seen: tuple[Indices, Floats] | None
+    """The foci of the long responses so far, and their shares."""
     defensive_share: float
     starts: int
     seed: tuple[int, ...]
@@ -78,7 +79,7 @@ class SampledBatch:
     longest: Floats
     """The longest response: -1 if no job arrived, and infinite if one never finished."""
     is_fitted: Indices
-    phases: Indices
+    foci: Indices
     responses: Floats
     """By job, as is the next."""
     windows: Indices
@@ -146,7 +147,7 @@ class Brancher:
     """A machine, its sources of chance, and the starts of one batch."""
 
     def __init__(self, plan: WindowPlan, random: np.random.Generator) -> None:
-        self.plan, self.random, self.build = plan, random, plan.build(random)
+        self.plan, self.random, self.build = plan, random, plan.build(int(random.integers(2**31)))
         self.machine, self.subject = self.build.machine, subject_in(self.build, plan.requirement)
         cores = range(len(self.machine.cores))
         every = [stall.every for stall in plan.system.costs.stalls for _ in stall.cores or cores]
@@ -218,10 +219,11 @@ class Brancher:
 
     def sample(self, order: BatchOrder) -> SampledBatch:
         plan, random, edges = self.plan, self.random, self.plan.edges
-        phases, foci = plan.foci(order.phase_shares, order.starts, random)
-        phases = np.repeat(phases[np.argsort(foci)], WINDOWS_PER_START)
-        pending = np.repeat(self._take_starts(sorted(foci.tolist())), WINDOWS_PER_START, axis=0)
-        usual_rows, size = self._usual_rows(), len(phases)
+        chosen, start_weights = plan.foci.draw(order.seen, order.starts, random)
+        instants = plan.foci.instants(chosen, plan.past, random)
+        by_window = np.repeat(np.argsort(instants), WINDOWS_PER_START)
+        pending = np.repeat(self._take_starts(sorted(instants.tolist())), WINDOWS_PER_START, axis=0)
+        usual_rows, size = self._usual_rows(), len(by_window)
         defences = Defences(
             first_component(plan, self.sources), self.sources, self._usual_draws(usual_rows), random
         )
@@ -272,7 +274,7 @@ class Brancher:
             rows.count(chance, windows, ends // width)
         counts = chance.counts()
         weights = np.exp(-Likelihoods(counts, mixture).mixed)
-        weights /= plan.slab.jobs * plan.phases * order.phase_shares[phases]
+        weights *= start_weights[by_window] / plan.slab.jobs
         longest = np.array([max(each, default=-1) for each in responses], dtype=float)
         is_fitted = (chance.chosen < len(order.fitted)).astype(np.intp)
         late = weights * (longest > plan.threshold)
@@ -283,7 +285,7 @@ class Brancher:
             weights,
             longest,
             is_fitted,
-            phases,
+            chosen[by_window],
             np.array([response for each in responses for response in each], dtype=float),
             np.repeat(np.arange(size), [len(each) for each in responses]),
             self._audit(weights, longest, level_of(longest, is_fitted, plan.threshold), old_draws),

@@ -10,7 +10,7 @@ from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.requirements import ProbabilityInterval, Requirement
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import stress
-from hyperlag.model.simulation.clocks import timing_of
+from hyperlag.model.simulation.clocks import Clock, timing_of
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.rare.batches import Timeline, run_batch
 from hyperlag.model.simulation.rare.data_limits import DataLimit, readings_of
@@ -21,8 +21,8 @@ from hyperlag.model.simulation.rare.explanation import (
     causes_of,
     curve_of,
 )
-from hyperlag.model.simulation.rare.sampler import Mapper, Sampler
-from hyperlag.model.simulation.rare.windows import plan_window
+from hyperlag.model.simulation.rare.sampler import MARKOV_FACTOR, Mapper, Sampler
+from hyperlag.model.simulation.rare.windows import WindowPlan, plan_window
 from hyperlag.model.simulation.runs import Phasing, RunMaker, Subject
 from hyperlag.model.simulation.search import PhasingSearch, drawn_phasings
 
@@ -57,19 +57,31 @@ def _at_quantile(probability: float, cost: ResolvedCost) -> ResolvedCost:
     return replace(cost, distribution=constant(float(cost.distribution.quantile(probability))))
 
 
-def _phasings(system: System, requirement: Requirement) -> Iterator[Phasing]:
-    """The aligned one; those with the longest response at usual and at high costs; a drawn one."""
-    yield Phasing(0, 0)
-    timing = timing_of(system)
-    if not timing.unknown:
+def _movable(plan: WindowPlan) -> tuple[Clock, ...]:
+    """The clocks whose phase is not stated, and those that drift through every phase."""
+    timing, step = timing_of(plan.system), plan.slab.step
+    drifting = [c for c in timing.clocks if c.period and c.period % step and step % c.period]
+    return tuple(dict.fromkeys([*timing.unknown, *drifting * (not plan.foci.repeats)]))
+
+
+def _other_phasings(plan: WindowPlan) -> Iterator[Phasing]:
+    """Those with the longest response, at usual and at high costs; and a drawn one."""
+    system, movable = plan.system, _movable(plan)
+    if not movable:
         return
+    timing = replace(timing_of(system), unknown=movable)
     for quantile in _SEARCHED_QUANTILES:
         raised = stress.with_each_cost(system, partial(_at_quantile, quantile))
-        maker = RunMaker(replace(raised, requirements=(requirement,)))
-        search = PhasingSearch(maker, Lengths(raised, timing), timing.unknown, ())
+        maker = RunMaker(replace(raised, requirements=(plan.requirement,)))
+        search = PhasingSearch(maker, Lengths(raised, timing), movable, ())
         search.explore(search.lengths.trials(_TRIALS))
-        yield replace(search.worst[Subject.of(requirement)].phasing, duration=0, seed=0)
-    yield replace(drawn_phasings(Lengths(system, timing), 1, 0)[0], seed=0)
+        yield replace(search.worst[Subject.of(plan.requirement)].phasing, duration=0, seed=0)
+    yield _drawn_phasing(plan)
+
+
+def _drawn_phasing(plan: WindowPlan) -> Phasing:
+    timing = replace(timing_of(plan.system), unknown=_movable(plan))
+    return replace(drawn_phasings(Lengths(plan.system, timing), 1, 0)[0], seed=0)
 
 
 @dataclass
@@ -107,22 +119,32 @@ class _Estimation:
 
     def worst(self, system: System) -> list[Sampler]:
         """One for each phasing that is not clearly better than another, the worst first."""
-        tried: list[Phasing] = []
-        kept: list[Sampler] = []
-        for phasing in _phasings(system, self.requirement):
-            if phasing not in tried and (sampler := self.begin(system, phasing, *kept[:1])):
+        aligned = self.begin(system, Phasing(0, 0))
+        if aligned is None:
+            return []
+        self.settle(aligned)
+        tried, kept = [aligned.plan.phasing], [aligned]
+        for phasing in _other_phasings(aligned.plan) if aligned.is_affordable else ():
+            if phasing not in tried and (sampler := self.begin(system, phasing, kept[0])):
                 tried.append(phasing)
-                if self.settle(sampler, kept[0].interval.low if kept else 0):
+                if self.settle(sampler, kept[0].interval.low):
                     kept = sorted([*kept, sampler], key=lambda each: -each.interval.estimate)
-        return kept
+                if self.out_of_time() and not sampler.converged:
+                    break
+        return [each for each in kept if not each.is_stuck] or kept
 
-    def again(self, system: System, known: Sampler) -> Sampler:
-        """The same phasing of another reading of the measurements."""
-        sampler = (
-            None if system is known.plan.system else self.begin(system, known.plan.phasing, known)
-        )
-        self.settle(sampler or known)
-        return sampler or known
+    def again(self, system: System, known: Sampler, phasing: Phasing | None = None) -> Sampler:
+        """Another reading of the measurements, or another phasing."""
+        if system is not known.plan.system or phasing is not None:
+            known = self.begin(system, phasing or known.plan.phasing, known) or known
+        self.settle(known)
+        return known
+
+    def lower_limit(self, system: System, best: Sampler) -> float:
+        """Drifting clocks leave their worst phasing, so there a drawn one must show it."""
+        if best.plan.foci.repeats:
+            return self.again(system, best).interval.low
+        return self.again(system, best, _drawn_phasing(best.plan)).interval.low / MARKOV_FACTOR
 
     def sharpen(self, sampler: Sampler) -> None:
         """For as long as the limit lies within the interval."""
@@ -159,9 +181,7 @@ def _doubt(samplers: list[Sampler], limits: tuple[DataLimit, ...]) -> str | None
         if sampler.is_stuck:
             return NO_MISS_FOUND
         if not sampler.is_affordable:
-            return (
-                "too much happens within one deadline to sample it; leave out what cannot delay it"
-            )
+            return "too many events bear on one job; leave out what cannot delay it"
         if not sampler.converged:
             return "the estimate has not converged; raise --time"
     return None
@@ -189,19 +209,19 @@ def estimate_misses(
     best = phasings[0]
     close = [each for each in phasings if each.interval.high * _OUTCLASSED >= best.interval.low]
     highs = [estimation.again(readings.high, each) for each in close]
-    low = estimation.again(readings.low, best)
-    if low.interval.low <= requirement.limit:
+    low = estimation.lower_limit(readings.low, best)
+    if low <= requirement.limit:
         for high in highs:
             estimation.sharpen(high)
     doubt = _doubt(highs, readings.limits)
     estimate = best.interval.estimate
     interval = ProbabilityInterval(
         estimate,
-        min(low.interval.low, estimate),
+        min(low, estimate),
         max(estimate, *(each.interval.high for each in highs)),
         converged=doubt is None,
     )
-    settings = best.plan.phasing.settings if timing_of(system).unknown else {}
+    settings = best.plan.phasing.settings if _movable(best.plan) else {}
     found = RareMisses(
         interval,
         doubt,

@@ -38,10 +38,12 @@ HEAVIEST_SHARE = 0.05
 """Nor while one of them carries more of it."""
 MOST_CUT_OFF = 0.04
 """Nor while more of it begins in the oldest stretch of the window."""
+MARKOV_FACTOR = 40
+"""Whatever its weights, an unbiased estimate is so many times too high once in so many, at most."""
 _NEGLIGIBLE = 1e-13
 """Once a response short of the deadline is this rare, that serves as an upper limit."""
 _EVENTS_PER_BATCH = 300_000
-_MOST_EVENTS_PER_WINDOW = 10_000
+_MOST_EVENTS_PER_WINDOW, _MOST_EVENTS_PER_RUN = 10_000, 5_000_000
 _MOST_BATCHES, _MOST_LEARNT_FROM = 32, 3000
 _PATIENCE = 6
 """Rounds in a row without a longer response, after which none is taken to exist."""
@@ -138,6 +140,7 @@ class Sampler:
     windows: int = 0
     stalled: int = 0
     """Rounds since the longest response last grew."""
+    _seen: tuple[Indices, Floats] | None = None
     _guess: float = 0
     _highest: float = -1
     _batches: int = 1
@@ -145,7 +148,6 @@ class Sampler:
     def __post_init__(self) -> None:
         self.sources = Brancher(self.plan, np.random.default_rng(self.seed)).sources
         self.fitted = [first_component(self.plan, self.sources)]
-        self._phase_shares = np.full(self.plan.phases, 1 / self.plan.phases)
 
     def learn_from(self, other: "Sampler") -> None:
         """Start with what it has found, as far as its sources are the same."""
@@ -164,7 +166,10 @@ class Sampler:
 
     @property
     def is_affordable(self) -> bool:
-        return self.plan.events <= _MOST_EVENTS_PER_WINDOW
+        return (
+            self.plan.events <= _MOST_EVENTS_PER_WINDOW
+            and self.plan.run_events <= _MOST_EVENTS_PER_RUN
+        )
 
     @property
     def is_hopeless(self) -> bool:
@@ -194,8 +199,7 @@ class Sampler:
         last = self.rounds[-1]
         estimate = 0 if self.is_capped else min(last.probability, 1)
         if not self.converged:
-            # Whatever the weights, an unbiased estimate is 40 times too high once in 40 at most.
-            return ProbabilityInterval(estimate, estimate / 40, 1, converged=False)
+            return ProbabilityInterval(estimate, estimate / MARKOV_FACTOR, 1, converged=False)
         # Weights are skewed, so a cause that is seen too seldom is the likelier error.
         low = estimate * math.exp(-2 * last.error)
         high = last.probability * math.exp(2.5 * last.error) * (1 + 2 * last.cut_off) + DEEPEST
@@ -206,7 +210,7 @@ class Sampler:
         seed = (*self.seed, len(self.tallies), batch)
         share = 0.3 if self.rounds else 0.4
         starts = round(windows / WINDOWS_PER_START)
-        return BatchOrder(self.plan, self.fitted, self._phase_shares, share, starts, seed)
+        return BatchOrder(self.plan, self.fitted, self._seen, share, starts, seed)
 
     def aim_at(self, threshold: int) -> None:
         plan = replace(self.plan, threshold=threshold)
@@ -274,9 +278,9 @@ class Sampler:
         weights = weights[kept] / weights[kept].sum()
         defensive = [each for batch in found.batches[:3] for each in batch.defensive]
         self.fitted = refit(self.fitted, defensive, self.sources, found.counts_of(kept), weights)
-        phases = len(self._phase_shares)
-        seen = np.bincount(found.joined("phases")[kept].astype(np.intp), weights, phases)
-        self._phase_shares = 0.3 / phases + 0.3 * self._phase_shares + 0.4 * seen
+        # Tempered, since one heavy window says little about its class.
+        foci, places = np.unique(found.joined("foci")[kept].astype(np.intp), return_inverse=True)
+        self._seen = foci, np.bincount(places, weights) ** 0.7
 
     def _look_further_back(self) -> None:
         longer = self.plan.with_past(round(2.5 * self.plan.past))

@@ -1,16 +1,17 @@
-"""The stretch of time that is simulated for one sample, and where in a long run it may lie.
+"""The stretch of time that is simulated for one sample.
 
 Time 0 of a window is its focus. The jobs that count are those that arrive in a short slab from
 there on; the window begins `past` before them, and ends once they are done or late.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from hyperlag.model.base.distributions import Distribution, Exponential, Floats
+from hyperlag.model.base.distributions import Exponential
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.machine.state import InterruptSourceState, TaskState
 from hyperlag.model.machine.timers import NEVER
@@ -19,6 +20,8 @@ from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import stress
 from hyperlag.model.simulation.build import Build
 from hyperlag.model.simulation.clocks import Timing, timing_of
+from hyperlag.model.simulation.rare.densities import DEEPEST
+from hyperlag.model.simulation.rare.foci import Foci, settling
 from hyperlag.model.simulation.runs import Phasing
 from hyperlag.model.simulation.size import event_rate
 from hyperlag.model.simulation.streams import ArrivalLaw, Integers, law_of
@@ -27,7 +30,8 @@ PAST_PARTS, FUTURE_PARTS = 20, 8
 PARTS = PAST_PARTS + 1 + FUTURE_PARTS
 ZONES = np.repeat([0, 1, 2], [PAST_PARTS, 1, FUTURE_PARTS])
 """For each part of a window: whether it lies before the focus, at it, or after it."""
-MOST_PHASES = 1000
+_STRETCH_EVENTS = 30_000
+"""Clocks that take more than this to repeat together are said to drift."""
 _PILOT_EVENTS = 20_000
 
 
@@ -80,7 +84,9 @@ class WindowPlan:
     """Responses are followed up to this."""
     past: int
     slab: Slab
-    timing: Timing
+    foci: Foci
+    offsets: Mapping[str, int]
+    """Those of the phasing. Where clocks drift, it is put off until the machine has settled."""
 
     @property
     def end(self) -> int:
@@ -109,47 +115,17 @@ class WindowPlan:
         return (event_rate(self.system) + exits / 10) * (self.past + self.end)
 
     @property
-    def phases(self) -> int:
-        """How many foci a hyperperiod has; 1 if it has too many to tell them apart."""
-        step, cycle = self.slab.step, self.timing.hyperperiod
-        count = -(-cycle // step) if self.slab.origin is None else cycle // math.gcd(cycle, step)
-        return count if count <= MOST_PHASES else 1
+    def run_events(self) -> float:
+        """The work of the ordinary run from which a batch's windows start."""
+        return self.foci.count + event_rate(self.system) * (self.foci.first + 3 * self.foci.length)
 
     def with_past(self, past: int) -> "WindowPlan":
         step = self.slab.step
         return replace(self, past=-(-past // step) * step if 2 * past > step else past)
 
-    def build(self, random: np.random.Generator) -> Build:
-        """Clocks that take too long to repeat together start as they would stand much later."""
-        offsets, timing = dict(self.phasing.offsets), self.timing
-        if timing.hyperperiod > MOST_PHASES * self.slab.step:
-            kept = [cycle.period for cycle in timing.cycles]
-            kept += [self.slab.step] * (self.slab.origin is not None)
-            later = math.lcm(*kept) * int(random.integers(2**40))
-            offsets |= {c.key: (c.offset - later) % c.period for c in timing.clocks if c.period}
-        seed = int(random.integers(2**31))
-        phasing = replace(self.phasing, seed=seed, offsets=offsets, duration=LONGEST_TIME)
+    def build(self, seed: int) -> Build:
+        phasing = replace(self.phasing, seed=seed, offsets=self.offsets, duration=LONGEST_TIME)
         return Build(phasing.applied_to(self.system))
-
-    def foci(
-        self, shares: Floats, count: int, random: np.random.Generator
-    ) -> tuple[Integers, Integers]:
-        """Phases, drawn by their shares, and an instant of a long run for each."""
-        slab, timing, phases = self.slab, self.timing, self.phases
-        chosen = np.searchsorted(np.cumsum(shares), (np.arange(count) + random.random()) / count)
-        chosen = np.minimum(chosen, phases - 1)
-        cycle = phases * slab.step
-        if slab.origin is None and slab.step < timing.hyperperiod <= cycle:
-            cycle = timing.hyperperiod
-        # The instants lie far enough apart for the machine's states there to differ.
-        cycles = max(count * max(self.past, slab.step) // cycle, 1)
-        settled = -(-(timing.start + 10 * timing.longest + 4 * self.past) // cycle)
-        rounds = settled + random.permutation(max(count, cycles))[:count] % cycles
-        if slab.origin is None:
-            return chosen, rounds * cycle + (
-                (chosen + random.random(count)) * cycle / phases
-            ).astype(int)
-        return chosen, rounds * cycle + slab.origin + chosen * slab.step
 
 
 def subject_in(build: Build, requirement: Requirement) -> TaskState | InterruptSourceState:
@@ -184,25 +160,53 @@ def _slab(build: Build, requirement: Requirement) -> Slab | None:
     return Slab(gap, gap * arrived(subject) / machine.horizon, gap, gap, None)
 
 
-def _longest(distribution: Distribution) -> float:
-    return float(distribution.quantile(1 - 1e-15))
+def _first_past(system: System, timing: Timing, slab: Slab, deadline: int) -> int:
+    """Room for a predecessor that overruns, and for whatever has spent a budget."""
+    costs = [*stress.costs_of(system), *(stall.length for stall in system.costs.stalls)]
+    draw = max(cost.scale * float(cost.distribution.quantile(1 - DEEPEST)) for cost in costs)
+    reach = min(2 * round(slab.width / slab.jobs if slab.clock else slab.step), round(2 * draw))
+    if slab.clock and slab.is_direct:
+        reach = min(reach, 8 * deadline)
+    cycles = [2 * cycle.period for cycle in timing.cycles if cycle.edges]
+    return max(deadline, reach, 2 * slab.core_width, *cycles)
+
+
+def _laid_out(
+    system: System, requirement: Requirement, phasing: Phasing
+) -> tuple[Timing, Slab | None]:
+    phased = replace(phasing, duration=LONGEST_TIME).applied_to(system)
+    aligned = phased.scenario.model_copy(update={"phasing": "aligned"})
+    return timing_of(replace(phased, scenario=aligned)), _slab(Build(phased), requirement)
 
 
 def plan_window(system: System, requirement: Requirement, phasing: Phasing) -> WindowPlan | None:
     """None if no job ever arrives."""
-    phased = replace(phasing, duration=LONGEST_TIME).applied_to(system)
-    slab = _slab(Build(phased), requirement)
+    timing, slab = _laid_out(system, requirement, phasing)
     if slab is None:
         return None
-    aligned = phased.scenario.model_copy(update={"phasing": "aligned"})
-    timing = timing_of(replace(phased, scenario=aligned))
-    costs = [*stress.costs_of(system), *(stall.length for stall in system.costs.stalls)]
-    draw = max(cost.scale * _longest(cost.distribution) for cost in costs)
-    # Room for a predecessor that overruns, and for whatever has spent a budget.
-    reach = min(2 * round(slab.width / slab.jobs if slab.clock else slab.step), round(2 * draw))
-    if slab.clock and slab.is_direct:
-        reach = min(reach, 8 * requirement.time_ns)
-    cycles = [2 * cycle.period for cycle in timing.cycles if cycle.edges]
-    past = max(requirement.time_ns, reach, 2 * slab.core_width, *cycles)
-    plan = WindowPlan(system, requirement, phasing, requirement.time_ns, past, slab, timing)
+    deadline, step, offsets = requirement.time_ns, slab.step, phasing.offsets
+    past = _first_past(system, timing, slab, deadline)
+    length = timing.hyperperiod if slab.origin is None else math.lcm(timing.hyperperiod, step)
+    length *= -(-step // length)
+    stretch = max(
+        round(_STRETCH_EVENTS / max(event_rate(system), 1e-9)), timing.start + 3 * timing.longest
+    )
+    later, repeats = 0, length <= stretch
+    if not repeats:
+        cycle = min(math.lcm(*(each.period for each in timing.cycles)), stretch)
+        later, length = (
+            -(-settling(timing, step, past) // cycle) * cycle,
+            -(-stretch // step) * step,
+        )
+        offsets = {
+            **offsets,
+            **{c.key: (c.offset + later) % c.period for c in timing.clocks if c.period},
+        }
+        timing, slab = _laid_out(system, requirement, replace(phasing, offsets=offsets))
+        assert slab is not None
+    first = later + (0 if slab.origin is None else (slab.origin - later) % step)
+    near = min(step, deadline) // 2, slab.core_width + deadline
+    count = -(-length // step)
+    foci = Foci(timing, first, length, count, slab.origin is not None, repeats, near)
+    plan = WindowPlan(system, requirement, phasing, deadline, past, slab, foci, offsets)
     return plan.with_past(past)
