@@ -121,12 +121,19 @@ class Feedback:
         self.read: dict[tuple[Stage, str], int | NoBound] = {}
         self.settled: Callable[[Stage, str], int] | None = None
         """After the last round: finds a figure which that round did not read, and so not check."""
+        self.known: Callable[[Stage, str], int | NoBound | None] = lambda kind, name: None
+        """Gives a figure that this round has already found, which saves waiting for the next."""
 
     def __call__(self, kind: Stage, name: str) -> int:
-        if (kind, name) not in self.read:
+        if (key := (kind, name)) not in self.read:
             if self.settled is None:
-                self.read[kind, name] = self.values.get((kind, name), 0)
+                value = self.values.get(key, 0)
+                if isinstance(value, int) and (found := self.known(kind, name)) is not None:
+                    value = self.values[key] = (
+                        max(value, found) if isinstance(found, int) else found
+                    )
+                self.read.setdefault(key, value)
             else:
-                self.read[kind, name] = NoBound("what it rests on has no bound")
-                self.read[kind, name] = attempt(self.settled, kind, name)
-        return need(self.read[kind, name])
+                self.read[key] = NoBound("what it rests on has no bound")
+                self.read[key] = attempt(self.settled, kind, name)
+        return need(self.read[key])

@@ -194,7 +194,7 @@ class AnalysisBuilder:
     @staticmethod
     def _supply(solution: Solution, vcpu: ResolvedVcpu) -> VmSupply:
         given = solution.guests.sharing.guarantee(vcpu)
-        left = Leftover(given.supply, given.rivals)
+        left = Leftover(given.reserved or given.supply, given.rivals)
         blackout = left.time_for(1) - 1
         return VmSupply(
             given.model, float(left.rate), blackout, not given.shortfall, given.shortfall

@@ -196,12 +196,12 @@ class Sharing:
         table, owners, wakeups = self.workload.once(
             "comings", (vcpu.cores, cost, late), lambda: self._comings(vcpus, cost, late)
         )
-        ranks, own = self.topology.ranks, self.rank(vcpu)
-        ahead = np.array([ranks[other.vm] >= own for other in vcpus])[owners]
+        displacers = {*map(id, self.topology.scheduler(vcpu).displacers(self, vcpu))}
+        ahead = np.array([id(other) in displacers for other in vcpus])[owners]
         itself = np.array([other is vcpu for other in vcpus])[owners]
         return [
             Load("switches", ONCE.delayed(late), cost),
-            *table.select(ahead & ~(itself & wakeups)),
+            *table.select(ahead | (itself & ~wakeups)),
         ]
 
     def _comings(

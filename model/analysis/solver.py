@@ -202,7 +202,24 @@ def _guess_delays(guests: Guests, feedback: Feedback) -> None:
 
 
 def _round(guests: Guests) -> Solution:
-    solution = Solution(guests, {n: attempt(_response, guests, n) for n in guests.system.tasks})
+    """The most urgent VMs go first, as the others' bounds rest on theirs."""
+    solution, topology, finished = Solution(guests, {}), guests.topology, set[str | None]()
+
+    def known(stage: Stage, name: str) -> int | NoBound | None:
+        if stage == "handled" and topology.sources[name].vm in finished:
+            guests.feedback.known = lambda stage, name: None  # what it reads may lead back here
+            figure = attempt(_figure, solution, stage, name)
+            guests.feedback.known = known
+            return figure
+        done = stage == "response" and name in solution.responses
+        return attempt(_figure, solution, stage, name) if done else None
+
+    guests.feedback.known = known
+    for vm in sorted(topology.tasks_of, key=topology.ranks.__getitem__, reverse=True):
+        for task in topology.tasks_of[vm]:
+            solution.responses[task.name] = attempt(_response, guests, task.name)
+        finished.add(vm)
+    guests.feedback.known = lambda stage, name: None
     for source in guests.topology.sources.values():
         if source.line:  # so that what its latency rests on is checked too
             attempt(_figure, solution, "handled" if source.targets else "delay", source.name)

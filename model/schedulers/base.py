@@ -250,6 +250,10 @@ class Scheduler(Description):
         """The least that the vCPU is given; raises `NoBound` where that is nothing."""
         raise NoBound(f"{self.not_provided('a guarantee')}; simulate it instead")
 
+    def displacers(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Sequence[ResolvedVcpu]:
+        """The vCPUs that can take a core from it while it has budget. Each time costs switches."""
+        return sharing.preemptors(vcpu)
+
     def has_guarantee(self) -> bool:
         return type(self).guarantee is not Scheduler.guarantee
 

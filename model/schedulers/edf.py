@@ -12,6 +12,7 @@ from hyperlag.model.schedulers.base import (
 from hyperlag.model.schedulers.guarantees import (
     DeadlineServer,
     accept,
+    due_sooner,
     never_throttled,
 )
 from hyperlag.model.theory.demand import Arrivals
@@ -42,12 +43,16 @@ class EdfScheduler(Scheduler):
     def timers(self, cores: int) -> Iterable[Arrivals]:
         return ()
 
+    def displacers(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Sequence[ResolvedVcpu]:
+        return due_sooner(sharing, vcpu)
+
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         server = DeadlineServer(sharing, vcpu)
 
-        def informed() -> Sequence[Supply]:
-            free = never_throttled(sharing, vcpu, server.period)
-            return server.offer(server.period if free else server.budget, informed=True).options
+        def informed(rivals: bool) -> Sequence[Supply]:
+            if never_throttled(sharing, vcpu, server.period):
+                return server.offer(server.period, informed=rivals).options
+            return server.offer(server.budget, informed=True).options if rivals else ()
 
         return accept(sharing, server.offer(server.budget), informed)
 

@@ -73,7 +73,7 @@ class FixedPriorityScheduler(Scheduler):
         given = budget if within <= period else supplied(left, period)
         options: list[Supply] = [Periodic(given, period, min(within, period))] if given else []
         reserved = Offer([*options, Contended(budget, period, left)], short_by(given, budget))
-        return accept(sharing, reserved, lambda: [left] * never_throttled(sharing, vcpu, period))
+        return accept(sharing, reserved, lambda _: [left] * never_throttled(sharing, vcpu, period))
 
     def candidates(self, planner: Planner) -> Iterable[Candidate]:
         floor = max((filled(planner.system.vms[name].priority) for name in planner.rest), default=0)

@@ -1,8 +1,8 @@
 """The parts of a guarantee that several schedulers share: deferrable budgets, slots and weights.
 
-A budget's guarantee first rests on the reservations alone, so that it holds whatever the guests do.
-Where those do not secure the whole budget, or on request, the stated workloads are used as well: a
-rival takes no more than it has work for, and a vCPU that cannot spend its budget is never stopped.
+A budget's guarantee first rests on the reservations and on the vCPU's own work, so that it holds
+whatever the other guests do: a vCPU that cannot spend its budget is never stopped. Where those do
+not secure the whole budget, or on request, a rival also takes no more than it has work for.
 """
 
 from __future__ import annotations
@@ -57,15 +57,20 @@ def short_by(given: int, budget: int) -> str | None:
 
 
 def accept(
-    sharing: Sharing, reserved: Offer, informed: Callable[[], Sequence[Supply]]
+    sharing: Sharing, reserved: Offer, informed: Callable[[bool], Sequence[Supply]]
 ) -> Guarantee:
+    """`informed` gives what its own workload adds and, if told to, what its rivals' add."""
     first = reserved.options[0] if reserved.options else None
     on_request = sharing.workload.assumptions.supply == "workload"
-    if isinstance(first, Periodic) and not (reserved.shortfall or on_request):
-        return Guarantee(first.describe(), first)
-    more = attempt(informed)
-    options = [*reserved.options, *([] if isinstance(more, NoBound) else more)]
+    admitted = isinstance(first, Periodic) and not (reserved.shortfall or on_request)
+    more = attempt(informed, not admitted)
+    options = [
+        *reserved.options[: 1 if admitted else None],
+        *([] if isinstance(more, NoBound) else more),
+    ]
     options = [o for o in options if not isinstance(attempt(lambda o=o: o.rate), NoBound)]
+    if admitted and isinstance(first, Periodic):
+        return Guarantee(first.describe(), Best(options) if options[1:] else first, reserved=first)
     if not options:
         raise NoBound(f"no guaranteed supply: {reserved.shortfall}")
     model = "what the budgets and the stated workloads leave it"
@@ -81,6 +86,8 @@ def _workload(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
 
     def find() -> int:
         demands = [*sharing.held(vcpu), *host_work(sharing, vcpu)]
+        if cost := sharing.switch_cost(vcpu):  # a busy window has one wake-up, and this has many
+            demands += [Load("switches", each, cost) for each in sharing.host.wakeups(vcpu)]
         return sum(demand.within(window) for demand in demands)
 
     used = attempt(sharing.workload.once, "workload", (vcpu.vm, vcpu.index, window), find)
@@ -88,7 +95,23 @@ def _workload(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
 
 
 def never_throttled(sharing: Sharing, vcpu: ResolvedVcpu, between_refills: int) -> bool:
-    return _workload(sharing, vcpu, between_refills) < sharing.reservation(vcpu)[0]
+    budget, workload = sharing.reservation(vcpu)[0], sharing.workload
+
+    def least() -> int:
+        """Without reading its tasks' bounds, which would cost further rounds."""
+        tasks = sharing.topology.tasks_on(vcpu)
+        return sum(workload.rival_load(t, workload.cost(t)).within(between_refills) for t in tasks)
+
+    hopeful = isinstance(found := attempt(least), int) and found < budget
+    return hopeful and _workload(sharing, vcpu, between_refills) < budget
+
+
+def due_sooner(sharing: Sharing, vcpu: ResolvedVcpu) -> Sequence[ResolvedVcpu]:
+    """Under EDF on one core, a rival whose periods all end with one of ours never displaces us."""
+    others, period = sharing.preemptors(vcpu), sharing.reservation(vcpu)[1]
+    if len(vcpu.cores) > 1 or any(other.cores != vcpu.cores for other in others):
+        return others
+    return [other for other in others if sharing.reservation(other)[1] % period]
 
 
 class DeadlineServer:

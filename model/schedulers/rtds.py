@@ -20,6 +20,7 @@ from hyperlag.model.schedulers.guarantees import (
     DeadlineServer,
     Offer,
     accept,
+    due_sooner,
     never_throttled,
 )
 from hyperlag.model.schedulers.xen import DOM0, TimedXenScheduler
@@ -79,6 +80,12 @@ class RtdsScheduler(TimedXenScheduler):
     def overrun(self) -> int:
         return self.timer_slop
 
+    def displacers(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Sequence[ResolvedVcpu]:
+        vms, pool = sharing.system.vms, sharing.topology.pool_of(vcpu)
+        if any(vms[other.vm].extratime for other in pool.vcpus):  # deadlines can then be stale
+            return sharing.preemptors(vcpu)
+        return due_sooner(sharing, vcpu)
+
     def guarantee(self, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
         server, vms = DeadlineServer(sharing, vcpu), sharing.system.vms
         if any(other.cores != vcpu.cores for other in server.others):
@@ -106,12 +113,12 @@ class RtdsScheduler(TimedXenScheduler):
             first = [replace(o, period=cycle) for o in found.options if isinstance(o, Periodic)]
             return Offer(first, shortfall)
 
-        def informed() -> Sequence[Supply]:
+        def informed(rivals: bool) -> Sequence[Supply]:
             spenders = [other for other in extra if other is not vcpu]
             on_time = _refill_cycle(sharing, vcpu, spenders) == server.period
             if on_time and never_throttled(sharing, vcpu, server.period):
-                return offer(server.period, spenders, True).options
-            return offer(server.budget, extra, True).options
+                return offer(server.period, spenders, rivals).options
+            return offer(server.budget, extra, True).options if rivals else ()
 
         return accept(sharing, offer(server.budget, extra, False), informed)
 

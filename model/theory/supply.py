@@ -37,6 +37,8 @@ class Guarantee:
     rivals: tuple[Demand, ...] = ()
     shortfall: str | None = None
     """Why it may get less than its whole budget in some period."""
+    reserved: Supply | None = None
+    """What it would get with more work, where `supply` relies on its having little."""
 
 
 def supplied(supply: Supply, window: int) -> int:

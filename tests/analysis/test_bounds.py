@@ -114,16 +114,43 @@ def test_a_vcpu_without_a_budget_is_analysed_on_its_tasks():
     assert bounds(sketch("fp", vms={"high": HOG | {"priority": 2}, "low": low})) == [None]
 
 
-def test_a_budget_that_cannot_run_out_costs_nothing_on_request():
+def test_a_budget_that_cannot_run_out_costs_nothing():
     scenario = alone({"t": task(10, 1)}, "rtds", {"extratime": False})
-    assert bounds(scenario) == [7]
-    assert bounds(scenario, supply="workload") == [1]
+    assert bounds(scenario) == [1]
+    assert analyze(scenario).vms["vm"].blackout_ns == 6 * MS
+    assert bounds(alone({"t": task(10, 1), **HOG["tasks"]}, "rtds", {"extratime": False})) == [7]
+
+
+def test_a_rival_with_the_same_period_costs_no_switches():
+    def switches(period):
+        vms = {
+            "vm": {"budget": 2, "period": 4, "tasks": {"t": task(40, 1), **HOG["tasks"]}},
+            "other": HOG | {"budget": 0.5, "period": period},
+        }
+        scenario = sketch("edf", platform={"costs": {"vcpu_switch": "1us"}}, vms=vms)
+        return analyze(scenario).tasks["vm.t"].terms_ns["switches"]
+
+    assert switches(4) == switches(8) < switches(3)
+
+
+@pytest.mark.parametrize("guest", ["fp", "edf"])
+def test_a_crowded_vcpu_gets_the_bounds_of_the_plain_search(guest, monkeypatch):
+    tasks = {
+        f"t{n}": task(10 + 3 * n, 0.1 + n / 40, jitter=n % 3, priority=-(n // 2)) for n in range(40)
+    }
+    scenario = alone(tasks, vm={"scheduler": guest})
+    crowded = bounds(scenario)
+    for module in ("analysis.guests", "theory.crowds"):
+        monkeypatch.setattr(f"hyperlag.model.{module}.MANY", 1000)
+    monkeypatch.setattr("hyperlag.model.analysis.solver.EFFORT", 10**8)
+    assert None not in crowded
+    assert crowded == bounds(scenario)
 
 
 def test_a_pinned_vcpu_beside_a_roaming_one():
     control = {"cores": [1], "extratime": False, "tasks": {"loop": task(10, 1.2)}}
     vms = {"control": control, "linux": HOG | {"budget": 5}}
-    assert bounds(sketch("rtds", platform={"cores": 2}, vms=vms)) == [6 + 5.05 + 1.2]
+    assert bounds(sketch("rtds", platform={"cores": 2}, vms=vms)) == [11.3]  # two budgets
 
 
 def test_throttling_counts_only_if_it_can_act():

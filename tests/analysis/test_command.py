@@ -23,7 +23,7 @@ def test_json_has_the_contracts_keys(cli, file):
         "tasks"
     ]
     assert (tasks["control.loop"]["bound_ns"], tasks["control.loop"]["schedulable"]) == (
-        9 * MS,
+        5 * MS,
         True,
     )
     assert tasks["log.hog"]["bound_ns"] is None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from hyperlag.model.schedulers.base import (
@@ -66,10 +67,9 @@ def _throttling(
     ]
     if not gap or (linux.has_fair_server and not fair):
         return None
-    use = partial(_real_time_use, linux, sharing, vcpu)
-    used = attempt(sharing.workload.once, "real-time use", vcpu.cores, use)
+    use = partial(_stays_below_limit, linux, sharing, vcpu)
     tick = linux.tick
-    if not isinstance(used, NoBound) and used + tick <= runtime:
+    if attempt(sharing.workload.once, "below the limit", vcpu.cores, use) is True:
         return None
     cost = gap + tick + hold + sharing.hold(vcpu) + 4 * sharing.host.dispatch(frozenset(vcpu.cores))
     if not linux.has_fair_server:
@@ -80,22 +80,24 @@ def _throttling(
     return Load("throttling", Arrivals(period, tick), cost)
 
 
-def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> int:
+def _stays_below_limit(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> bool:
+    runtime, period = linux.real_time_limit()
+    uses = (demand.within(period) for demand in _real_time_use(linux, sharing, vcpu))
+    return all(used <= runtime for used in accumulate(uses, initial=linux.tick))
+
+
+def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Iterator[Demand]:
+    """The threads' own work comes last, so that their bounds are read only if they matter."""
     topology, cores = sharing.topology, frozenset(vcpu.cores)
     poll, vms = linux.halt_poll, sharing.system.vms
-    demands: list[Demand] = [*sharing.host.loads(cores), *sharing.host.stalls(cores)]
-    for other in topology.vcpus_on(cores):
-        if vms[other.vm].scheduling_class == "deadline":
-            demands += sharing.taken_by(other, vcpu)
-        elif vms[other.vm].scheduling_class != "fair":
-            demands += sharing.held(other)
-        if vms[other.vm].scheduling_class != "fair":
-            cost = 4 * sharing.host.dispatch(cores)
-            cost += poll * (vms[other.vm].kind == "vm")
-            if cost:
-                wakeups = sharing.host.wakeups(other)
-                demands += [Load("", arrivals.delayed(poll), cost) for arrivals in wakeups]
-    return sum(demand.within(linux.real_time_limit()[1]) for demand in demands)
+    yield from (*sharing.host.demands(cores, 0), *sharing.host.stalls(cores))
+    others = [o for o in topology.vcpus_on(cores) if vms[o.vm].scheduling_class != "fair"]
+    for other in others:
+        if cost := 4 * sharing.host.dispatch(cores) + poll * (vms[other.vm].kind == "vm"):
+            yield from (Load("", each.delayed(poll), cost) for each in sharing.host.wakeups(other))
+    for other in sorted(others, key=sharing.rank, reverse=True):
+        budgeted = vms[other.vm].scheduling_class == "deadline"
+        yield from sharing.taken_by(other, vcpu) if budgeted else sharing.held(other)
 
 
 def constant_bandwidth(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Guarantee:
