@@ -105,8 +105,8 @@ class _FileSchema(GenerateJsonSchema):
         written, table = super().model_schema(schema), schema["cls"]
         # A pool holds the keys of every built-in scheduler, without inheriting them.
         lenders = BUILT_IN if issubclass(table, Scheduling) else ()
-        parents = [each for each in reversed(table.__mro__) if issubclass(each, Description)]
-        for parent in (*lenders, *parents):
+        parents = [parent for each in (*lenders, table) for parent in reversed(each.__mro__)]
+        for parent in filter(lambda each: issubclass(each, Description), parents):
             for name, text in _docstrings(parent).items():
                 if field := table.model_fields.get(name):
                     written["properties"][field.alias or name]["description"] = text
