@@ -25,6 +25,19 @@ def percent(ratio: float | None, digits: int = 3) -> str:
     return f"{ratio:.0%}" if abs(ratio) >= 0.995 else f"{100 * ratio:.{digits}g}%"
 
 
+def margin(ratio: float | None) -> str:
+    """Rounded down, so that it never flatters. Far beyond a limit, as a multiple of that."""
+    if ratio is None:
+        return "-"
+    return f"{1 - ratio:.0f}x over" if ratio < -1 else f"{math.floor(ratio * 1000 + 1e-9) / 10:g}%"
+
+
+def sentence(reason: str) -> str:
+    """A capital only for our own first words, as a user's name keeps its case."""
+    ours = reason.startswith(("the ", "no ", "every ", "it ", "its ", "a ", "none ", "tuning "))
+    return f"{reason[0].upper() + reason[1:] if ours else reason}."
+
+
 def set_options(settings: Mapping[str, object]) -> list[str]:
     """As a shell takes them."""
 
@@ -38,23 +51,21 @@ def set_options(settings: Mapping[str, object]) -> list[str]:
 
 def requirement_row(found: "Assessment") -> list[str]:
     """Subject, kind, limit, value, margin, evidence and verdict."""
-    requirement, value, margin = found.requirement, found.value, "-"
+    requirement, value, room = found.requirement, found.value, "-"
     if value is not None and requirement.window:
-        margin = f"{found.limit - value:.0f}"
+        room = f"{found.limit - value:.0f}"
     elif value and requirement.probability:
         factor = max(found.limit / value, value / found.limit)
         times = f"{float(f'{factor:.2g}'):g}x" if factor < 1000 else ">1000x"
-        margin = "-" if factor == 1 else f"{times} {'under' if value < found.limit else 'over'}"
-    elif value and value > 2 * found.limit:
-        margin = f"{value / found.limit:.0f}x over"
-    elif found.margin is not None and not requirement.probability:
-        margin = f"{math.floor(found.margin * 1000 + 1e-9) / 10:g}%"
+        room = "-" if factor == 1 else f"{times} {'under' if value < found.limit else 'over'}"
+    elif not requirement.probability:
+        room = margin(found.margin)
     return [
         found.subject,
         found.kind.replace("_", " "),
         requirement.written(found.limit),
         "-" if value is None else requirement.written(value),
-        margin,
+        room,
         found.evidence,
         found.verdict,
     ]

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -58,6 +58,22 @@ def open_scenario(path: Path, settings: Iterable[str] = ()) -> "Scenario":
     scenario = load_scenario(path, {k: parse_value(v) if v else None for k, v in changes.items()})
     load_profile(scenario.platform.profile)  # so that the guard on outputs knows its files
     return scenario
+
+
+def variant_options(function: Function) -> Function:
+    one = click.option(
+        "--variant", multiple=True, metavar="NAME:PATH=VALUE,...", help="A named set of changes."
+    )
+    file = click.option(
+        "--variants", type=PATH, metavar="FILE", help="TOML with a table for each variant."
+    )
+    return one(file(function))
+
+
+def open_variants(file: Path | None, typed: Sequence[str]) -> dict[str, dict[str, object]]:
+    from hyperlag.model.studies.grid import parse_variants, read_variants
+
+    return (read_variants(file) if file else {}) | parse_variants(typed)
 
 
 def worker_options(function: Function) -> Function:

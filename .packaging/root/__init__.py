@@ -25,6 +25,7 @@ _EXPORTS = {
     "model.analysis": ["Analysis", "analyze"],
     "model.analysis.sizing": ["least_budget"],
     "model.studies.check": ["Check", "check"],
+    "model.studies.compare": ["Comparison", "compare"],
     "model.studies.grid": ["grid"],
     "model.studies.sweep": ["sweep"],
     "model.studies.tuning.search": ["tune"],
@@ -77,6 +78,8 @@ if TYPE_CHECKING:
     from hyperlag.model.simulation.run import simulate as simulate
     from hyperlag.model.studies.check import Check as Check
     from hyperlag.model.studies.check import check as check
+    from hyperlag.model.studies.compare import Comparison as Comparison
+    from hyperlag.model.studies.compare import compare as compare
     from hyperlag.model.studies.grid import grid as grid
     from hyperlag.model.studies.sweep import sweep as sweep
     from hyperlag.model.studies.tuning.search import tune as tune

@@ -139,6 +139,7 @@ def calibrate(
     costs = assumed | fitted.costs
     fields = {
         **setup.model_dump(include={"name", "description"}),
+        "board": ", ".join(sorted({run.provenance.get("board", "") for run in runs} - {""})),
         "kind": kind,
         "delivery": setup.delivery or "reinject",
         "vwfi": vwfi,

@@ -15,8 +15,10 @@ from hyperlag.cli.options import (
     force_option,
     json_option,
     open_scenario,
+    open_variants,
     scenario_argument,
     set_option,
+    variant_options,
     worker_options,
 )
 from hyperlag.cli.outputs import (
@@ -52,10 +54,7 @@ _ROWS = 200
     metavar="PATH=A,B,C...",
     help="Values of a key. An item may be a range: 1..4, 1ms..5ms:500us, 1ms..32ms:x2.",
 )
-@click.option(
-    "--variant", multiple=True, metavar="NAME:PATH=VALUE,...", help="A named set of changes."
-)
-@click.option("--variants", type=PATH, metavar="FILE", help="TOML with a table for each variant.")
+@variant_options
 @click.option(
     "-r", "--replications", type=click.IntRange(1), default=1, help="Seeds at each point."
 )
@@ -107,8 +106,7 @@ def command(
     if not (vary or variant or variants or replications > 1):
         raise click.UsageError("Nothing varies: give --vary, --variant or --replications.")
     _check_metrics(wanted)
-    named = (grid.read_variants(variants) if variants else {}) | grid.parse_variants(variant)
-    points = grid.grid(grid.parse_axes(vary + further), named)
+    points = grid.grid(grid.parse_axes(vary + further), open_variants(variants, variant))
     scenario, runner = open_scenario(scenario_file, settings), choose_runner(jobs, cluster)
     outputs = _outputs(output) if output else []
     if output and output.exists():

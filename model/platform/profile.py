@@ -259,6 +259,8 @@ class Profile(Description):
     """The name that results show."""
     description: str = ""
     """A line that `hyperlag list` shows."""
+    board: str = ""
+    """Where it was measured. Reports name it, and `compare` says when boards differ."""
     kind: GuestKind = "vm"
     """What a scenario's VMs are unless it says otherwise; likewise `delivery` and `vwfi`."""
     delivery: Delivery = "reinject"
