@@ -32,6 +32,7 @@ GROUPS = {
     },
     "Choose settings, and deploy them": {
         "tune": "Find settings that meet every requirement.",
+        "compare": "Check variants side by side, and recommend one.",
         "sweep": "Try every combination of some settings.",
         "study": "Rank the costs that matter, or try random task sets.",
         "export": "Print settings for Xen, Linux, libvirt, Jailhouse or Bao.",

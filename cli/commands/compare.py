@@ -42,9 +42,7 @@ def command(
     named = options.open_variants(variants, variant)
     scenario = options.open_scenario(scenario_file, settings)
     with output.progress(f"{len(named)} variants") as progress:
-        result = compare(
-            scenario, named, tune=tune, seconds=seconds, progress=progress
-        )
+        result = compare(scenario, named, tune=tune, seconds=seconds, progress=progress)
     output.warn(result.warnings)
     if as_json:
         output.emit_json(result.to_json())
