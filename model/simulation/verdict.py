@@ -276,6 +276,14 @@ def _lack_of_room(search: PhasingSearch, required: Sequence[Requirement], when: 
                 f"{subject} is late{when} if its jitter of {time(jitter)} counts; "
                 f"set deadline_from for {members[0].name}"
             )
+        if subject.quantity and search.movable:
+            # A chain's worst case needs several worst responses at once, which a search can miss.
+            own = (Subject("tasks", task.name, task.deadline) for task in members)
+            if room < sum(search.worst[each].showings[each].longest for each in own):
+                gaps[subject] = (
+                    f"{subject} has only {time(room)} to spare{when}, and a search can overlook "
+                    "that much; leave more room, or state the offsets"
+                )
         vcpus = [vcpu for vm in system.vms_of(requirement) for vcpu in system.vcpus[vm]]
         cores = {core for vcpu in vcpus for core in vcpu.cores}
         if not members and (landing := system.lines[subject.name].core) is not None:

@@ -117,6 +117,8 @@ def test_the_search_lets_a_reader_start_just_before_its_more_urgent_writer():
         max_age = "8859us"  # two periods and the three costs, less a microsecond
     """)
     assert simulate(given).verdict == "failed"
+    close = given.with_settings({"chains.c.max_age": "8900us"})
+    assert "a search can overlook" in simulate(close).reason
 
 
 @pytest.mark.parametrize(("overrun", "misses"), [("queue", 2), ("abort", 1), ("skip", 3)])
