@@ -1,5 +1,6 @@
 """The `hyperlag` command. Each subcommand's file is imported only when it is called."""
 
+import gc
 import io
 import os
 import sys
@@ -91,6 +92,8 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Nothing here gains from threaded linear algebra, and its idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A large system is millions of objects, which the default would search for cycles many times.
+    gc.set_threshold(50_000, 3, 3)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of some name
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in arguments

@@ -6,7 +6,7 @@ taken at the most neighbours that can coincide therefore covers every simulated 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from math import prod
 
@@ -122,9 +122,13 @@ def stands_for(meanings: Sequence[LoadCondition], conditions: Conditions) -> lis
 
 def excess(curve: PressureCurve, count: int, worst: bool = False) -> float:
     """The factor less 1 beside so many cores. Past the curve's end it grows in proportion."""
-    factors = curve.worst if worst else curve.typical
-    within = float(np.interp(count, curve.neighbours, factors)) - 1 if count else 0
-    return within * max(1, count / curve.neighbours[-1])
+    return _excess(curve.neighbours, curve.worst if worst else curve.typical, count)
+
+
+@lru_cache(maxsize=8 * CORES)
+def _excess(counts: tuple[int, ...], factors: tuple[float, ...], count: int) -> float:
+    within = float(np.interp(count, counts, factors)) - 1 if count else 0
+    return within * max(1, count / counts[-1])
 
 
 def _combined(levels: Sequence[float], parts: Sequence[float]) -> float:
