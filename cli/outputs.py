@@ -21,6 +21,7 @@ PICTURE = rb"<dc:title>hyperlag</dc:title>|tEXtSoftware\0hyperlag|/Creator \(hyp
 TRACE = rb'\A\{"traceEvents":.*"otherData":\{"label":'
 SCHEMA = rb'\A\{\n  "\$schema": .*\n  "title": "(Scenario|Profile)",'
 FIRMWARE = rb"error=command\0"  # one of the image's replies
+JUNIT = rb'\A<\?xml [^>]*>\n<testsuites name="hyperlag"'
 SWEEP_JSON = rb'\A\{"format": "hyperlag-sweep",'
 SWEEP_CSV = rb'\A"point",[^\n]*"kind","name","metric",'
 ACCEPTANCE_JSON = rb'\A\{\n  "criterion": .*\n  "acceptance": '

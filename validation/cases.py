@@ -8,6 +8,7 @@ from pydantic import Field
 from hyperlag.model.base.description import Description, Origin
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.files import bundled, read_toml
+from hyperlag.model.base.serialization import plain
 from hyperlag.model.measurements.statistics import Stats
 
 Unit = Literal["ns", "ratio", "fps", "watts", "yes/no"]
@@ -87,6 +88,16 @@ class Case:
     """Why it would fail. Give one only where the figures of this very case show it."""
     labels: Labels = field(default_factory=dict)
     """For plots and for filtering the JSON, like {"platform": "kvm", "pixels": 76800}."""
+
+    def to_json(self, suite: str) -> dict[str, object]:
+        derived = ("error", "verdict", "baseline_error", "baseline_verdict", "tells_apart")
+        return {
+            "suite": suite,
+            **plain(self),
+            "group": self.group.title,
+            "unit": self.group.unit,
+            **{key: getattr(self, key) for key in (*derived, "likely_cause")},
+        }
 
     @property
     def error(self) -> float | None:

@@ -10,7 +10,9 @@ from pydantic import TypeAdapter
 
 from hyperlag.model.base.description import Origin
 from hyperlag.model.base.files import bundled, read_text
-from hyperlag.model.base.verdicts import Conclusion
+from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.verdicts import Conclusion, Verdict
 from hyperlag.validation.cases import Case, CaseVerdict, Criteria, Findings, Group
 from hyperlag.validation.samples import distance
 
@@ -191,8 +193,8 @@ class ModelChoice:
     without_it: Score
 
 
-@dataclass(frozen=True)
-class Validation:
+@dataclass(frozen=True, repr=False)
+class Validation(Tabular):
     suites: tuple[SuiteResult, ...]
     settings: dict[str, object]
     """What was changed in every scenario."""
@@ -213,6 +215,14 @@ class Validation:
         return Conclusion("met", f"all {len(judged)} judged cases are within their tolerances")
 
     @property
+    def verdict(self) -> Verdict:
+        return self.conclusion.verdict
+
+    @property
+    def reason(self) -> str:
+        return self.conclusion.reason
+
+    @property
     def trust(self) -> dict[str, tuple[Trust, ...]]:
         """By platform."""
         return {suite.criteria.platform: suite.trust for suite in self.suites}
@@ -223,3 +233,20 @@ class Validation:
         names = {suite.name for suite in self.suites}
         stored = TypeAdapter(list[ModelChoice]).validate_json(read_text(CHOICES))
         return tuple(one for one in stored if one.suite in names)
+
+    def _tables(self) -> dict[str, Records]:
+        cases = (c.to_json(suite.name) for suite in self.suites for c in suite.findings.cases)
+        trust = (
+            {"quantity": row.group.title, "rating": row.rating, **plain(row)}
+            for suite in self.suites
+            for row in suite.trust
+        )
+        return {"cases": cases, "trust": trust}
+
+    def _summary(self) -> Summary:
+        rows = [
+            {"suite": s.name, "judged": s.score.judged, "failed": s.score.failed}
+            for s in sorted(self.suites, key=lambda suite: -suite.score.failed)
+        ]
+        warnings = [text for suite in self.suites for text in suite.findings.warnings]
+        return Summary(f"{self.verdict}; {self.reason}", rows, warnings)

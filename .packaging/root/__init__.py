@@ -38,6 +38,10 @@ _EXPORTS = {
     "calibration.fitting.setup": ["Setup"],
     "calibration.tails.wcet": ["estimate_wcet"],
     "validation.run": ["validate"],
+    "cli.report.assertions": ["assert_met"],
+    "cli.report.axes": ["plot"],
+    "model.studies.sensitivity": ["sensitivity"],
+    "model.studies.tasksets": ["TaskSetParameters", "acceptance"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -49,6 +53,8 @@ if TYPE_CHECKING:
     from hyperlag.calibration.fitting.setup import Setup as Setup
     from hyperlag.calibration.readers import read_measurements as read_measurements
     from hyperlag.calibration.tails.wcet import estimate_wcet as estimate_wcet
+    from hyperlag.cli.report.assertions import assert_met as assert_met
+    from hyperlag.cli.report.axes import plot as plot
     from hyperlag.model.analysis import Analysis as Analysis
     from hyperlag.model.analysis import analyze as analyze
     from hyperlag.model.analysis.sizing import least_budget as least_budget
@@ -81,7 +87,10 @@ if TYPE_CHECKING:
     from hyperlag.model.studies.compare import Comparison as Comparison
     from hyperlag.model.studies.compare import compare as compare
     from hyperlag.model.studies.grid import grid as grid
+    from hyperlag.model.studies.sensitivity import sensitivity as sensitivity
     from hyperlag.model.studies.sweep import sweep as sweep
+    from hyperlag.model.studies.tasksets import TaskSetParameters as TaskSetParameters
+    from hyperlag.model.studies.tasksets import acceptance as acceptance
     from hyperlag.model.studies.tuning.search import tune as tune
     from hyperlag.model.uncertainty import perturbed as perturbed
     from hyperlag.validation.run import validate as validate

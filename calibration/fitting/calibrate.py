@@ -48,6 +48,8 @@ from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fi
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
+from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.interference import COLOURING, COLOURINGS, WORKING_SET, stands_for
 from hyperlag.model.platform.profile import (
@@ -70,8 +72,8 @@ _LIST = re.compile(r'^(\w+) = \[\n((?:    (?:[0-9.e+-]+|"[0-9.]+[a-z]+"),\n)+)\]
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
-class Calibration:
+@dataclass(frozen=True, repr=False)
+class Calibration(Tabular):
     profile: Profile
     measurements: tuple[Measurement, ...]
     """What it was fitted on, with like series pooled."""
@@ -98,6 +100,16 @@ class Calibration:
         raw = [measurement for measurement in raw if measurement.count >= _ENOUGH_FOR_MODES]
         found = {measurement.label: modes_of(measurement.curve) for measurement in raw}
         return {label: modes for label, modes in found.items() if len(modes) > 1}
+
+    def _tables(self) -> dict[str, Records]:
+        return {"costs": self.costs, "stalls": self.stalls, "fits": self.fits}
+
+    def _summary(self) -> Summary:
+        rows = [
+            {"cost": name, "basis": cost.basis, "mean": format_duration(cost.mean_ns)}
+            for name, cost in self.costs.items()
+        ]
+        return Summary(f"the profile {self.profile.name}", rows, self.warnings)
 
 
 def calibrate(

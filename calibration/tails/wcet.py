@@ -10,6 +10,8 @@ from scipy import stats
 from hyperlag.calibration.empirical import empirical
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.independence import (
     FEWEST_SAMPLES,
     SIGNIFICANCE,
@@ -23,8 +25,8 @@ WIDEST = 1000
 """An upper limit of this many times the largest sample says nothing."""
 
 
-@dataclass(frozen=True)
-class Wcet:
+@dataclass(frozen=True, repr=False)
+class Wcet(Tabular):
     probability: float
     """Of exceeding, per sample."""
     confidence: float
@@ -40,6 +42,21 @@ class Wcet:
     tails: tuple[Tail, ...] = ()
     """The fit at every threshold tried, from the lowest."""
     warnings: tuple[str, ...] = ()
+
+    def _tables(self) -> dict[str, Records]:
+        keys = ("probability", "confidence", "label", "estimate_ns", "lower_ns", "upper_ns")
+        estimate = {key: getattr(self, key) for key in (*keys, "declined")}
+        return {"estimate": [estimate], "checks": self.checks}
+
+    def _summary(self) -> Summary:
+        headline = f"no estimate; {self.declined}"
+        if not self.declined:
+            headline = (
+                f"at most {format_duration(self.upper_ns)} at a probability of "
+                f"{self.probability:g} per sample ({self.label}, with "
+                f"{100 * self.confidence:g}% confidence)"
+            )
+        return Summary(headline, warnings=self.warnings)
 
 
 def estimate_wcet(

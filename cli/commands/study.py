@@ -29,7 +29,6 @@ from hyperlag.cli.outputs import (
 from hyperlag.cli.terminal.output import emit_json, progress, say, table
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
-from hyperlag.model.base.verdicts import Conclusion, worst
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.sensitivity import Sensitivity
@@ -157,7 +156,7 @@ def acceptance(
     loaded = [load_profile(name) for name in dict.fromkeys(("ideal", *profiles))]
     check_outputs(*(by_ending(p, ACCEPTANCE_JSON, ACCEPTANCE_CSV) for p in outputs), force=force)
     with progress("Task sets") as advance:
-        cells = tasksets.acceptance(
+        result = tasksets.acceptance(
             recipe,
             list(dict.fromkeys(schedulers or ("null", "fp", "rtds", "arinc653"))),
             _loads(loads),
@@ -172,18 +171,17 @@ def acceptance(
     def plot(path: Path) -> None:
         from hyperlag.cli.report.study import plot_acceptance
 
-        plot_acceptance(cells, f"by {by}", path)
+        plot_acceptance(result, path)
 
-    rows = plain(cells)
+    rows = plain(result.cells)
     document = {"criterion": by, "recipe": plain(recipe), "seed": seed, "acceptance": rows}
-    conclusion = worst(Conclusion(cell.verdict, cell.reason) for cell in cells)
-    document |= plain(conclusion)
+    document |= {"verdict": result.verdict, "reason": result.reason}
     _write(outputs, document, rows, plot)
     if as_json:
         emit_json(document)
     else:
-        _show_ratios(cells, by)
-    return int(check and conclusion.verdict != "met")
+        _show_ratios(result.cells, by)
+    return int(check and result.verdict != "met")
 
 
 def _show_ratios(cells: "Sequence[Acceptance]", by: str) -> None:

@@ -68,7 +68,9 @@ def draw_histogram(axes: Axes, pair: Distributions) -> None:
     _finish(axes, pair, "Share in the bin")
 
 
-def draw_tail(axes: Axes, histogram: Histogram, colour: str, name: str, dashes: str = "-") -> None:
+def draw_tail(
+    axes: Axes, histogram: Histogram, colour: str | None, name: str, dashes: str = "-"
+) -> None:
     shares = np.cumsum(histogram.counts[::-1])[::-1] / sum(histogram.counts)
     # Thinned evenly along both axes, so that the far tail keeps every point.
     by_share = np.searchsorted(-shares, -np.geomspace(1, shares[-1], _POINTS))

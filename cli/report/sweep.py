@@ -139,6 +139,18 @@ def _lines(axes: Axes, sweep: Sweep, along: str | None, values: list[str], key: 
         axes.set(xlabel=label(along or ""), xlim=(-0.5, len(values) - 0.5))
 
 
+def draw_figure(axes: Axes, sweep: Sweep, key: FigureKey) -> None:
+    """One figure: as lines, or as a heat map where they would be too many."""
+    paths = _axes_of(sweep)
+    along = _along(paths)
+    if along and _kinds(sweep)[0][1]:
+        _heat_map(axes, sweep, along, paths[along], key)
+    else:
+        _lines(axes, sweep, along, paths[along] if along else [""], key)
+    basis = "analytical" if key[2] in ANALYTICAL else "simulated"
+    axes.set_title(f"{label(key[1], 30)}: {key[2]} ({basis})")
+
+
 def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: FigureKey) -> None:
     series = _series(sweep, along)
     cells = np.array([_columns(points, values, key)[0] for points in series.values()])

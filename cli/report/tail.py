@@ -14,7 +14,7 @@ from hyperlag.model.measurements.runs import Series
 _POINTS = 2000
 
 
-def plot_tail(name: str, series: Series, wcet: Wcet, path: Path) -> None:
+def draw_samples(axes: Axes, series: Series, name: str, colour: str | None) -> None:
     distribution = empirical(series)
     values, probabilities = distribution.atoms
     reached = np.cumsum(probabilities[::-1])[::-1]
@@ -23,13 +23,17 @@ def plot_tail(name: str, series: Series, wcet: Wcet, path: Path) -> None:
         values, reached = values[seen], reached[seen]
     # Every one of the largest values, and ever fewer of the rest.
     shown = len(values) - np.unique(np.geomspace(1, len(values), _POINTS).round().astype(int))
+    label = name + f", but for {series.overflows:,} overflows" * bool(series.overflows)
+    axes.plot(values[shown], reached[shown], ".", color=colour, ms=4, label=label)
+
+
+def plot_tail(name: str, series: Series, wcet: Wcet, path: Path) -> None:
+    distribution = empirical(series)
+    values = distribution.atoms[0]
     with style.drawing(8, 4.6) as figure:
         axes = figure.subplots()
-        label = (
-            f"observed, but for {series.overflows:,} overflows" if series.overflows else "observed"
-        )
-        axes.plot(values[shown], reached[shown], ".", color=style.MEASURED, ms=4, label=label)
-        _draw_estimate(axes, wcet)
+        draw_samples(axes, series, "observed", style.MEASURED)
+        draw_estimate(axes, wcet)
         axes.axhline(wcet.probability, color=style.GREY, linestyle=":", linewidth=1)
         verdict = "no estimate"
         if wcet.upper_ns is not None:
@@ -43,7 +47,7 @@ def plot_tail(name: str, series: Series, wcet: Wcet, path: Path) -> None:
     style.save_figure(figure, path)
 
 
-def _draw_estimate(axes: Axes, wcet: Wcet) -> None:
+def draw_estimate(axes: Axes, wcet: Wcet) -> None:
     if tail := wcet.tail:
         chances = np.geomspace(tail.share, wcet.probability, 30)
         lower, upper = np.transpose([tail.interval(p, wcet.confidence) for p in chances])

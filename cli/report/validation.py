@@ -27,6 +27,7 @@ from hyperlag.cli.report.style import (
     shared_legend,
     time_axis,
 )
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import write_file
 from hyperlag.validation.cases import Case, CaseVerdict
 from hyperlag.validation.run import profiles_without_suite
@@ -79,11 +80,9 @@ def overview(suites: Sequence[SuiteResult]) -> Figure:
             for verdict, look in _VERDICTS.items():
                 if cases := [case for case in times_of(suite) if case.verdict == verdict]:
                     small = look | {"markersize": 5 if verdict == "fail" else 3.5, "mew": 0.6}
-                    predicted = np.array([case.predicted for case in cases], dtype=float)
-                    left.plot([case.measured for case in cases], predicted, **small)
                     heights = row + jitter.uniform(-0.25, 0.25, len(cases))
                     right.plot(_percent([case.error for case in cases]), heights, **small)
-        _diagonal(left, [case for suite in suites for case in times_of(suite)])
+        draw_times(left, suites)
         right.set_yticks(range(len(suites)), [_row_name(suite) for suite in suites])
         right.set_ylim(-0.6, len(suites) - 0.4)
         _error_axis(right)
@@ -91,6 +90,18 @@ def overview(suites: Sequence[SuiteResult]) -> Figure:
         right.set_title("Error by suite")
         shared_legend(figure, [left])
     return figure
+
+
+def draw_times(axes: Axes, suites: Sequence[SuiteResult]) -> None:
+    """Every time that was predicted, against its measurement."""
+    cases = [case for suite in suites for case in times_of(suite)]
+    if not cases:
+        raise InputError("these suites compare no times; see the result's to_frame()")
+    for verdict, look in _VERDICTS.items():
+        if own := [(case.measured, case.predicted) for case in cases if case.verdict == verdict]:
+            small = look | {"markersize": 5 if verdict == "fail" else 3.5, "mew": 0.6}
+            axes.plot(*np.array(own).T, **small)
+    _diagonal(axes, cases)
 
 
 def _diagonal(axes: Axes, cases: Sequence[Case]) -> None:

@@ -68,19 +68,7 @@ def _suite_json(suite: "SuiteResult") -> dict[str, Any]:
 
 
 def _case_json(suite: str, case: "Case") -> dict[str, Any]:
-    return {
-        "suite": suite,
-        **plain(case),
-        "group": case.group.title,
-        "unit": case.group.unit,
-        "tolerance": formatting.tolerance(case.group),
-        "error": case.error,
-        "verdict": case.verdict,
-        "baseline_error": case.baseline_error,
-        "baseline_verdict": case.baseline_verdict,
-        "tells_apart": case.tells_apart,
-        "likely_cause": case.likely_cause,
-    }
+    return case.to_json(suite) | {"tolerance": formatting.tolerance(case.group)}
 
 
 def _print_cases(suite: "SuiteResult") -> None:

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.platform.profile import COSTS, STAGES
-from hyperlag.model.scenario.requirements import Assessment, Requirement
+from hyperlag.model.scenario.requirements import Assessment, Requirement, summary_of
 
 TERMS = {
     "own_work": "its own work",
@@ -155,8 +156,8 @@ class CameraMeans:
     frame_rate: float
 
 
-@dataclass(frozen=True)
-class Analysis:
+@dataclass(frozen=True, repr=False)
+class Analysis(Tabular):
     verdict: Verdict
     reason: str
     """What the verdict rests on, or what would settle it."""
@@ -188,3 +189,10 @@ class Analysis:
 
     def to_json(self) -> dict[str, Any]:
         return dict(plain(self), schedulable=self.schedulable)
+
+    def _tables(self) -> dict[str, Records]:
+        names = ("tasks", "requirements", "interrupts", "chains", "vms", "cameras")
+        return {name: getattr(self, name) for name in names}
+
+    def _summary(self) -> Summary:
+        return summary_of(f"{self.verdict}; {self.reason}", self.requirements, self.warnings)

@@ -16,6 +16,8 @@ from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.limits import LONGEST_TIME
+from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.source import TextSource, open_source
 from hyperlag.model.measurements.statistics import COUNT, Stats, through_quantiles
 from hyperlag.model.measurements.tables.columns import find_name
@@ -66,11 +68,11 @@ class Series(Description):
     duration_ns: int | None = None
     resolution_ns: float | None = None
     """The step in which the tool reported, if it is known to be coarser than a nanosecond."""
-    samples: tuple[int, ...] = ()
+    samples: tuple[int, ...] = Field(default=(), repr=False)
     """In the order taken. For a very long series, only the first ones."""
-    values: tuple[int, ...] = ()
+    values: tuple[int, ...] = Field(default=(), repr=False)
     """With `counts`, a histogram of every sample that did not overflow, in rising order."""
-    counts: tuple[int, ...] = ()
+    counts: tuple[int, ...] = Field(default=(), repr=False)
     overflows: int = 0
     """Samples known only to lie between `overflow_from_ns` and the maximum."""
     overflow_from_ns: int | None = None
@@ -133,7 +135,7 @@ class Series(Description):
         return hashlib.sha256(json.dumps(figures).encode()).hexdigest()[:16]
 
 
-class Run(Description):
+class Run(Tabular, Description):
     format: Literal["hyperlag-run"] = "hyperlag-run"
     version: Literal[1] = 1
     name: str
@@ -159,6 +161,18 @@ class Run(Description):
     def pick(self, name: str | None = None) -> tuple[str, Series]:
         """The series of that name, or the only one."""
         return pick(self.series, name, self.name)
+
+    def _tables(self) -> dict[str, Records]:
+        rows = {n: {"quantity": s.quantity, "stats_ns": s.stats} for n, s in self.series.items()}
+        return {"series": rows}
+
+    def _summary(self) -> Summary:
+        rows = [
+            {"series": name, "count": each.stats.count}
+            | {key: format_duration(getattr(each.stats, key)) for key in ("mean", "p99", "max")}
+            for name, each in self.series.items()
+        ]
+        return Summary(f"{self.name}, {self.origin}", rows)
 
 
 def pick(named: Mapping[str, Named], name: str | None, where: object) -> tuple[str, Named]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from hyperlag.model.base.tabular import Summary
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.scenario.guests import MissWindow
@@ -216,6 +217,27 @@ def _best_interval(ranked: Sequence[Assessment], found: Assessment) -> Probabili
         return best
     low, high = max(best.low, proved.low), min(best.high, proved.high)
     return replace(best, estimate=min(max(best.estimate, low), high), low=low, high=high)
+
+
+def worst_first(assessments: Sequence[Assessment]) -> list[Assessment]:
+    return sorted(assessments, key=lambda e: (e.verdict == "met", e.verdict, e.margin or 0))
+
+
+def summary_of(
+    headline: str, assessments: Sequence[Assessment], warnings: Sequence[str]
+) -> Summary:
+    rows = [
+        {
+            "subject": each.subject,
+            "kind": each.kind,
+            "limit": each.requirement.written(each.limit),
+            "value": None if each.value is None else each.requirement.written(each.value),
+            "evidence": each.evidence,
+            "verdict": each.verdict,
+        }
+        for each in worst_first(assessments)
+    ]
+    return Summary(headline, rows, warnings)
 
 
 def conclude(assessments: Sequence[Assessment]) -> Conclusion:

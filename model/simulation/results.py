@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import COSTS, STAGES
@@ -248,8 +250,8 @@ class Phasings:
     interrupts: dict[str, WorstPhasing] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Result:
+@dataclass(frozen=True, repr=False)
+class Result(Tabular):
     verdict: Verdict
     reason: str
     duration_ns: int
@@ -284,3 +286,40 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         return dict(plain(self))
+
+    @property
+    def subjects(self) -> dict[str, TaskResult | InterruptResult | ChainResult]:
+        """Whatever was timed, named as in requirements. Those that fare worst come first."""
+        found: dict[str, TaskResult | InterruptResult | ChainResult] = {
+            **{name: task for name, task in self.tasks.items() if task.released},
+            **{f"chains.{name}": chain for name, chain in self.chains.items()},
+            **{f"interrupts.{name}": line for name, line in self.interrupts.items()},
+        }
+
+        def badness(name: str) -> tuple[bool, float]:
+            deadline = found[name].deadline_ns
+            longest = _times(found[name]).max or 0
+            return bool(found[name].missed), longest / deadline if deadline else 0
+
+        return {name: found[name] for name in sorted(found, key=badness, reverse=True)}
+
+    def _tables(self) -> dict[str, Records]:
+        names = ("tasks", "requirements", "interrupts", "chains", "vms", "cameras", "cores")
+        return {name: getattr(self, name) for name in (*names, "assumed_costs")}
+
+    def _summary(self) -> Summary:
+        rows = [
+            {
+                "subject": name,
+                "missed": each.missed,
+                "p99": format_duration(_times(each).p99),
+                "simulated max": format_duration(_times(each).max),
+                "deadline": format_duration(each.deadline_ns),
+            }
+            for name, each in self.subjects.items()
+        ]
+        return Summary(f"{self.verdict}; {self.reason}", rows, self.warnings)
+
+
+def _times(subject: TaskResult | InterruptResult | ChainResult) -> Stats:
+    return subject.response_ns if isinstance(subject, TaskResult) else subject.latency_ns

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from hyperlag.model.analysis import Analysis
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.platform.profile import Profile
-from hyperlag.model.scenario.requirements import Assessment, ProbabilityInterval, Table
+from hyperlag.model.scenario.requirements import Assessment, ProbabilityInterval, Table, summary_of
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.results import Result
 from hyperlag.model.studies.evidence import TimeLimit, gather
@@ -31,8 +32,8 @@ class CheckedSubject:
     """The estimate by importance sampling, with the causes and the curve."""
 
 
-@dataclass(frozen=True)
-class Check:
+@dataclass(frozen=True, repr=False)
+class Check(Tabular):
     verdict: Verdict
     reason: str
     profile: str
@@ -49,6 +50,12 @@ class Check:
 
     def to_json(self) -> dict[str, Any]:
         return dict(plain(self))
+
+    def _tables(self) -> dict[str, Records]:
+        return {name: getattr(self, name) for name in ("requirements", "tasks", "interrupts")}
+
+    def _summary(self) -> Summary:
+        return summary_of(f"{self.verdict}; {self.reason}", self.requirements, self.warnings)
 
 
 def check(

@@ -7,6 +7,7 @@ from typing import Any
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.platform.profile import Profile, load_profile
 from hyperlag.model.scenario.requirements import Assessment
@@ -23,8 +24,8 @@ _FOR_TUNING = 0.15
 """Of the time, for each of the criteria that `tune` tries in turn."""
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Tabular):
     verdict: Verdict
     """That of the best variant."""
     reason: str
@@ -52,6 +53,35 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         variants = {name: each.to_json() for name, each in self.variants.items()}
         return dict(plain(replace(self, variants={})), variants=variants)
+
+    def _tables(self) -> dict[str, Records]:
+        variants = {
+            name: {
+                "verdict": each.check.verdict,
+                "reason": each.check.reason,
+                "least_margin": each.least_margin,
+                **plain(each),
+            }
+            for name, each in self.variants.items()
+        }
+        requirements = (
+            {"variant": name, **plain(found)}
+            for name, each in self.variants.items()
+            for found in each.check.requirements
+        )
+        return {"variants": variants, "requirements": requirements}
+
+    def _summary(self) -> Summary:
+        rows = [
+            {
+                "variant": name,
+                "verdict": each.check.verdict,
+                "least margin": None if each.least_margin is None else f"{each.least_margin:.1%}",
+                "cores left over": f"{each.cpu.left_over:.2f}",
+            }
+            for name, each in self.variants.items()
+        ]
+        return Summary(f"{self.verdict}; {self.reason}", rows, [*self.cautions, *self.warnings])
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from hyperlag.model.base.distributions import Distribution, constant
 from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.platform import profile as stored
@@ -17,7 +18,7 @@ from hyperlag.model.platform.costs import ResolvedCost, blend
 from hyperlag.model.platform.profile import COSTS, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
-from hyperlag.model.studies.metrics import mean_interval
+from hyperlag.model.studies.metrics import mean_interval, write_value
 from hyperlag.model.studies.trials import Outcome, Runner, Trial, run_all, run_here
 
 Variant = tuple[Scenario, Profile]
@@ -43,8 +44,8 @@ class Effect:
         return self.swing_low > 0 or self.swing_high < 0
 
 
-@dataclass(frozen=True)
-class Sensitivity:
+@dataclass(frozen=True, repr=False)
+class Sensitivity(Tabular):
     task: str
     metric: str
     nominal: float
@@ -55,6 +56,23 @@ class Sensitivity:
     reason: str
     """Of the scenario as it is."""
     label: str = "simulated"
+
+    def _tables(self) -> dict[str, Records]:
+        return {"effects": self.effects}
+
+    def _summary(self) -> Summary:
+        rows = [
+            {
+                "cost": each.cost,
+                "varied": each.varied,
+                "at_low": write_value(each.at_low, self.metric),
+                "at_high": write_value(each.at_high, self.metric),
+                "verdict": each.verdict,
+            }
+            for each in self.effects
+        ]
+        nominal = write_value(self.nominal, self.metric)
+        return Summary(f"the simulated {self.metric} of {self.task} is {nominal}", rows)
 
 
 def _with_mean(system: System, cost: ResolvedCost, mean: float) -> Variant:

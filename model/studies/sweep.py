@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.platform.profile import load_profile
 from hyperlag.model.scenario.schema import Scenario
@@ -73,8 +74,8 @@ class PointResult:
         }
 
 
-@dataclass(frozen=True)
-class Sweep:
+@dataclass(frozen=True, repr=False)
+class Sweep(Tabular):
     scenario: Scenario
     results: tuple[PointResult, ...]
     replications: int
@@ -95,6 +96,10 @@ class Sweep:
     @property
     def verdict(self) -> Verdict:
         return self.conclusion.verdict
+
+    @property
+    def reason(self) -> str:
+        return self.conclusion.reason
 
     @property
     def method_note(self) -> str:
@@ -164,6 +169,23 @@ class Sweep:
                     yield [*start, *f.key, f.value, f.low, f.high, unit, f.label, None, *end]
 
         return columns, rows()
+
+    def _tables(self) -> dict[str, Records]:
+        columns, rows = self.tidy()
+        points = (self.coordinates(r) | plain(r.conclusion) for r in self.results)
+        return {"figures": (dict(zip(columns, row, strict=True)) for row in rows), "points": points}
+
+    def _summary(self) -> Summary:
+        keys = self.headline()[:3]
+        rows = [
+            {
+                **self.coordinates(result),
+                **{f"{key[1]} {key[2]}": result.figures.get(key) for key in keys},
+                "verdict": result.verdict,
+            }
+            for result in self.results
+        ]
+        return Summary(f"{self.verdict}; {self.reason}", rows, self.warnings)
 
 
 def read_inputs(scenario: Scenario, points: Sequence[Point]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.intervals import wilson_interval
@@ -124,6 +125,24 @@ class Acceptance:
     """Of the worst set."""
 
 
+@dataclass(frozen=True, repr=False)
+class AcceptanceStudy(Tabular):
+    verdict: Verdict
+    reason: str
+    """Of the worst set."""
+    criterion: str
+    """What judged each set: "bound" or "simulation"."""
+    cells: tuple[Acceptance, ...]
+
+    def _tables(self) -> dict[str, Records]:
+        return {"cells": self.cells}
+
+    def _summary(self) -> Summary:
+        keys = ("scheduler", "profile", "load", "sets", "ratio")
+        rows = [{key: getattr(cell, key) for key in keys} for cell in self.cells]
+        return Summary(f"the share of random task sets that are met by {self.criterion}", rows)
+
+
 def _cell(scheduler: str, profile: Profile, load: float, found: list[Conclusion]) -> Acceptance:
     counts, sets = Counter(each.verdict for each in found), len(found)
     ratio, conclusion = counts["met"] / sets, worst(found)
@@ -145,7 +164,7 @@ def acceptance(
     method: Method = "analysis",
     runner: Runner = run_here,
     progress: Callable[[float], None] | None = None,
-) -> list[Acceptance]:
+) -> AcceptanceStudy:
     """Every scheduler and profile meets the same task sets."""
     cells = list(product(schedulers, profiles, loads))
     if len(cells) * sets > 10 * limits.SWEEP_POINTS or recipe.vms * recipe.tasks > limits.TASKS:
@@ -162,7 +181,10 @@ def acceptance(
         number: outcome.conclusion
         for number, outcome in run_all(trials(), len(cells) * sets, runner, progress)
     }
-    return [
+    ratios = tuple(
         _cell(*cell, [found[index * sets + number] for number in range(sets)])
         for index, cell in enumerate(cells)
-    ]
+    )
+    whole = worst(Conclusion(cell.verdict, cell.reason) for cell in ratios)
+    criterion = "bound" if method == "analysis" else "simulation"
+    return AcceptanceStudy(whole.verdict, whole.reason, criterion, ratios)

@@ -22,10 +22,10 @@ def test_utilisations_are_unbiased_and_periods_log_uniform():
 
 def test_acceptance_agrees_with_liu_and_layland():
     def ratios(guest, profile=IDEAL):
-        cells = acceptance(
+        study = acceptance(
             TaskSetParameters(guest=guest), ["null"], [0.69, 0.97], sets=12, profiles=[profile]
         )
-        return [cell.ratio for cell in cells]
+        return [cell.ratio for cell in study.cells]
 
     assert ratios("edf") == [1, 1]
     below_the_limit, near_full = ratios("fp")
