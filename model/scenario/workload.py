@@ -76,9 +76,11 @@ class ResolvedTask:
 
 
 def guest_scheduler(vm: guests.Vm, where: str) -> Scheduler:
-    # As in [hypervisor], another scheduler's keys may stay, so that a sweep can vary this one.
-    others = _GUEST_KEYS.difference(SCHEDULERS[vm.scheduler].model_fields)
-    settings = json.dumps({k: v for k, v in vm.scheduler_settings.items() if k not in others})
+    settings = "{}"
+    if vm.scheduler_settings:
+        # As in [hypervisor], another scheduler's keys may stay, so that a sweep can vary this one.
+        others = _GUEST_KEYS.difference(SCHEDULERS[vm.scheduler].model_fields)
+        settings = json.dumps({k: v for k, v in vm.scheduler_settings.items() if k not in others})
     return _described(SCHEDULERS[vm.scheduler], settings, f"{where}.scheduler_settings")
 
 

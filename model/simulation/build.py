@@ -21,6 +21,7 @@ from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.simulation import streams
+from hyperlag.model.simulation.groundwork import Groundwork
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential
 from hyperlag.model.simulation.pressure import PressureBuilder
 from hyperlag.model.simulation.size import backlog
@@ -69,12 +70,18 @@ class Build:
     changes nothing. VMs keep the file's order, which round robin and time tables follow.
     """
 
-    def __init__(self, system: System, policies: Mapping[str, Policy] | None = None) -> None:
+    def __init__(
+        self,
+        system: System,
+        policies: Mapping[str, Policy] | None = None,
+        groundwork: Groundwork | None = None,
+    ) -> None:
+        self._groundwork = groundwork = groundwork or Groundwork()
         self.system = with_kernel_threads(system)
         self.seed = system.scenario.seed
         self.machine = Machine(system.scenario.duration)
         self.backlog = backlog(self.system)
-        self.line_builder = LineBuilder(self.system, self.machine, self.backlog)
+        self.line_builder = LineBuilder(self.system, self.machine, self.backlog, groundwork)
         self.guests: dict[str, state.GuestState] = {}
         self.tasks: dict[str, state.TaskState] = {}
         self.devices: dict[str, state.InterruptSourceState] = {}
@@ -115,8 +122,9 @@ class Build:
         self._add_chains()
         self._add_stalls()
         if system.neighbours.act:
-            pressure = PressureBuilder(self.system, self.machine)
-            pressure.install(self.guests, self.tasks, self.line_builder.work)
+            pressure = groundwork.part("pressure", lambda: PressureBuilder(self.system))
+            lines = self.line_builder.work
+            pressure.install(self.machine, self.seed, self.guests, self.tasks, lines)
         self.machine.start()
 
     def keep_samples(self) -> None:
@@ -131,9 +139,12 @@ class Build:
         for core in self.machine.cores:
             core.trace = self.trace
 
-    def _draws(self, source: str, cost: ResolvedCost) -> Draws:
-        draws = streams.single(self.seed, source, cost)
-        self.drawn.append((draws, cost))
+    def _draws(self, source: str, *costs: ResolvedCost, least: int = 0) -> Draws:
+        """Of the costs' sum."""
+        key = source, *(cost.name for cost in costs)
+        law = self._groundwork.part(key, lambda: streams.row_law(source, [costs], least))
+        draws = streams.drawn(self.seed, law)
+        self.drawn += [(draws, cost) for cost in costs]
         return draws
 
     def _add_guest(self, name: str, policy: Policy | None) -> None:
@@ -183,13 +194,8 @@ class Build:
             task.deadline += NEVER // 2  # behind every job that merely has no deadline
         else:
             # A loop of jobs that take no time would stop the clock.
-            task.costs = streams.rows(
-                self.seed,
-                given.name,
-                [given.work],
-                least=int(given.in_loop or given.given.sleep is not None),
-            )
-            self.drawn += [(task.costs, cost) for cost in given.work]
+            least = int(given.in_loop or given.given.sleep is not None)
+            task.costs = self._draws(given.name, *given.work, least=least)
         if guest.virtualized:
             counts = given.given.exits
             exits = [(costs["kernel_exit"], counts.kernel), (costs["user_exit"], counts.user)]
@@ -276,7 +282,7 @@ class Build:
 
     def _add_stalls(self) -> None:
         stalls = self.machine.stalls
-        for stall in self.system.costs.stalls:
+        for stall in self._groundwork.part("stalls", lambda: self.system.costs.stalls):
             for number in stall.cores or range(len(self.machine.cores)):
                 source = f"core {number}/{stall.length.name}"
                 gap = ResolvedCost("gap", exponential(stall.every))

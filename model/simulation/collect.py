@@ -1,6 +1,5 @@
-"""Reads the finished machines of a simulation into a result."""
+"""Gathers the finished runs of a simulation into a result."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -10,18 +9,16 @@ import numpy as np
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.machine import ledger
-from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.measurements.statistics import PERCENTILES, Stats
-from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.requirements import Assessment
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.warnings import scheduler_warnings
 from hyperlag.model.simulation import intervals, results, stress
-from hyperlag.model.simulation.build import TRACE_SPANS, Build
+from hyperlag.model.simulation.build import TRACE_SPANS
+from hyperlag.model.simulation.counts import RecordedTimes, RunCounts, by_source
 from hyperlag.model.simulation.runs import FinishedRun, Subject
 
-_ALWAYS_PAID = ("wire", "host_work", "guest_handler", "guest_wakeup")
 _TOO_FEW_BURSTS = (
     "misses can come in bursts here, and the run holds too few to tell; run for longer"
 )
@@ -41,8 +38,8 @@ class CountedRuns:
         return [*self.drawn, *self.searched]
 
     @property
-    def builds(self) -> list[Build]:
-        return [run.build for run in self.runs]
+    def counts(self) -> list[RunCounts]:
+        return [run.counts for run in self.runs]
 
     def per_drawn_time(self, amounts: Sequence[int]) -> float:
         """`amounts` has one entry for each run."""
@@ -55,12 +52,12 @@ class CountedRuns:
         return [showing.miss_ratio for showing in showings]
 
 
-def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, Histogram]:
-    filled = [(recorder, bins) for recorder in recorders if (bins := recorder.bins())[1]]
+def summarise(recorded: Iterable[RecordedTimes]) -> tuple[Stats, Histogram]:
+    filled = [each for each in recorded if each.count]
     if not filled:
         return Stats(), Histogram()
-    middles, places = np.unique([m for _, bins in filled for m in bins[0]], return_inverse=True)
-    counts = np.bincount(places, [n for _, bins in filled for n in bins[1]]).astype(np.int64)
+    middles, places = np.unique([m for each in filled for m in each.middles], return_inverse=True)
+    counts = np.bincount(places, [n for each in filled for n in each.counts]).astype(np.int64)
     count = int(counts.sum())
     ranks = np.ceil(np.array(list(PERCENTILES.values())) * count - 1e-6)
     levels = middles[np.searchsorted(np.cumsum(counts), ranks)].tolist()
@@ -68,46 +65,22 @@ def summarise(recorders: Iterable[Recorder]) -> tuple[Stats, Histogram]:
     deviations = values - np.average(values, weights=counts)
     stats = Stats(
         count=count,
-        min=min(recorder.least for recorder, _ in filled),
-        mean=sum(recorder.total() for recorder, _ in filled) / count,
-        max=max(recorder.greatest for recorder, _ in filled),
+        min=min(each.least for each in filled),
+        mean=sum(each.total for each in filled) / count,
+        max=max(each.greatest for each in filled),
         std=float(np.sqrt(np.average(deviations**2, weights=counts))),
         **dict(zip(PERCENTILES, levels, strict=True)),
     )
     return stats, Histogram(tuple(middles.tolist()), tuple(counts.tolist()))
 
 
-def _stats(recorders: Iterable[Recorder]) -> Stats:
-    return summarise(recorders)[0]
-
-
-def _by_source(accounts: Iterable[tuple[Build, list[ledger.RunningTotal]]]) -> dict[str, int]:
-    times: Counter[str] = Counter()
-    for build, blame in accounts:
-        if (pressure := build.machine.agenda.pressure) is not None:
-            times.update({vm: each.total for vm, each in zip(pressure.sources, blame, strict=True)})
-    return dict((+times).most_common())
-
-
-def _worst_job(build: Build, name: str) -> results.WorstJob | None:
-    worst = build.tasks[name].outcomes.worst
-    if worst.response < 0:
-        return None
-    parts = {
-        "own_work": worst.own_work,
-        "jitter": worst.jitter,
-        "earlier_jobs": worst.earlier_jobs,
-        "back_end": worst.back_end,
-        "other_tasks": worst.waits.work - worst.own_work,
-    }
-    breakdown = {c: parts[c] if c in parts else getattr(worst.waits, c) for c in results.WAITING}
-    sources = _by_source([(build, worst.waits.blame)])
-    return results.WorstJob(worst.due, worst.response, worst.completed, breakdown, sources)
+def _stats(recorded: Iterable[RecordedTimes]) -> Stats:
+    return summarise(recorded)[0]
 
 
 def is_bursty(run: FinishedRun) -> bool:
     """Whether one rare event can make many jobs miss: a stall, a queue, or a very long job."""
-    system = run.build.system
+    system = run.system
     shortest = min((task.period for task in system.tasks.values() if task.period), default=None)
     if shortest is None:
         return True
@@ -123,7 +96,7 @@ def _interval(
     drawn = counted.drawn
     length, queued = drawn[0].phasing.duration, max(run.queued_by(subject) for run in drawn)
     if len(drawn) == 1:
-        outcomes = drawn[0].build.tasks[subject.name].outcomes
+        outcomes = drawn[0].counts.tasks[subject.name]
         if outcomes.batch_length < intervals.RESPONSES_PER_TRIAL * queued:
             return None, _LONG_QUEUES
         interval = intervals.over_batches(outcomes.batch_misses, outcomes.released, bursty)
@@ -138,7 +111,7 @@ def _interval(
 def _jobs(counted: CountedRuns, name: str) -> results.Jobs | None:
     tables, start = [], 0
     for run in counted.runs:
-        if (samples := run.build.tasks[name].outcomes.samples) is None:
+        if (samples := run.counts.tasks[name].samples) is None:
             return None
         tables.append(np.array(samples, dtype=np.int64).reshape(-1, 2) + np.array([start, 0]))
         start += run.phasing.duration
@@ -146,8 +119,7 @@ def _jobs(counted: CountedRuns, name: str) -> results.Jobs | None:
 
 
 def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
-    given, tasks = counted.system.tasks[name], [build.tasks[name] for build in counted.builds]
-    outcomes = [task.outcomes for task in tasks]
+    given, outcomes = counted.system.tasks[name], [run.tasks[name] for run in counted.counts]
     responses, histogram = summarise(each.responses for each in outcomes)
     released, missed, ratio, worst_job, withheld = 0, 0, 0.0, None, None
     interval: intervals.Interval | None = 0.0, 0.0
@@ -158,7 +130,7 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         ratio = fmean(counted.miss_ratios(subject))
         interval, withheld = _interval(counted, subject, bursty)
         worst = max(counted.runs, key=lambda run: run.showings[subject].severity)
-        worst_job = _worst_job(worst.build, name)
+        worst_job = worst.counts.tasks[name].worst_job
     return results.TaskResult(
         released=released,
         completed=sum(each.responses.count for each in outcomes),
@@ -175,7 +147,7 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         response_ns=responses,
         start_to_finish_ns=_stats(each.start_to_finish for each in outcomes),
         jitter_ns=None if responses.max is None else responses.max - (responses.min or 0),
-        cpu_share=counted.per_drawn_time([task.work.spent for task in tasks]),
+        cpu_share=counted.per_drawn_time([each.work for each in outcomes]),
         worst_job=worst_job,
         histogram=histogram,
         jobs=_jobs(counted, name),
@@ -183,18 +155,20 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
 
 
 def _vm(counted: CountedRuns, name: str) -> results.VmResult:
-    guests = [build.guests[name].vcpus for build in counted.builds]
     return results.VmResult(
-        cpu_share=counted.per_drawn_time([sum(v.waits.work for v in vcpus) for vcpus in guests]),
-        held_share=counted.per_drawn_time([sum(v.held for v in vcpus) for vcpus in guests]),
+        cpu_share=counted.per_drawn_time([run.vm_work[name] for run in counted.counts]),
+        held_share=counted.per_drawn_time([run.vm_held[name] for run in counted.counts]),
     )
 
 
 def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
-    lines = [build.devices[name] for build in counted.builds]
-    outcomes = [line.outcomes for line in lines if line.outcomes is not None]
-    latencies, histogram = summarise(each.latencies for each in outcomes)
-    kept = [np.array(each.samples, np.int64) for each in outcomes if each.samples is not None]
+    lines = [run.lines[name] for run in counted.counts]
+
+    def stats(part: str) -> Stats:
+        return _stats(line.parts[part] for line in lines)
+
+    latencies, histogram = summarise(line.latencies for line in lines)
+    kept = [np.array(line.samples, np.int64) for line in lines if line.samples is not None]
     subject = Subject("interrupts", name, counted.system.lines[name].deadline)
     return results.InterruptResult(
         raised=sum(line.raised for line in lines),
@@ -202,19 +176,19 @@ def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
         missed=subject.deadline and sum(run.showings[subject].missed for run in counted.runs),
         deadline_ns=subject.deadline,
         latency_ns=latencies,
-        stages_ns={stage: _stats(getattr(each, stage) for each in outcomes) for stage in STAGES},
-        back_end_ns=_stats(each.back_end for each in outcomes),
-        delay_ns=_stats(each.delays for each in outcomes),
-        interference_ns=_stats(each.interference for each in outcomes),
-        waiting_ns=_stats(each.waits for each in outcomes),
+        stages_ns={stage: stats(stage) for stage in STAGES},
+        back_end_ns=stats("back_end"),
+        delay_ns=stats("delays"),
+        interference_ns=stats("interference"),
+        waiting_ns=stats("waits"),
         histogram=histogram,
         latencies_ns=np.concatenate(kept) if kept else None,
     )
 
 
 def _camera(counted: CountedRuns, name: str) -> results.CameraResult:
-    lines = [build.devices[name] for build in counted.builds]
-    outcomes = [line.task.outcomes for line in lines if line.task is not None]
+    lines, task = [run.lines[name] for run in counted.counts], counted.system.lines[name].task
+    outcomes = [run.tasks[task] for run in counted.counts if task is not None]
     ages = _stats(each.responses for each in outcomes)
     processed = [each.responses.count for each in outcomes]
     return results.CameraResult(
@@ -230,8 +204,8 @@ def _camera(counted: CountedRuns, name: str) -> results.CameraResult:
 def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
     subject = Subject.of_chain(counted.system, name)
     showings = [run.showings[subject] for run in counted.runs]
-    latencies, histogram = summarise(build.chains[name].latencies for build in counted.builds)
-    flows = [build.flows[name] for build in counted.builds if name in build.flows]
+    latencies, histogram = summarise(run.chains[name].latencies for run in counted.counts)
+    flows = [run.reactions[name] for run in counted.counts if name in run.reactions]
     return results.ChainResult(
         started=sum(showing.started for showing in showings),
         completed=sum(showing.completed for showing in showings),
@@ -240,20 +214,18 @@ def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
         deadline_ns=subject.deadline,
         latency_ns=latencies,
         age_ns=latencies if flows else None,
-        reaction_ns=_stats(flow.reactions.latencies for flow in flows) if flows else None,
+        reaction_ns=_stats(flow.latencies for flow in flows) if flows else None,
         histogram=histogram,
     )
 
 
-def _core(builds: Sequence[Build], number: int) -> results.CoreResult:
-    runs = [build.machine.cores[number] for build in builds]
+def _core(runs: Sequence[RunCounts], number: int) -> results.CoreResult:
     times = {
-        cause: sum(core.accounts[index].total for core in runs)
+        cause: sum(run.core_times[number][index] for run in runs)
         for index, cause in enumerate(ledger.CAUSES)
     }
     times["idle"] += times.pop("idle_exit")  # a delay, during which nothing runs
-    blames = (core.blame for core in runs)
-    return results.CoreResult(times, _by_source(zip(builds, blames, strict=True)))
+    return results.CoreResult(times, by_source([run.core_blame[number] for run in runs]))
 
 
 def _power(system: System, result: results.Result) -> results.PowerResult | None:
@@ -270,65 +242,43 @@ def _power(system: System, result: results.Result) -> results.PowerResult | None
     return results.PowerResult(watts, energy, per_job, model.basis)
 
 
-def used_costs(build: Build) -> Iterator[ResolvedCost]:
-    paid = build.machine.agenda.paid
-    yield from (cost for draws, cost in build.drawn if draws.used)
-    for line, path in build.line_builder.costs.items():
-        for part, costs in path.items() if line.raised or line.costs.used else ():
-            cause = "message_copy" if part == "host_isr" and line.is_message else part
-            if part in _ALWAYS_PAID or paid >> ledger.CAUSES.index(cause) & 1:
-                yield from costs
-
-
-def _assumed_costs(builds: Sequence[Build]) -> tuple[results.AssumedCost, ...]:
-    used = {cost.name: cost for build in builds for cost in used_costs(build)}
+def _assumed_costs(counted: CountedRuns) -> tuple[results.AssumedCost, ...]:
+    used = {name: cost for run in counted.counts for name, cost in run.assumed_costs.items()}
     assumed = [
         results.AssumedCost(name, cost.expectation, cost.range, cost.reason)
         for name, cost in used.items()
-        if cost.basis == "assumed" and cost.reason
+        if cost.reason
     ]
     assumed += [
         results.AssumedCost(
             each.name, each.typical, (0, round(each.worst)), ". ".join(each.assumptions)
         )
-        for each in builds[0].system.neighbours.exposures
+        for each in counted.system.neighbours.exposures
         if each.assumptions
     ]
     order = {name: index for index, name in enumerate(COSTS)}
     return tuple(sorted(assumed, key=lambda c: (order.get(c.name, len(order)), c.name)))
 
 
-def _overloads(build: Build, result: results.Result) -> Iterator[str]:
+def _overloads(run: RunCounts, result: results.Result) -> Iterator[str]:
     for name, task in result.tasks.items():
-        if build.tasks[name].capacity == build.backlog and task.skipped:
+        if run.tasks[name].is_at_limit and task.skipped:
             yield (
-                f"{name} is overloaded: with {build.backlog} jobs waiting, "
+                f"{name} is overloaded: with {run.backlog} jobs waiting, "
                 f"{task.skipped} more were dropped and count as missed"
             )
     for name, line in result.interrupts.items():
         if line.lost:
             yield (
-                f"interrupt storm on {name}: with {build.backlog} waiting, "
-                f"{line.lost} more were lost"
+                f"interrupt storm on {name}: with {run.backlog} waiting, {line.lost} more were lost"
             )
 
 
-def spans_of(build: Build) -> tuple[results.Span, ...]:
-    """Pieces that only bookkeeping parted are joined again."""
-    spans: list[results.Span] = []
-    for core, start, end, cause, *names in sorted(build.trace.spans if build.trace else []):
-        span = results.Span(core, start, end, ledger.CAUSES[cause], *(n or None for n in names))
-        if spans and replace(spans[-1], start_ns=start, end_ns=end) == span:
-            span = replace(spans.pop(), end_ns=end)
-        spans.append(span)
-    return tuple(spans)
-
-
-def with_trace(result: results.Result, build: Build) -> results.Result:
+def with_trace(result: results.Result, run: RunCounts) -> results.Result:
     warnings = result.warnings
-    if build.trace is not None and len(build.trace.spans) == TRACE_SPANS:
+    if run.trace_is_full:
         warnings += (f"the trace stops after {TRACE_SPANS} spans; choose a shorter window",)
-    return replace(result, trace=spans_of(build), warnings=warnings)
+    return replace(result, trace=run.trace, warnings=warnings)
 
 
 def collect(
@@ -337,7 +287,7 @@ def collect(
     phasing: results.Phasings,
     assessments: Sequence[Assessment] = (),
 ) -> results.Result:
-    system, builds = counted.system, counted.builds
+    system, runs = counted.system, counted.counts
     scenario = system.scenario
     bursty = len(counted.drawn) == 1 and is_bursty(counted.drawn[0])
     result = results.Result(
@@ -352,12 +302,12 @@ def collect(
         interrupts={name: _interrupt(counted, name) for name in system.lines},
         cameras={name: _camera(counted, name) for name in scenario.cameras},
         chains={name: _chain(counted, name) for name in scenario.chains},
-        cores=tuple(_core(builds, number) for number in range(scenario.platform.cores)),
+        cores=tuple(_core(runs, number) for number in range(scenario.platform.cores)),
         power=None,
-        assumed_costs=_assumed_costs(builds),
+        assumed_costs=_assumed_costs(counted),
         assumptions=tuple(system.neighbours.assumptions),
         warnings=(),
         phasing=phasing,
     )
-    warnings = (*system.warnings, *scheduler_warnings(system), *_overloads(builds[0], result))
-    return with_trace(replace(result, power=_power(system, result), warnings=warnings), builds[0])
+    warnings = (*system.warnings, *scheduler_warnings(system), *_overloads(runs[0], result))
+    return with_trace(replace(result, power=_power(system, result), warnings=warnings), runs[0])

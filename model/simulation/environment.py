@@ -8,10 +8,11 @@ import simpy
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.platform.profile import STAGES, Profile
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.simulation.counts import counts_of
 from hyperlag.model.simulation.process import MachineProcess
 from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import judge, prepare
-from hyperlag.model.simulation.runs import FinishedRun, Phasing, Policies, Progress
+from hyperlag.model.simulation.runs import Phasing, Policies, Progress
 
 WATCHABLE_STAGES = (*STAGES, "guest_handler", "guest_wakeup")
 
@@ -72,4 +73,5 @@ class Simulation:
         self._process.finish(progress)
         alone = self._raised or self._lengths.timing.unknown
         maker = replace(self._maker, repeatable=False) if alone else self._maker
-        return judge(maker, self._lengths, [FinishedRun(self._phasing, self._build)], ())
+        run = maker.finished(self._phasing, counts_of(self._build))
+        return judge(maker, self._lengths, [run], ())

@@ -15,6 +15,7 @@ from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.system import ResolvedInterrupt, System, thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
+from hyperlag.model.simulation.groundwork import Groundwork
 
 PATH = (
     "wire",
@@ -47,7 +48,10 @@ class LineWork:
 
 
 class LineBuilder:
-    def __init__(self, system: System, machine: Machine, backlog: int) -> None:
+    def __init__(
+        self, system: System, machine: Machine, backlog: int, groundwork: Groundwork
+    ) -> None:
+        self.groundwork = groundwork
         self.backlog = backlog
         self.system = system
         self.machine = machine
@@ -58,10 +62,14 @@ class LineBuilder:
 
     def _add(self, name: str, **replaced: Sequence[ResolvedCost]) -> state.InterruptSourceState:
         """A line that takes the profile's costs, without a wire, but for those `replaced`."""
-        replaced = {"wire": (), "host_work": ()} | replaced
-        path = {part: replaced.get(part) or () for part in PATH}
-        path |= {part: [self.system.costs[part]] for part in PATH if part not in replaced}
-        costs = streams.rows(self.seed, f"path/{name}", list(path.values()))
+
+        def path_and_law() -> tuple[dict[str, Sequence[ResolvedCost]], streams.RowLaw | list[int]]:
+            own = {"wire": (), "host_work": ()} | replaced
+            path = {part: own[part] if part in own else [self.system.costs[part]] for part in PATH}
+            return path, streams.row_law(f"path/{name}", list(path.values()))
+
+        path, law = self.groundwork.part(f"path/{name}", path_and_law)
+        costs = streams.drawn(self.seed, law)
         line = state.InterruptSourceState(len(self.machine.lines), name, costs)
         line.capacity = self.backlog
         self.machine.lines.append(line)

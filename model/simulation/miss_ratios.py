@@ -62,7 +62,7 @@ def _long_phasings(
 
 
 def _runs(maker: RunMaker, phasings: Sequence[Phasing]) -> Iterator[FinishedRun]:
-    return (maker.run(phasing) for phasing in phasings if not maker.out_of_time)
+    return maker.run_all(phasings, may_start=lambda _: not maker.out_of_time)
 
 
 def count_misses(

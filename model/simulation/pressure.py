@@ -22,7 +22,7 @@ from hyperlag.model.machine.pressure import (
 )
 from hyperlag.model.platform.interference import MEMORY, TaskSlowdown
 from hyperlag.model.platform.profile import Colouring
-from hyperlag.model.scenario.neighbours import EXIT_COSTS, GUEST_COSTS, HOST_COSTS, Mix
+from hyperlag.model.scenario.neighbours import EXIT_COSTS, GUEST_COSTS, HOST_COSTS, Kind, Mix
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineWork
@@ -34,39 +34,47 @@ _PROBE = TaskSlowdown(factor=2)
 
 
 class PressureBuilder:
-    def __init__(self, system: System, machine: Machine) -> None:
-        self.system, self.machine, self.neighbours = system, machine, system.neighbours
-        self.radix = len(machine.cores) + 1
+    """It serves every build of one system, so each pace is worked out once."""
+
+    def __init__(self, system: System) -> None:
+        self.system, self.neighbours = system, system.neighbours
+        self.radix = system.scenario.platform.cores + 1
         self.sources = [NO_VM, *self.neighbours.loads]
         self.work = cache(self._work)
         self.path = cache(self._path)
+        self.by_cause = cache(self._by_cause)
+        self.weight = cache(self._weight)
 
     def install(
         self,
+        machine: Machine,
+        seed: int,
         guests: Mapping[str, state.GuestState],
         tasks: Mapping[str, state.TaskState],
         lines: Mapping[state.InterruptSourceState, LineWork],
     ) -> None:
-        neighbours, seed = self.neighbours, self.system.scenario.seed
-        self.machine.agenda.pressure = PressureState(len(self.machine.cores), self.sources)
-        for core in self.machine.cores:
-            core.sensitivities = self._by_cause(HOST_COSTS, neighbours.colouring_on(core.number))
+        neighbours = self.neighbours
+        machine.agenda.pressure = PressureState(len(machine.cores), self.sources)
+        for core in machine.cores:
+            core.sensitivities = self.by_cause(HOST_COSTS, neighbours.colouring_on(core.number))
             core.spreads = streams.mapped(seed, f"core {core.number}", "pressure", self._spreads)
             core.blame = self._accounts()
         for vm, guest in guests.items():
-            guest.sensitivities = self._by_cause(GUEST_COSTS, neighbours.colouring(vm))
+            guest.sensitivities = self.by_cause(GUEST_COSTS, neighbours.colouring(vm))
             for vcpu in guest.vcpus:
                 vcpu.waits.blame = self._accounts()
         for name, task in tasks.items():
             self._add_task(name, task)
         for source, loads in enumerate(neighbours.loads.values(), 1):
             for name, kind in loads.items():
-                weight = 100 * (neighbours.work_effect(None, _PROBE, (kind,)).typical - 1)
                 key = self.radix ** neighbours.kinds.index(kind)
-                tasks[name].load = TaskLoad(key, max(1, round(weight)), source)
+                tasks[name].load = TaskLoad(key, self.weight(kind), source)
         for line, work in lines.items():
             line.host_sensitivity = self.work(neighbours.colouring(work.vm), work.slowdown)
             line.handler_sensitivity = line.host_sensitivity if work.own_handler else None
+
+    def _weight(self, kind: Kind) -> int:
+        return max(1, round(100 * (self.neighbours.work_effect(None, _PROBE, (kind,)).typical - 1)))
 
     def _add_task(self, name: str, task: state.TaskState) -> None:
         resolved = self.system.tasks[name]

@@ -1,12 +1,13 @@
 """Simulating a scenario from start to end, in as many phasings as it leaves open."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.verdicts import Conclusion
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
@@ -57,6 +58,7 @@ def simulate(
     keep_jobs: bool = False,
     trace: tuple[int, int] | None = None,
     search_phasing: bool = False,
+    workers: Workers = HERE,
     progress: Progress | None = None,
 ) -> Result:
     """Run the scenario, and give a verdict. Both engines agree; the native one is faster.
@@ -68,12 +70,13 @@ def simulate(
     your own, by pool ("default", or its name) or by guest ("vms.NAME"). Give a class, or any
     function that makes a policy; a policy object serves for one run only, the aligned one.
     `keep_jobs` keeps every job's times, in memory that grows with the run. `trace` is a window, in
-    nanoseconds, in which to record what each core does in the worst phasing. `progress` gets the
-    fraction done.
+    nanoseconds, in which to record what each core does in the worst phasing. `workers` share long
+    phasings, and change no result. `progress` gets the fraction done.
     """
     if engine not in ENGINES:
         raise InputError(f'unknown engine "{engine}"; {suggest(engine, ENGINES)}')
     maker, lengths = prepare(scenario, profile, policies, keep_jobs)
+    maker = replace(maker, workers=workers)
     return cover_phasings(maker, lengths, engine, trace, search_phasing, progress)
 
 
@@ -113,29 +116,24 @@ def _draw(
     maker: RunMaker, lengths: Lengths, engine: Engine, progress: Progress | None
 ) -> list[FinishedRun]:
     """If the first few runs show queues, start again with fewer and longer ones."""
-
-    def report(index: int, count: int, done: float) -> None:
-        if progress is not None:
-            progress((index + done) / count)
-
     now = time.monotonic()
     hurried = replace(maker, until=maker.until and now + _DRAWN_SHARE * (maker.until - now))
+
+    def runs_of(count: int, length: int) -> Generator[FinishedRun, None, None]:
+        def may_start(index: int) -> bool:
+            enough = index * length >= lengths.for_stalls
+            return not (index and (hurried if enough else maker).out_of_time)
+
+        return maker.run_all(drawn_phasings(lengths, count, length), engine, progress, may_start)
+
     count, length = lengths.phasings()
-    phasings = drawn_phasings(lengths, count, length)
-    runs = [
-        maker.run(phasing, engine, progress=partial(report, index, count))
-        for index, phasing in enumerate(phasings[:_PILOTS])
-        if not (index and hurried.out_of_time)
-    ]
+    rest = runs_of(count, length)
+    runs = list(islice(rest, _PILOTS))
     fewer, longer = lengths.phasings(max(run.queued for run in runs))
     if longer > 1.5 * length and not maker.out_of_time:
-        phasings, runs = drawn_phasings(lengths, fewer, longer), []
-    for phasing in phasings[len(runs) :]:
-        enough = sum(run.phasing.duration for run in runs) >= lengths.for_stalls
-        if runs and (hurried if enough else maker).out_of_time:
-            break
-        runs.append(maker.run(phasing, engine, progress=partial(report, len(runs), len(phasings))))
-    return runs
+        rest.close()
+        runs, rest = [], runs_of(fewer, longer)
+    return [*runs, *rest]
 
 
 def judge(
@@ -157,7 +155,7 @@ def judge(
     worst = [search.worst[subject] for subject in search.ranked if subject.kind == "tasks"]
     phasing = [*worst, *drawn][0].phasing
     traced = replace(phasing, duration=min(trace[1], max(lengths.duration, phasing.duration)))
-    return with_trace(result, replace(maker, keep_jobs=False).run(traced, trace=trace).build)
+    return with_trace(result, replace(maker, keep_jobs=False).run(traced, trace=trace).counts)
 
 
 def _worth_counting(drawn: Sequence[FinishedRun], search: PhasingSearch) -> list[FinishedRun]:

@@ -1,25 +1,32 @@
-"""One run of a system in one phasing, on either engine."""
+"""Runs of a system, each in one phasing, on either engine."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Literal
 
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.machine import COMPILED
-from hyperlag.model.machine.outcomes import ChainOutcomes
 from hyperlag.model.machine.policies.base import Policy
+from hyperlag.model.scenario.back_ends import with_kernel_threads
 from hyperlag.model.scenario.requirements import Assessment, Requirement, Table
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.simulation.build import Build
 from hyperlag.model.simulation.clocks import device_key
+from hyperlag.model.simulation.counts import RunCounts, counts_of
+from hyperlag.model.simulation.groundwork import Groundwork
+from hyperlag.model.simulation.size import event_rate
 
 Engine = Literal["native", "simpy"]
 Policies = Mapping[str, Policy | Callable[[], Policy]]
 Progress = Callable[[float], None]
 STEPS_BETWEEN_REPORTS = 100_000 if COMPILED else 5_000
+EVENTS_WORTH_SENDING = 1_000_000 if COMPILED else 50_000
+"""Runs of fewer in all end before other processes would have paid for their start."""
 
 
 @dataclass(frozen=True)
@@ -149,72 +156,57 @@ class Showing:
 @dataclass(frozen=True, eq=False)
 class FinishedRun:
     phasing: Phasing
-    build: Build
+    system: System
+    """With the kernel's threads, and without the phasing."""
+    counts: RunCounts
+    required: Mapping[Subject, Sequence[Requirement]]
+    """What is timed, in the order of the names, each with the requirements on it."""
+
+    @property
+    def build(self) -> "FinishedRun":
+        return self
 
     @cached_property
     def showings(self) -> dict[Subject, Showing]:
-        """In the order of their names. Busy tasks have no jobs, and are left out."""
-        required: dict[Subject, list[Requirement]] = {}
-        for requirement in self.build.system.requirements:
-            required.setdefault(Subject.of(requirement), []).append(requirement)
-        return {
-            subject: replace(showing, requirements=required.get(subject, ()))
-            for subject, showing in (*self._tasks(), *self._interrupts(), *self._chains())
-        }
+        return {subject: self._showing(subject, own) for subject, own in self.required.items()}
 
-    def _tasks(self) -> Iterator[tuple[Subject, Showing]]:
-        for name, task in self.build.tasks.items():
-            given, outcomes = self.build.system.tasks[name], task.outcomes
-            if given.release != "busy" and task.serves is None:
-                outcomes.responses.flush()
-                showing = Showing(
-                    outcomes.released,
-                    outcomes.responses.count,
-                    outcomes.late + outcomes.aborted + outcomes.skipped + outcomes.overdue,
-                    task.backlog - outcomes.overdue,
-                    outcomes.worst.response,
-                    outcomes.worst.due,
-                    outcomes.batch_misses,
-                    outcomes.worst_window,
-                    loses_work=given.deadline is None,
-                )
-                yield Subject("tasks", name, given.deadline), showing
-
-    def _interrupts(self) -> Iterator[tuple[Subject, Showing]]:
-        for name, given in sorted(self.build.system.scenario.interrupts.items()):
-            line = self.build.devices[name]
-            if given.deadline and (outcomes := line.outcomes):
-                outcomes.latencies.flush()
-                done = outcomes.latencies.count
-                showing = Showing(
-                    line.raised,
-                    done,
-                    outcomes.late + outcomes.overdue + line.lost,
-                    line.raised - done - outcomes.overdue - line.lost,
-                    outcomes.worst_latency,
-                    outcomes.worst_raised_at,
-                    outcomes.batch_misses,
-                )
-                yield Subject("interrupts", name, given.deadline), showing
-
-    def _chains(self) -> Iterator[tuple[Subject, Showing]]:
-        def showing(chain: ChainOutcomes, started: int) -> Showing:
-            chain.latencies.flush()
-            count, longest = chain.latencies.count, chain.latencies.greatest
-            return Showing(started, count, chain.missed, 0, longest, None)
-
-        build = self.build
-        for name, chain in sorted(build.system.scenario.chains.items()):
-            first, last = (build.tasks[chain.tasks[end]].outcomes.released for end in (0, -1))
-            started = last if chain.shares_data else first  # each write of the last has an age
-            yield Subject.of_chain(build.system, name), showing(build.chains[name], started)
-            if chain.shares_data:
-                reactions = showing(build.flows[name].reactions, first)
-                yield Subject("chains", name, chain.max_reaction, "reaction"), reactions
+    def _showing(self, subject: Subject, required: Sequence[Requirement]) -> Showing:
+        if subject.kind == "tasks":
+            task = self.counts.tasks[subject.name]
+            return Showing(
+                task.released,
+                task.responses.count,
+                task.late + task.aborted + task.skipped + task.overdue,
+                task.backlog - task.overdue,
+                task.longest,
+                task.longest_due,
+                task.batch_misses,
+                task.worst_window,
+                required,
+                loses_work=subject.deadline is None,
+            )
+        if subject.kind == "interrupts":
+            line = self.counts.lines[subject.name]
+            return Showing(
+                line.raised,
+                line.latencies.count,
+                line.late + line.overdue + line.lost,
+                line.raised - line.latencies.count - line.overdue - line.lost,
+                line.longest,
+                line.longest_raised_at,
+                line.batch_misses,
+                requirements=required,
+            )
+        chains = self.counts.reactions if subject.quantity == "reaction" else self.counts.chains
+        chain, members = chains[subject.name], self.system.scenario.chains[subject.name].tasks
+        # Each write of the last task has an age.
+        started = self.counts.tasks[members[-1 if subject.quantity == "age" else 0]].released
+        done, longest = chain.latencies.count, chain.latencies.greatest
+        return Showing(started, done, chain.missed, 0, longest, None, requirements=required)
 
     def queued_by(self, subject: Subject) -> int:
         """A task's longest response if its jobs had to wait for their predecessors, or else 0."""
-        period = self.build.system.tasks[subject.name].period if subject.kind == "tasks" else None
+        period = self.system.tasks[subject.name].period if subject.kind == "tasks" else None
         longest = self.showings[subject].longest
         return longest if period and longest > period else 0
 
@@ -224,11 +216,25 @@ class FinishedRun:
 
     @property
     def lost(self) -> dict[str, int]:
-        return {name: line.lost for name, line in self.build.devices.items() if line.lost}
+        return {name: line.lost for name, line in self.counts.lines.items() if line.lost}
 
     @property
     def failed(self) -> bool:
         return bool(self.lost) or any(showing.failed for showing in self.showings.values())
+
+
+def _subjects(system: System) -> Iterator[Subject]:
+    """Busy tasks have no jobs, and are left out."""
+    for name, task in sorted(system.tasks.items()):
+        if task.release != "busy":
+            yield Subject("tasks", name, task.deadline)
+    for name, line in sorted(system.scenario.interrupts.items()):
+        if line.deadline:
+            yield Subject("interrupts", name, line.deadline)
+    for name, chain in sorted(system.scenario.chains.items()):
+        yield Subject.of_chain(system, name)
+        if chain.shares_data:
+            yield Subject("chains", name, chain.max_reaction, "reaction")
 
 
 def badness(subject: Subject, showing: Showing) -> tuple[bool, float, int]:
@@ -248,6 +254,25 @@ class RunMaker:
     """On the monotonic clock. A run that is under way then is cut short."""
     bounds: Sequence[Assessment] | None = None
     """What the analysis makes of the requirements, if that is known already."""
+    workers: Workers = HERE
+
+    @cached_property
+    def _groundwork(self) -> Groundwork:
+        return Groundwork()
+
+    @cached_property
+    def _with_threads(self) -> System:
+        return with_kernel_threads(self.system)
+
+    @cached_property
+    def _required(self) -> dict[Subject, list[Requirement]]:
+        required: dict[Subject, list[Requirement]] = {s: [] for s in _subjects(self.system)}
+        for requirement in self.system.requirements:
+            required.get(Subject.of(requirement), []).append(requirement)
+        return required
+
+    def finished(self, phasing: Phasing, counts: RunCounts) -> FinishedRun:
+        return FinishedRun(phasing, self._with_threads, counts, self._required)
 
     @property
     def out_of_time(self) -> bool:
@@ -258,7 +283,7 @@ class RunMaker:
             name: given if isinstance(given, Policy) else given()
             for name, given in self.policies.items()
         }
-        build = Build(phasing.applied_to(self.system), policies)
+        build = Build(phasing.applied_to(self.system), policies, self._groundwork)
         if self.keep_jobs:
             build.keep_samples()
         if trace is not None:
@@ -277,7 +302,7 @@ class RunMaker:
             from hyperlag.model.simulation.process import MachineProcess
 
             MachineProcess(build.machine).finish(progress)
-            return FinishedRun(phasing, build)
+            return self.finished(phasing, counts_of(build))
         now = 0
         while now < phasing.duration:
             now = build.machine.run(now, STEPS_BETWEEN_REPORTS)
@@ -286,7 +311,48 @@ class RunMaker:
             if now < phasing.duration and self.out_of_time:
                 phasing, build.machine.horizon = replace(phasing, duration=now), now
         build.machine.close()
-        return FinishedRun(phasing, build)
+        return self.finished(phasing, counts_of(build))
+
+    def run_all(
+        self,
+        phasings: Sequence[Phasing],
+        engine: Engine = "native",
+        progress: Progress | None = None,
+        may_start: Callable[[int], bool] = lambda _: True,
+    ) -> Generator[FinishedRun, None, None]:
+        """In order, until `may_start` refuses the index of one. Long runs go to the workers."""
+
+        def report(index: int, done: float) -> None:
+            if progress is not None:
+                progress((index + done) / len(phasings))
+
+        indices = takewhile(may_start, range(len(phasings)))
+        if not self._is_worth_sending(phasings):
+            yield from (self.run(phasings[i], engine, None, partial(report, i)) for i in indices)
+            return
+        bare = RunMaker(self.system, keep_jobs=self.keep_jobs)
+        orders = ((bare, phasings[index], engine, self._seconds_left) for index in indices)
+        for index, (phasing, counts) in enumerate(self.workers.map(_run_sent, orders)):
+            report(index, 1)
+            yield self.finished(phasing, counts)
+
+    def _is_worth_sending(self, phasings: Sequence[Phasing]) -> bool:
+        if self.workers is HERE or self.policies or len(phasings) < 2:
+            return False  # a user's policy may not pickle
+        events = event_rate(self.system) * sum(phasing.duration for phasing in phasings)
+        return events > EVENTS_WORTH_SENDING
+
+    @property
+    def _seconds_left(self) -> float | None:
+        return None if self.until is None else self.until - time.monotonic()
+
+
+def _run_sent(order: tuple[RunMaker, Phasing, Engine, float | None]) -> tuple[Phasing, RunCounts]:
+    """The time limit comes as seconds, since machines share no clock."""
+    maker, phasing, engine, seconds = order
+    until = None if seconds is None else time.monotonic() + seconds
+    run = replace(maker, until=until).run(phasing, engine)
+    return run.phasing, run.counts
 
 
 def are_reusable(policies: Policies) -> bool:

@@ -195,8 +195,7 @@ class PhasingSearch:
         for task in (system.tasks[name] for name in chain.tasks):
             subject = Subject("tasks", task.name, task.deadline)
             run, key = self.worst[subject], offset_key(system, task)
-            outcomes = run.build.tasks[task.name].outcomes
-            outcomes.start_to_finish.flush()
+            outcomes = run.counts.tasks[task.name]
             span = max(run.showings[subject].longest, 0)
             wait = max(span - max(outcomes.start_to_finish.greatest, 0), 0)
             if chain.communication == "let" and task.deadline:

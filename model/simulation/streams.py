@@ -72,7 +72,9 @@ def law_of(draws: Draws) -> RowLaw | ArrivalLaw | None:
     return draws.refill.law if isinstance(draws.refill, Batches) else None
 
 
-def _drawn(seed: int, law: RowLaw) -> Draws:
+def drawn(seed: int, law: RowLaw | list[int]) -> Draws:
+    if isinstance(law, list):
+        return Draws(law)
     streams = [Stream(seed, f"{law.source}/{label}") for label in law.labels]
 
     def make(count: int) -> Integers:
@@ -97,7 +99,13 @@ class Stream:
 
 
 def rows(seed: int, source: str, columns: Sequence[Column], least: int = 0) -> Draws:
-    """One row of draws per event. Costs with one `together` label share a quantile in a row."""
+    return drawn(seed, row_law(source, columns, least))
+
+
+def row_law(source: str, columns: Sequence[Column], least: int = 0) -> RowLaw | list[int]:
+    """One row of draws per event, or the row itself if it never varies.
+
+    Costs with one `together` label share a quantile in a row."""
     fixed, varying = [0] * len(columns), []
     for index, column in enumerate(columns):
         for cost in column:
@@ -106,30 +114,28 @@ def rows(seed: int, source: str, columns: Sequence[Column], least: int = 0) -> D
             else:
                 fixed[index] = min(fixed[index] + cost.fixed, _BEYOND_ANY_RUN)
     if not varying:
-        return Draws([max(value, least) for value in fixed] if any(fixed) else [least])
+        return [max(value, least) for value in fixed] if any(fixed) else [least]
     labels = list(dict.fromkeys(label for _, label, _ in varying))
+    # Shares of a total look it up once.
+    keys = [(labels.index(label), id(cost.distribution)) for _, label, cost in varying]
+    lookups = {key: cost.distribution for key, (_, _, cost) in zip(keys, varying, strict=True)}
+    scales = np.array([[cost.scale] for _, _, cost in varying])
+    base = np.array(fixed, dtype=np.int64)[:, None]
 
     def values(numbers: Sequence[Floats]) -> Integers:
-        uniforms, count = dict(zip(labels, numbers, strict=True)), len(numbers[0])
-        quantiles: dict[tuple[str, int], Floats] = {}
-        table = np.full((count, len(fixed)), fixed, dtype=np.int64)
-        for index, label, cost in varying:
-            key = label, id(cost.distribution)  # shares of a total look it up once
-            if key not in quantiles:
-                quantiles[key] = cost.distribution.quantile(uniforms[label])
-            table[:, index] += whole(cost.scale * quantiles[key])
-        return np.maximum(table, least)
+        quantiles = {key: each.quantile(numbers[key[0]]) for key, each in lookups.items()}
+        table = base.repeat(len(numbers[0]), axis=1)
+        times = whole(scales * np.array([quantiles[key] for key in keys]))
+        for (index, _, _), part in zip(varying, times, strict=True):
+            table[index] += part
+        return (np.maximum(table, least) if least else table).T
 
-    return _drawn(seed, RowLaw(source, labels, [1] * len(labels), values))
-
-
-def single(seed: int, source: str, cost: ResolvedCost) -> Draws:
-    return rows(seed, source, [[cost]])
+    return RowLaw(source, labels, [1] * len(labels), values)
 
 
 def mapped(seed: int, source: str, label: str, function: Callable[[Floats], Floats]) -> Draws:
     """A function of one uniform draw per event."""
-    return _drawn(seed, RowLaw(source, [label], [1], lambda numbers: whole(function(numbers[0]))))
+    return drawn(seed, RowLaw(source, [label], [1], lambda numbers: whole(function(numbers[0]))))
 
 
 def repeated(seed: int, source: str, costs: Sequence[tuple[ResolvedCost, int]]) -> Draws:
@@ -146,7 +152,7 @@ def repeated(seed: int, source: str, costs: Sequence[tuple[ResolvedCost, int]]) 
         return whole(np.sum(list(sums), axis=0))
 
     labels, repeats = [cost.name for cost, _ in parts], [times for _, times in parts]
-    return _drawn(seed, RowLaw(source, labels, repeats, values))
+    return drawn(seed, RowLaw(source, labels, repeats, values))
 
 
 def arrivals(

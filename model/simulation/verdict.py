@@ -12,7 +12,6 @@ from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import stress
-from hyperlag.model.simulation.collect import used_costs
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.miss_ratios import count_misses
 from hyperlag.model.simulation.runs import FinishedRun, RunMaker, Subject
@@ -184,8 +183,8 @@ def _assumed_pressure(evidence: SimulatedEvidence, subject: Subject | None = Non
     system, search = evidence.system, evidence.search
     subject = subject or next(iter(search.ranked), None)
     if system.neighbours.assumptions and subject and subject.kind == "tasks" and subject.deadline:
-        job = search.worst[subject].build.tasks[subject.name].outcomes.worst
-        if 0 < job.response - subject.deadline <= job.waits.interference:
+        job = search.worst[subject].counts.tasks[subject.name].worst_job
+        if job and 0 < job.response_ns - subject.deadline <= job.breakdown_ns["interference"]:
             return f", through interference; {system.neighbours.advice([subject.name])}"
     return ""
 
@@ -337,10 +336,8 @@ def _under_stress(evidence: SimulatedEvidence, required: Sequence[Requirement]) 
         advice = system.neighbours.advice(system.names_of(broken[0]) if broken else [subject.name])
         reason = f"with interference at its worst; {advice}"
     elif uncertain and high.run(run.phasing).failed:
-        used = (
-            cost.name for cost in used_costs(evidence.drawn[0].build) if stress.is_uncertain(cost)
-        )
-        names = ", ".join(dict.fromkeys(used))
+        used = evidence.drawn[0].counts.assumed_costs
+        names = ", ".join(name for name, cost in used.items() if stress.is_uncertain(cost))
         reason = f"with assumed costs at the top of their ranges; measure them ({names})"
     else:
         reason = (

@@ -19,7 +19,7 @@ from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.snapshot import Snapshot
 from hyperlag.model.machine.state import TaskState
 from hyperlag.model.machine.timers import NEVER
-from hyperlag.model.simulation.collect import spans_of
+from hyperlag.model.simulation.counts import spans_of
 from hyperlag.model.simulation.rare.densities import BINS, Indices
 from hyperlag.model.simulation.rare.proposal import (
     Component,
