@@ -1,9 +1,8 @@
 """`hyperlag tune`: the cheapest settings that meet the deadlines."""
 
-import json
-import math
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import click
 
@@ -18,12 +17,8 @@ from hyperlag.cli.options import (
     set_option,
 )
 from hyperlag.cli.outputs import Output, check_outputs
-from hyperlag.cli.terminal.output import emit_json, progress, say, table
+from hyperlag.cli.terminal.output import emit_json, progress, say
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.base.units import format_duration
-
-if TYPE_CHECKING:
-    from hyperlag.model.studies.tuning.search import Tuning
 
 _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
 
@@ -31,6 +26,13 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
 @click.command()
 @scenario_argument
 @click.option("-o", "--output", type=PATH, help="Write the tuned scenario, with its comments.")
+@click.option(
+    "--maximize",
+    "--maximise",
+    metavar="PATH",
+    help="Find the largest value that meets every requirement: a count, a cost or a rate. A period "
+    "is made shorter.",
+)
 @click.option(
     "--by",
     type=click.Choice(["bound", "simulation"], case_sensitive=False),
@@ -44,7 +46,8 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
 @click.option(
     "--margin",
     metavar="PERCENT",
-    help="The part of each deadline to leave unused, like 5%. Default: 10%.",
+    help="The part of each deadline to leave unused, like 5%. Default: 10%; with --maximize, "
+    "none where there is a bound.",
 )
 @click.option(
     "--supply",
@@ -58,7 +61,7 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
     type=click.FloatRange(0, min_open=True),
     default=10,
     metavar="SECONDS",
-    help="Of CPU for each criterion; a search then gives the best so far. Default: 10.",
+    help="Of CPU for each criterion and value; a search then gives the best so far. Default: 10.",
 )
 @set_option
 @force_option
@@ -67,6 +70,7 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
 def command(
     scenario_file: Path,
     output: Path | None,
+    maximize: str | None,
     by: Literal["bound", "simulation"] | None,
     miss_ratio: float | None,
     margin: str | None,
@@ -78,19 +82,25 @@ def command(
     check: bool,
     as_json: bool,
 ) -> int:
-    """Find settings that meet every deadline and leave most CPU to the rest."""
+    """Find settings that meet every deadline and leave most CPU, or the most that fits."""
+    from hyperlag.cli.terminal.tuning import show
     from hyperlag.model.base.files import write_file
     from hyperlag.model.studies.editing import rewritten
     from hyperlag.model.studies.grid import read_value
+    from hyperlag.model.studies.tuning import capacity
     from hyperlag.model.studies.tuning.search import tune
 
     scenario = open_scenario(scenario_file, settings)
     check_outputs(Output(output), force=force)
+    if maximize is not None and miss_ratio is not None:
+        raise InputError(
+            "--maximize takes no --miss-ratio; state max_miss_probability on the tasks"
+        )
+    search = partial(tune, miss_ratio=miss_ratio)
     with progress("Tuning") as advance:
-        result = tune(
+        result = (search if maximize is None else partial(capacity.maximize, path=maximize))(
             scenario,
             by=by,
-            miss_ratio=miss_ratio,
             margin=_margin(margin),
             supply=supply,
             keep=keep,
@@ -104,7 +114,9 @@ def command(
     if as_json:
         emit_json(result.to_json() | {"output": written and str(written)})
     else:
-        _show(result, written)
+        show(result)
+        if written:
+            say(f"Wrote {written}; `hyperlag export` turns it into commands.")
     return int(check and result.verdict != "met")
 
 
@@ -120,58 +132,3 @@ def _margin(text: str | None) -> float | None:
     if not 0 <= part < 1:
         raise InputError(f'--margin "{text}": write a part of the deadline, like 10% or 0.1')
     return part
-
-
-def _text(value: object) -> str:
-    return "-" if value is None else value if isinstance(value, str) else json.dumps(value)
-
-
-def _show(result: "Tuning", written: Path | None) -> None:
-    goal = "every deadline by analytical bound"
-    if result.criterion == "simulation":
-        target = f"a miss ratio of {result.miss_ratio:g}" if result.miss_ratio else "every deadline"
-        goal = f"{target} in simulation, which is no guarantee"
-    if result.impossible:
-        say("No settings can meet every deadline:")
-    elif result.scenario is None:
-        say(f"None of {result.tried} settings that were tried meets the deadlines:")
-    elif result.changes:
-        say(f"These changes meet {goal} ({result.tried} settings tried):")
-        rows = [(c.path, _text(c.before), _text(c.after)) for c in result.changes]
-        table("", ["Setting", "Was", "Tuned"], rows)
-    else:
-        say(f"The scenario meets {goal}, and nothing tried leaves much more to the rest.")
-    for reason in result.binding:
-        say(f"  - {reason}")
-    if result.reserved_after is not None:
-        was = "" if result.reserved_before is None else f" (was {result.reserved_before:.4g})"
-        say(f"Cores reserved for the VMs with deadlines: {result.reserved_after:.4g}{was}.")
-    if result.margin is not None:
-        say(f"Margin: at least {math.floor(result.margin * 1000 + 1e-6) / 10:g}% of each deadline.")
-    _show_confirmation(result)
-    for text in result.notes:
-        say(f"Note: {text}.")
-    say(f"Verdict: {result.verdict}. {result.reason}.")
-    if written:
-        say(f"Wrote {written}; `hyperlag export` turns it into commands.")
-
-
-def _show_confirmation(result: "Tuning") -> None:
-
-    if (confirmation := result.confirmation) is None:
-        return
-    runs = f"{confirmation.phasings:,} phasing{'s' * (confirmation.phasings > 1)}"
-    say(f"Simulated with a fresh seed, in {runs}:")
-    figures = {figure.key: figure for figure in confirmation.figures}
-    timed = [(kind, name) for kind, name, metric in figures if metric == "miss_ratio"]
-    rows = [
-        (
-            key[1],
-            *(figures.get((*key, metric), "-") for metric in ("released", "missed", "max")),
-            format_duration(figures[*key, "max"].deadline_ns),
-        )
-        for key in timed
-    ]
-    table("", ["Task", ">Jobs", ">Missed", ">Longest response", ">Deadline"], rows)
-    shares = [f"{f.name} {f.value:.3f}" for f in confirmation.figures if f.kind == "vm"]
-    say(f"Cores of guest work: {', '.join(shares)}.")

@@ -144,7 +144,7 @@ def test_a_chain_across_vms_raises_both_budgets():
 
 
 def test_settings_that_already_pass_are_not_lost_when_the_search_finds_nothing(monkeypatch):
-    monkeypatch.setattr(Planner, "candidates", lambda self: iter(()))
+    monkeypatch.setattr(Planner, "candidates", lambda self, pinnings: iter(()))
     server = {"budget": "500us", "period": "1ms"}
     result = tune(system("edf", [(10, 1)], server, server))
     assert (result.scenario is not None, result.changes) == (True, ())

@@ -3,21 +3,27 @@
 A candidate fixes every discrete choice. Its budgets stay open, for the search to size.
 """
 
+import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import permutations, product
+from functools import cached_property
+from itertools import islice, product
 
 from hyperlag.model.base import limits
+from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.platform.interference import NO_LOAD
 from hyperlag.model.scenario.placement import ResolvedPool
-from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.scenario.workload import ResolvedTask, task_key
 from hyperlag.model.schedulers.base import MICROSECOND, SECOND, Candidate
 from hyperlag.model.studies.grid import Settings
 
 _SHORTEST_PERIOD = 100 * MICROSECOND
+_MOST_ORDERS = 24
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,25 @@ def reserved(system: System, names: Iterable[str]) -> float | None:
     return None if None in cores else sum(filter(None, cores), 0.0)
 
 
+def admitted(scenario: Scenario) -> Settings:
+    """Nothing if the host accepts the scenario. Otherwise a start that it may accept: the least
+    budgets, and cores of their own for the shielded VMs."""
+    with suppress(InputError):
+        resolve(scenario)
+        return {}
+    settings: Settings = {}
+    free = list(range(scenario.platform.cores))
+    for name, vm in scenario.vms.items():
+        if vm.budget:
+            settings[f"vms.{name}.budget"] = "10us"
+        pool = scenario.pools.get(vm.pool or "")
+        cores = [core for core in vm.cores or (pool.cores if pool else free) if core in free]
+        if vm.shielded and not vm.pinning and len(cores) >= vm.vcpus:
+            settings |= pinned(name, cores[-vm.vcpus :])
+            free = [core for core in free if core not in cores[-vm.vcpus :]]
+    return settings
+
+
 def on_cores_of_their_own(system: System) -> Settings:
     """Settings that remove all contention on the host."""
     vcpus = sum(vm.vcpus for vm in system.vms.values())
@@ -65,12 +90,21 @@ def on_cores_of_their_own(system: System) -> Settings:
         "hypervisor.scheduler": "null",
         "pools": None,
     }
-    if vcpus > system.scenario.platform.cores and system.neighbours.act:
+    if vcpus > system.scenario.platform.cores:
         # The added cores would bring pressure that the real board cannot have.
         settings |= {f"{task_key(name)}.load": NO_LOAD for name in system.tasks}
     for name in system.vms:
         settings |= {f"vms.{name}.{key}": None for key in ("cores", "pinning", "pool", "shielded")}
     return settings
+
+
+def pinned(name: str, cores: Sequence[int]) -> Settings:
+    """Each vCPU of the VM on one of these cores."""
+    single = len(cores) == 1
+    return {
+        f"vms.{name}.cores": list(cores) if single else None,
+        f"vms.{name}.pinning": None if single else [[core] for core in cores],
+    }
 
 
 def _each(names: Iterable[str], key: str, value: object) -> Settings:
@@ -93,9 +127,32 @@ class Planner:
         self.needs = {name: need for name, need in needs.items() if name in members}
         self.rest = [name for name in members if name not in needs]
 
-    def candidates(self) -> Iterator[Candidate]:
+    @cached_property
+    def kinds(self) -> dict[str, int]:
+        """VMs have the same number if they and their devices differ only in their names."""
+        document = self.system.scenario.to_document()
+        parts = {name: [vm] for name, vm in document["vms"].items()}
+        for table in ("interrupts", "cameras", "chains"):
+            for entry in document.get(table, {}).values():
+                named = {entry.get("vm"), *(t.partition(".")[0] for t in entry.get("tasks", ()))}
+                for name in named & parts.keys():
+                    parts[name].append(entry)
+        numbers: dict[str, int] = {}
+        kinds = {}
+        for name, own in parts.items():
+            quoted = json.dumps(name)
+            text = json.dumps(own).replace(quoted, '""').replace(f"{quoted[:-1]}.", '".')
+            kinds[name] = numbers.setdefault(text, len(numbers))
+        return kinds
+
+    @property
+    def may_pin(self) -> bool:
+        fixed = self.pool.scheduler.dedicated or self.pool.scheduler.has_slots
+        return not ("pinning" in self.keep or len(self.pool.cores) == 1 or fixed)
+
+    def candidates(self, pinnings: Iterable[Candidate]) -> Iterator[Candidate]:
         choices = list(self.pool.scheduler.candidates(self))
-        for pinning, guest, choice in product(self._pinnings(), self.guest_priorities(), choices):
+        for pinning, guest, choice in product(pinnings, self.guest_priorities(), choices):
             yield pinning | guest | choice
 
     def guest_priorities(self) -> list[Candidate]:
@@ -116,11 +173,10 @@ class Planner:
             else [Candidate()]
         )
 
-    def _pinnings(self) -> Iterator[Candidate]:
+    def pinnings(self) -> Iterator[Candidate]:
         """As stated; then each vCPU on one core; then the urgent ones on cores of their own."""
         yield Candidate()
-        fixed = self.pool.scheduler.dedicated or self.pool.scheduler.has_slots
-        if "pinning" in self.keep or len(self.pool.cores) == 1 or fixed:
+        if not self.may_pin:
             return
         everywhere = dict.fromkeys(reversed(self.pool.cores), 0.0)
         yield Candidate(self._pin(list(self.needs), everywhere) | self._pin(self.rest, everywhere))
@@ -143,9 +199,7 @@ class Planner:
             for _ in range(self.system.vms[name].vcpus):
                 cores.append(min(loads, key=loads.__getitem__))
                 loads[cores[-1]] += shares[name] + 1e-6
-            single = len(cores) == 1
-            settings[f"vms.{name}.cores"] = cores if single else None
-            settings[f"vms.{name}.pinning"] = None if single else [[core] for core in cores]
+            settings |= pinned(name, cores)
         return settings
 
     # What schedulers make their candidates from.
@@ -163,9 +217,24 @@ class Planner:
         return [self.set_pool(**{key: write_duration(time)}) for time in times if time < own]
 
     def orders(self) -> Iterator[tuple[str, ...]]:
-        """Deadline-monotonic, then every other order of a few VMs."""
-        if "priorities" not in self.keep:
-            yield from permutations(self.needs) if len(self.needs) <= 3 else [tuple(self.needs)]
+        """Deadline-monotonic; then the other orders of a few VMs, or of more on one core."""
+        one_core = len({core for vcpu in self.pool.vcpus for core in vcpu.cores}) == 1
+        if "priorities" in self.keep:
+            return
+        if len(self.needs) <= (12 if one_core else 3):
+            yield from islice(self._orders_of(list(self.needs)), _MOST_ORDERS)
+        else:
+            yield tuple(self.needs)
+
+    def _orders_of(self, names: list[str]) -> Iterator[tuple[str, ...]]:
+        """Without those that only exchange VMs that are alike."""
+        if not names:
+            yield ()
+        firsts: dict[int, str] = {}
+        for name in names:
+            if firsts.setdefault(self.kinds[name], name) == name:
+                rest = [other for other in names if other != name]
+                yield from ((name, *order) for order in self._orders_of(rest))
 
     def ranked(self, order: Iterable[str], top: int, least: float = -math.inf) -> Candidate:
         """Priorities that fall from `top`."""

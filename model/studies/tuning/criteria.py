@@ -1,6 +1,7 @@
 """How much of its limit each requirement has to spare: by bound, or in simulation."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
@@ -133,7 +134,8 @@ class BySimulation:
 
     def __init__(self, system: System, miss_ratio: float, cautious: bool) -> None:
         self.system, self.miss_ratio, self.cautious = system, miss_ratio, cautious
-        self._hard: list[Phasing] = []
+        self._hard: defaultdict[tuple[str, ...], list[Phasing]] = defaultdict(list)
+        """For each set of VMs."""
 
     def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
         return self._worst(scenario, wanted, vms, thorough=False)
@@ -152,8 +154,8 @@ class BySimulation:
                 if slack.subject not in worst or slack.margin < worst[slack.subject].margin:
                     worst[slack.subject] = slack
             if failures(slacks, wanted, vms):
-                others = [phasing for phasing in self._hard if phasing != run.phasing]
-                self._hard = [run.phasing, *others][:_REMEMBERED]
+                hard = self._hard[tuple(scenario.vms)]
+                hard[:] = [run.phasing, *(p for p in hard if p != run.phasing)][:_REMEMBERED]
                 break
         return list(worst.values())
 
@@ -169,7 +171,7 @@ class BySimulation:
             return
         search = PhasingSearch(maker, lengths, lengths.timing.unknown, ())
         count = lengths.trials(CONFIRM_PHASINGS if thorough else SEARCH_PHASINGS)
-        yield from map(search.attempt, list(self._hard))
+        yield from map(search.attempt, list(self._hard[tuple(scenario.vms)]))
         for _ in range(0, count, _CLIMB):
             search.explore(_CLIMB)
             yield from dict.fromkeys(search.worst.values())
@@ -196,7 +198,7 @@ class BySimulation:
         search.explore(lengths.trials(SEARCH_PHASINGS * (1 + 3 * thorough)))
         sought = [search.worst[subject].phasing for subject in search.ranked[:_LONG_RUNS]]
         drawn = drawn_phasings(lengths, _LONG_RUNS * (1 + thorough), length)
-        for phasing in (*self._hard[:1], *sought, *drawn):
+        for phasing in (*self._hard[tuple(maker.system.scenario.vms)][:1], *sought, *drawn):
             yield maker.run(replace(phasing, duration=length))
 
     def _slack(self, run: FinishedRun, requirement: Requirement, thorough: bool) -> Slack:

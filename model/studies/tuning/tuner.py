@@ -1,0 +1,264 @@
+"""The search by one criterion, with its answer confirmed in phasings that it has not seen."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.units import write_duration
+from hyperlag.model.base.verdicts import Conclusion, worst
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import resolve
+from hyperlag.model.schedulers.base import Candidate
+from hyperlag.model.simulation import stress
+from hyperlag.model.studies.grid import Settings
+from hyperlag.model.studies.tuning import criteria
+from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own
+from hyperlag.model.studies.tuning.criteria import (
+    Analyses,
+    ByBound,
+    BySimulation,
+    Confirmation,
+    Criterion,
+    CriterionName,
+    Failures,
+    Margins,
+    Slack,
+    SupplyName,
+    TooLongError,
+)
+from hyperlag.model.studies.tuning.pools import Goal, OutOfTimeError, SettingsSearch
+
+_HEADROOM = (0, 0.03, 0.1, 0.25, 0.6)
+_SHARE_OF_TIME = 0.6
+"""Of the time that remains. The rest is for the searches with smaller margins."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    settings: Settings
+    criterion: Criterion
+    tightest: Slack
+    confirmation: Confirmation | None
+    """None in a search for capacity, which `check` confirms."""
+    headroom: float
+    has_budgets: bool
+
+
+class Tuner:
+    def __init__(
+        self,
+        scenario: Scenario,
+        supply: SupplyName,
+        keep: set[str],
+        seconds: float,
+        progress: Callable[[float], None] | None,
+        goal: Goal = "cheapest",
+    ) -> None:
+        self.goal = goal
+        self.scenario, self.keep, self.seconds, self.progress = scenario, keep, seconds, progress
+        self.provisional = _provisional(scenario)
+        self.system = resolve(scenario.with_settings(self.provisional))
+        self.needs, self.analyses = needs(self.system), Analyses(self.system, supply)
+        self.tried, self.ran_out = 0, False
+        self.binding: dict[CriterionName, tuple[str, ...]] = {}
+        self._seconds_left = {"bound": seconds, "simulation": seconds}
+        self._stop_at, self._seed = math.inf, scenario.seed
+        self.last_failure = ""
+
+    def _tick(self) -> None:
+        self.tried += 1
+        left = self._stop_at - time.process_time()
+        if self.progress:
+            self.progress(min(max(1 - left / self.seconds, 0), 1))
+        if left < 0:
+            self.ran_out = True
+            raise OutOfTimeError
+
+    def criteria(self, by: CriterionName | None, miss_ratio: float) -> Iterator[Criterion]:
+        """The most trustworthy first. Only the cautious ones can end in a verdict of met."""
+        costs = list(stress.costs_of(self.system))
+        can_rise = any(stress.is_uncertain(cost) or stress.varies(cost) for cost in costs)
+        can_rise |= self.system.neighbours.act
+        for cautious in (True, False) if can_rise else (True,):
+            for name in [by] if by else get_args(CriterionName):
+                yield self.criterion(name, cautious, miss_ratio)
+
+    def criterion(self, name: CriterionName, cautious: bool, miss_ratio: float = 0) -> Criterion:
+        if name == "bound":
+            return ByBound(self.analyses, cautious)
+        return BySimulation(self.system, miss_ratio, cautious)
+
+    def best(self, criterion: Criterion, margin: float, prefers_bounds: bool) -> Answer | None:
+        """With the whole margin if it can be had; else with as much as each task can get."""
+        alone = self._without_contention(criterion)
+        hopeless = criteria.failures(alone, {}, self.needs).values()
+        self.binding[criterion.name] = tuple(
+            f"even with a core for each vCPU, {text}" for text in dict.fromkeys(hopeless)
+        )
+        # Only a host that gives out whole cores has settings that can do better than that.
+        can_gain = any(pool.scheduler.dedicated for pool in self.system.pools)
+        if hopeless and not can_gain:
+            return None
+
+        def attempt(wanted: Margins) -> Answer | None:
+            return self.search(criterion, wanted, prefers_bounds)
+
+        whole = {slack.subject: margin for slack in alone}
+        most = {s.subject: margin if s.margin >= margin else max(s.margin / 2, 0) for s in alone}
+        found = attempt(whole) if can_gain and whole != most else None
+        found = found or attempt(most)
+        if found is None and any(most.values()) and (found := attempt({})):
+            found = attempt({subject: part / 2 for subject, part in most.items()}) or found
+        if found is None and not hopeless:
+            self.binding[criterion.name] = self._contention()
+        return found
+
+    def _without_contention(self, criterion: Criterion) -> list[Slack]:
+        """With a core for every vCPU, under the better of the guests' orders."""
+        planners = [Planner(self.system, pool, self.needs, self.keep) for pool in self.system.pools]
+        for choice in (-1, 0):
+            settings = on_cores_of_their_own(self.system)
+            for planner in planners:
+                settings |= planner.guest_priorities()[choice].settings
+            try:
+                slacks = criterion.slacks(self.system.scenario.with_settings(settings), {}, ())
+            except TooLongError:
+                raise
+            except InputError:  # the profile's hypervisor cannot give out whole cores
+                slacks = criterion.slacks(self.system.scenario, {}, ())
+                return [replace(slack, margin=1) for slack in slacks]
+            if not criteria.failures(slacks, {}, self.needs):
+                break
+        return slacks
+
+    def search(self, criterion: Criterion, wanted: Margins, prefers_bounds: bool) -> Answer | None:
+        rank = self.analyses.distance_from_bound if prefers_bounds else None
+        search = SettingsSearch(
+            self.system, criterion, wanted, self.keep, self._tick, rank, self.goal
+        )
+        name, started = criterion.name, time.process_time()
+        self._stop_at = started + _SHARE_OF_TIME * max(self._seconds_left[name], self.seconds / 2)
+        try:
+            return self._confirmed(search)
+        except OutOfTimeError:
+            return None
+        finally:
+            self._seconds_left[name] -= time.process_time() - started
+            self.last_failure = search.last_failure
+
+    def _confirmed(self, search: SettingsSearch) -> Answer | None:
+        rejected: list[Candidate] = []
+        while sizings := search.cheapest(rejected):
+            failing: Failures = {}
+            has_budgets = any(sizing.budgets for sizing in sizings)
+            for headroom in _HEADROOM if has_budgets else (0,):
+                settings = dict(self.provisional)
+                for sizing in sizings:
+                    settings |= sizing.with_headroom(headroom).settings
+                try:
+                    answer = self._tested(search, settings, headroom, has_budgets)
+                except InputError:
+                    break
+                if isinstance(answer, Answer):
+                    return answer
+                failing = answer
+                search.last_failure = next(iter(failing.values()))
+            blamed = [sizing for sizing in sizings if failing.keys() & sizing.planner.needs]
+            rejected += [sizing.candidate for sizing in blamed or sizings]
+        return None
+
+    def _tested(
+        self, search: SettingsSearch, settings: Settings, headroom: float, has_budgets: bool
+    ) -> Answer | Failures:
+        criterion, wanted = search.criterion, search.wanted
+        self._seed = (self._seed + 1) % 2**63
+        fresh = self.scenario.with_settings(settings | {"seed": self._seed})
+        if isinstance(criterion, BySimulation):
+            slacks, may_miss = criterion.thorough_slacks(fresh, wanted), criterion.miss_ratio > 0
+        else:
+            slacks, may_miss = criterion.slacks(fresh, wanted, self.needs), False
+        if failing := criteria.failures(slacks, wanted, self.needs):
+            return failing
+        proved, confirmation = criterion.name == "bound" and criterion.cautious, None
+        if self.goal == "cheapest":
+            confirmation = criteria.confirm(fresh, self.system, proved)
+            if confirmation.conclusion.verdict == "failed" and not may_miss:
+                return dict.fromkeys(self.needs, confirmation.conclusion.reason)
+        tightest = min(slacks, key=lambda slack: slack.margin)
+        return Answer(settings, criterion, tightest, confirmation, headroom, has_budgets)
+
+    def _contention(self) -> tuple[str, ...]:
+        if self.ran_out:
+            return ("the time ran out; the deadlines can be met with a core for each vCPU",)
+        load = sum(need.load for need in self.needs.values())
+        if self.system.neighbours.act:
+            timed = [name for name, task in self.system.tasks.items() if task.deadline]
+            return (
+                f"sharing the cores or the cache binds; {self.system.neighbours.advice(timed)}",
+                f"for example, {self.last_failure}",
+            )
+        return (
+            f"sharing the cores binds: the tasks with deadlines need {load:.3g} of "
+            f"{self.scenario.platform.cores} on average, and pass with a core for each vCPU; "
+            "add a core, or compare other schedulers with `hyperlag sweep`",
+            f"for example, {self.last_failure}",
+        )
+
+    def conclusion(self, answer: Answer, miss_ratio: float) -> Conclusion:
+        if answer.criterion.name == "bound":
+            analysis = self.analyses.of(self.scenario.with_settings(answer.settings))
+            return Conclusion(analysis.verdict, analysis.reason)
+        if answer.confirmation and not miss_ratio:
+            return answer.confirmation.conclusion
+        gaps = list(self.system.unknowns)
+        if not answer.criterion.cautious:
+            gaps += self.system.neighbours.assumptions
+        for cost in stress.costs_of(self.system):
+            if stress.is_uncertain(cost) and not answer.criterion.cautious:
+                gaps.append("it fails with assumed costs at the top of their ranges; measure them")
+            if cost.is_open_ended and cost.samples and cost.samples * miss_ratio < 3:
+                gaps.append(f"{cost.samples:,} samples of a cost cannot show so low a ratio")
+        shown = f"the miss ratio is at most {miss_ratio:g} in each phasing tried, at 95% confidence"
+        return worst([Conclusion("met", shown), *(Conclusion("inconclusive", gap) for gap in gaps)])
+
+    def notes(self, answer: Answer | None, margin: float) -> Iterator[str]:
+        system = self.system
+        if made_up := [name for name in system.tasks if name.endswith(".placeholder")]:
+            yield (
+                f"the work of {', '.join(made_up[:10])} was made up by `hyperlag convert`; put the "
+                "real tasks in its place before you apply any of this"
+            )
+        for scheduler in (system.pool_of(vm).scheduler for vm in self.needs):
+            if not scheduler.has_candidates():
+                missing = scheduler.not_provided("a list of settings to try")
+                yield f"{missing}, so only pinning and the guests' priorities were searched"
+        if self.ran_out:
+            yield "a search was cut short; raise --time-limit to go on"
+        if answer is None:
+            return
+        if answer.criterion.name == "simulation" and self.binding.get("bound"):
+            yield f"no settings were found by bound ({self.binding['bound'][-1]})"
+        if answer.headroom:
+            yield f"budgets were raised by {answer.headroom:.0%} to pass in further phasings"
+        if answer.tightest.margin + 1e-12 < margin:
+            yield (
+                f"no settings were found that leave {margin * 100:g}% of every deadline: "
+                f"{answer.tightest.evidence}"
+            )
+
+
+def _provisional(scenario: Scenario) -> Settings:
+    """Budgets for VMs whose scheduler needs one that the user left for the search to find."""
+    settings: Settings = {}
+    for name, vm in scenario.vms.items():
+        host = scenario.pools.get(vm.pool or "", scenario.hypervisor).described(scenario.where)
+        scheduler = host.for_class(vm.scheduling_class)
+        wanted = scheduler.needs_budget and "budget" not in scheduler.vm_defaults(vm)
+        if vm.budget is None and (wanted or (scheduler.needs_budget and vm.period)):
+            settings[f"vms.{name}.budget"] = "10us"
+        if vm.period is None and wanted:
+            settings[f"vms.{name}.period"] = write_duration(max(filter(None, (vm.budget, 10**7))))
+    return settings
