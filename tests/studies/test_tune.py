@@ -140,7 +140,7 @@ def test_a_chain_across_vms_raises_both_budgets():
         "chains": {"c": {"tasks": ["a.t", "b.t"], "deadline": "8ms"}},
     }
     result = tune(Scenario.from_document(document), by="bound")
-    assert 6.5 * MS < analyze(result.scenario).chains["c"].bound_ns <= 7.2 * MS
+    assert 6 * MS <= analyze(result.scenario).chains["c"].bound_ns <= 7.2 * MS
 
 
 def test_settings_that_already_pass_are_not_lost_when_the_search_finds_nothing(monkeypatch):

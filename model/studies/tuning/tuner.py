@@ -59,7 +59,7 @@ class Tuner:
     ) -> None:
         self.goal = goal
         self.scenario, self.keep, self.seconds, self.progress = scenario, keep, seconds, progress
-        self.provisional = _provisional(scenario)
+        self.provisional = provisional_budgets(scenario)
         self.system = resolve(scenario.with_settings(self.provisional))
         self.needs, self.analyses = needs(self.system), Analyses(self.system, supply)
         self.tried, self.ran_out = 0, False
@@ -250,7 +250,7 @@ class Tuner:
             )
 
 
-def _provisional(scenario: Scenario) -> Settings:
+def provisional_budgets(scenario: Scenario) -> Settings:
     """Budgets for VMs whose scheduler needs one that the user left for the search to find."""
     settings: Settings = {}
     for name, vm in scenario.vms.items():
