@@ -149,7 +149,7 @@ class BySimulation:
     ) -> list[Slack]:
         worst: dict[Requirement, Slack] = {}
         for run in self._runs(scenario, thorough):
-            slacks = [self._slack(run, each, thorough) for each in run.build.system.requirements]
+            slacks = [self._slack(run, each, thorough) for each in run.system.requirements]
             for slack in slacks:
                 if slack.subject not in worst or slack.margin < worst[slack.subject].margin:
                     worst[slack.subject] = slack
