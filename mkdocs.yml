@@ -13,6 +13,7 @@ nav:
   - tutorial.md
   - How-to guides:
       - how-to/checking.md
+      - how-to/notebooks.md
       - how-to/converting.md
       - how-to/traces.md
       - how-to/exporting.md

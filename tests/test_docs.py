@@ -5,6 +5,7 @@ after a `python` block does the same. `make refresh-docs` rewrites those that ha
 replaces a paragraph of three dots with the whole output.
 """
 
+import json
 import os
 import re
 import runpy
@@ -83,6 +84,19 @@ def test_examples_print_what_the_page_shows(page, cli, capsys, tmp_path, monkeyp
     if os.environ.get("HYPERLAG_REFRESH"):
         page.write_text(current)
     assert page.read_text() == current, "run `make refresh-docs`, then reread the page's prose"
+
+
+def test_the_example_notebook_runs():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    variables = {}
+    for cell in json.loads((ROOT / "docs/design.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), variables)
+    pyplot.close("all")
+    assert (variables["result"].verdict, variables["verdicts"].verdict) == ("failed", "met")
+    assert variables["loop"].idxmax().endswith("throttled")  # as its prose says
 
 
 def test_a_changed_or_vanished_figure_is_noticed():

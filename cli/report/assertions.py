@@ -54,7 +54,7 @@ def assert_met(result: Judged | Scenario) -> None:
     requirements = getattr(result, "requirements", ())
     unmet = [each for each in worst_first(requirements) if each.verdict != "met"]
     lines = [f"The verdict is {result.verdict}: {result.reason}."]
-    if unmet and unmet[0].named_conclusion.reason == result.reason:
+    if any(each.named_conclusion.reason == result.reason for each in unmet):
         lines = [f"Requirements that are not met: {len(unmet)} of {len(requirements)}."]
     lines += [line for each in unmet[:_MOST_EXPLAINED] for line in _explanation(each)]
     lines += [f"... and {len(unmet) - _MOST_EXPLAINED} more."] * (len(unmet) > _MOST_EXPLAINED)

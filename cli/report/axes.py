@@ -1,6 +1,7 @@
 """`hyperlag.plot`: a result on the caller's axes, which keep the caller's style."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from matplotlib.axes import Axes
 from matplotlib.text import Text
@@ -75,7 +76,9 @@ def _draw(
             _margins(axes, [e for e in result.requirements if subject in (None, e.subject)])
         case Comparison():
             runs = {name: each.check.simulation for name, each in result.variants.items()}
-            name = _chosen(subject, [name for run in runs.values() for name in run.subjects])
+            found = worst_first([e for v in result.variants.values() for e in v.check.requirements])
+            timed = [name for run in runs.values() for name in run.subjects]
+            name = _chosen(subject, [each.subject for each in found] + timed)
             _curves(axes, {key: (run, name) for key, run in runs.items() if name in run.subjects})
             axes.set_title(f"{style.label(name)}, simulated")
         case Sweep():
@@ -95,7 +98,7 @@ def _draw(
             draw_estimate(axes, result)
             _exceedance_axes(axes)
         case Sensitivity():
-            draw_sensitivity(axes, result)
+            draw_sensitivity(axes, replace(result, effects=result.effects[:_CURVES]))
         case AcceptanceStudy():
             profile = _chosen(subject, [cell.profile for cell in result.cells])
             draw_acceptance(axes, result, profile)
@@ -129,6 +132,7 @@ def _exceedance_axes(axes: Axes) -> None:
 
 def _curves(axes: Axes, curves: Mapping[str, tuple[Result, str]]) -> None:
     """A curve holds only the jobs that completed, so its label counts every miss."""
+    deadlines = {result.subjects[name].deadline_ns for result, name in curves.values()} - {None}
     for title, (result, name) in curves.items():
         found = result.subjects[name]
         text = style.label(title) + (f", {found.missed:,} missed" if found.missed else "")
@@ -136,11 +140,11 @@ def _curves(axes: Axes, curves: Mapping[str, tuple[Result, str]]) -> None:
             draw_tail(axes, found.histogram, None, text)
         else:
             axes.plot([], [], label=f"{text}, none completed")
-        if found.deadline_ns:
-            mark = f"deadline, {duration(found.deadline_ns)}"
-            if mark not in axes.get_legend_handles_labels()[1]:
-                colour = axes.lines[-1].get_color()
-                axes.axvline(found.deadline_ns, color=colour, linestyle=":", label=mark)
+        if found.deadline_ns:  # in its curve's colour, unless they all share it
+            colour = axes.lines[-1].get_color() if len(deadlines) > 1 else style.INK
+            mark = "deadlines" if len(deadlines) > 1 else f"deadline, {duration(found.deadline_ns)}"
+            listed = mark in axes.get_legend_handles_labels()[1]
+            axes.axvline(found.deadline_ns, color=colour, ls=":", label="" if listed else mark)
     _exceedance_axes(axes)
 
 

@@ -20,7 +20,7 @@ _ROWS, _CELL, _WARNINGS = 8, 40, 3
 class Summary:
     headline: str
     rows: Sequence[Mapping[str, object]] = ()
-    """Only the first few are shown, so the worst come first."""
+    """Only the first few are shown, so sort any that have no order of their own."""
     warnings: Sequence[str] = ()
 
 

@@ -145,7 +145,7 @@ def _flatten(table: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, o
 
 
 def grid(
-    axes: Mapping[str, Sequence[str]], variants: Mapping[str, Settings] | None = None
+    axes: Mapping[str, Sequence[object]], variants: Mapping[str, Settings] | None = None
 ) -> list[Point]:
     """Every combination, for each variant in turn. The last axis changes fastest."""
     named: list[tuple[str | None, Settings]] = list((variants or {}).items()) or [(None, {})]
@@ -155,7 +155,7 @@ def grid(
             f"--vary: {count} points, over the limit of {limits.SWEEP_POINTS}; use fewer"
         )
     return [
-        Point(dict(zip(axes, values, strict=True)), name, settings)
+        Point(dict(zip(axes, map(str, values), strict=True)), name, settings)
         for name, settings in named
         for values in product(*axes.values())
     ]

@@ -91,6 +91,10 @@ def test_frames_hold_the_figures_under_their_json_keys(results):
     assert results["wcet"].to_frame().upper_ns[0] == results["wcet"].upper_ns
 
 
+def test_a_grid_takes_numbers_as_well_as_text():
+    assert hyperlag.grid({"seed": np.arange(2)}) == hyperlag.grid({"seed": ["0", "1"]})
+
+
 def test_a_wrong_table_and_a_missing_pandas_name_the_remedy(results, monkeypatch):
     with pytest.raises(hyperlag.InputError, match='did you mean "tasks"'):
         results["simulate"].to_frame("task")
