@@ -22,15 +22,17 @@ from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.simulation.counts import spans_of
 from hyperlag.model.simulation.rare.densities import BINS, Indices
 from hyperlag.model.simulation.rare.proposal import (
+    FUTURE_SPANS,
+    PAST_SPANS,
     Component,
     Counts,
     Defences,
     Likelihoods,
+    acted_on,
     first_component,
 )
 from hyperlag.model.simulation.rare.sources import ChanceSource, Tape, find_sources, parts_at
 from hyperlag.model.simulation.rare.windows import (
-    FUTURE_PARTS,
     PARTS,
     PAST_PARTS,
     ZONES,
@@ -103,8 +105,7 @@ class _Proposed:
         self.chosen = _pick(np.tile([each.share for each in mixture], (size, 1)), random)
         starts = _pick(np.array([each.starts for each in mixture])[self.chosen], random)
         ends = _pick(np.array([each.ends for each in mixture])[self.chosen], random)
-        after = np.arange(-PAST_PARTS, FUTURE_PARTS + 1)
-        acting = (after >= -starts[:, None]) & (after <= ends[:, None])
+        acting = acted_on(np.eye(len(PAST_SPANS))[starts], np.eye(len(FUTURE_SPANS))[ends]) > 0
         # Row 0 of `logs` is the true law.
         self.rows = acting * (1 + 3 * self.chosen[:, None] + ZONES)
         self.logs = np.concatenate([np.zeros((1, len(sources), BINS)), *(c.logs for c in mixture)])

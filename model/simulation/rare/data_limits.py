@@ -74,7 +74,8 @@ def _are_alike(one: Distribution, other: Distribution) -> bool:
 def _costs_in_use(system: System) -> Iterator[tuple[str, ResolvedCost, int | None]]:
     """Each with its name, and the period at which it can be measured."""
     for name, task in system.tasks.items():
-        yield from ((f"the {cost.name} of {name}", cost, task.period) for cost in task.work)
+        for cost in task.work:
+            yield f"the {cost.name.replace('work', 'cost')} of {name}", cost, task.period
     for name, line in system.lines.items():
         for cost in filter(None, (line.handler, line.capture, line.back_end)):
             if cost.name not in COSTS:
@@ -88,7 +89,7 @@ def _costs_in_use(system: System) -> Iterator[tuple[str, ResolvedCost, int | Non
         for cost in part
     ]
     for cost in (*paths, *(cost for _, cost in build.drawn)):
-        yield cost.together or cost.name, cost, None
+        yield f"the platform's {cost.together or cost.name} cost", cost, None
 
 
 def _limit(

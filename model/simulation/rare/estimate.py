@@ -113,7 +113,7 @@ class _Estimation:
         """Sample until it converges. False if it is clearly below `rival`."""
         while not (sampler.converged or sampler.is_hopeless or self.out_of_time()):
             found = sampler.advance(self.out_of_time)
-            if found and found.most_likely * _OUTCLASSED < rival:
+            if found and len(sampler.tallies) > 1 and found.most_likely * _OUTCLASSED < rival:
                 return False
         return True
 
@@ -127,11 +127,13 @@ class _Estimation:
         for phasing in _other_phasings(aligned.plan) if aligned.is_affordable else ():
             if phasing not in tried and (sampler := self.begin(system, phasing, kept[0])):
                 tried.append(phasing)
-                if self.settle(sampler, kept[0].interval.low):
+                negligible = min(LOWEST_SHOWN, self.requirement.limit / 100) * kept[0].is_capped
+                if self.settle(sampler, max(kept[0].interval.low, negligible)):
                     kept = sorted([*kept, sampler], key=lambda each: -each.interval.estimate)
-                if self.out_of_time() and not sampler.converged:
-                    break
-        return [each for each in kept if not each.is_stuck] or kept
+                    if self.out_of_time() and not sampler.converged:
+                        break
+        rival = kept[0].interval.low / _OUTCLASSED
+        return [each for each in kept if not each.is_stuck and each.interval.high >= rival] or kept
 
     def again(self, system: System, known: Sampler, phasing: Phasing | None = None) -> Sampler:
         """Another reading of the measurements, or another phasing."""
@@ -203,16 +205,16 @@ def estimate_misses(
     """
     estimation = _Estimation(requirement, time.monotonic() + seconds, tick, mapper)
     readings = readings_of(system, requirement)
-    phasings = estimation.worst(readings.best)
-    if not phasings:
+    # The upper limit comes first, since it alone can meet the requirement.
+    highs = estimation.worst(readings.high)
+    if not highs:
         return None
-    best = phasings[0]
-    close = [each for each in phasings if each.interval.high * _OUTCLASSED >= best.interval.low]
-    highs = [estimation.again(readings.high, each) for each in close]
-    low = estimation.lower_limit(readings.low, best)
-    if low <= requirement.limit:
-        for high in highs:
-            estimation.sharpen(high)
+    is_met = all(each.interval.high <= requirement.limit for each in highs)
+    bests = [estimation.again(readings.best, each) for each in (highs[:1] if is_met else highs)]
+    best = max(bests, key=lambda each: each.interval.estimate)
+    low = 0 if best.is_capped else estimation.lower_limit(readings.low, best)
+    for high in highs if low <= requirement.limit else ():
+        estimation.sharpen(high)
     doubt = _doubt(highs, readings.limits)
     estimate = best.interval.estimate
     interval = ProbabilityInterval(

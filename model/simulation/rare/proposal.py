@@ -1,7 +1,7 @@
 """The mixture of densities that windows are drawn from, and how it learns where the misses are.
 
-A component changes each source's density, by zone, from a random part of the window's past to a
-random part of its future. Some components are fitted to the longest responses so far (the
+A component changes each source's density, by zone, at the focus and in a random span of the
+window's past and of its future. Some components are fitted to the longest responses so far (the
 cross-entropy method). The others are defensive: they throw draws far out at random, and so find
 causes that give no warning. A window's weight is always taken against the whole mixture.
 """
@@ -27,8 +27,17 @@ Counts = sparse.csr_array
 """A row for each part of each window, and a column for each zone, source and bin. A Poisson source
 has its arrivals in bin 0, and those that its true rate would give in bin 1."""
 
-_ANY_START = 1 / np.arange(3, PAST_PARTS + 4) / (1 / np.arange(3, PAST_PARTS + 4)).sum()
-_ANY_END = np.full(FUTURE_PARTS + 1, 1 / (FUTURE_PARTS + 1))
+
+def _spans(parts: int, width: int) -> Floats:
+    """Rows of parts, counted from the focus: the nearest 0, 1, 2..., and then a few further off."""
+    apart = np.arange(parts) - np.arange(1, parts - width + 1)[:, None]
+    return np.vstack([np.tri(parts + 1, parts, -1), (apart >= 0) & (apart < width)])
+
+
+PAST_SPANS, FUTURE_SPANS = _spans(PAST_PARTS, 2)[:, ::-1], _spans(FUTURE_PARTS, 1)
+_ANY_START = 1 / np.append(np.arange(3, PAST_PARTS + 4), np.full(PAST_PARTS - 2, 40))
+_ANY_START /= _ANY_START.sum()
+_ANY_END = np.full(len(FUTURE_SPANS), 1 / len(FUTURE_SPANS))
 _MOST_FITTED = 10
 _SIGNIFICANT = 3.5
 """The gain in log-likelihood for which a source leaves its true density."""
@@ -42,9 +51,9 @@ class Component:
     logs: Floats
     """By zone, source and bin: what one count adds to the log of its density over the true one."""
     starts: Floats
-    """The chances that it acts on the last 0, 1, 2... parts of the past."""
+    """The chance that it acts on each of `PAST_SPANS`."""
     ends: Floats
-    """Likewise for the first parts of the future."""
+    """Likewise for `FUTURE_SPANS`."""
     share: float = 1
     age: int = 0
     """How many rounds it has been fitted in."""
@@ -67,16 +76,14 @@ class Likelihoods:
         table = np.array([each.logs.ravel() for each in components]).T
         by_part = (counts @ table).reshape(-1, PARTS, len(components))
         sides = (
-            (by_part[:, PAST_PARTS - 1 :: -1], [each.starts for each in components]),
-            (by_part[:, PAST_PARTS + 1 :], [each.ends for each in components]),
+            (PAST_SPANS @ by_part[:, :PAST_PARTS], [each.starts for each in components]),
+            (FUTURE_SPANS @ by_part[:, PAST_PARTS + 1 :], [each.ends for each in components]),
         )
         self._counts = counts
         self.logs: Floats = by_part[:, PAST_PARTS].copy()
         """By window and component."""
         self._reaches = []
-        for side, chances in sides:
-            reach = np.zeros((len(side), side.shape[1] + 1, len(components)))
-            np.cumsum(side, axis=1, out=reach[:, 1:])
+        for reach, chances in sides:
             reach += np.log(np.maximum(chances, 1e-300)).T
             total = log_sum(reach, 1)
             self.logs += total
@@ -93,7 +100,7 @@ class Likelihoods:
         sources = np.arange(logs.size) // BINS % logs.shape[1]
         table = sparse.csr_array((logs.ravel(), (np.arange(logs.size), sources)))
         by_part = (self._counts @ table).toarray().reshape(len(self.logs), PARTS, -1)
-        return np.asarray(np.einsum("wps,wp->ws", by_part, _acting(*self.reaches(index))))
+        return np.asarray(np.einsum("wps,wp->ws", by_part, acted_on(*self.reaches(index))))
 
 
 def _at_rate(multiple: float) -> Floats:
@@ -154,16 +161,19 @@ class Defences:
 
     @staticmethod
     def _spanning(component: Component, start: int, end: int) -> Component:
-        starts, ends = np.eye(PAST_PARTS + 1)[start], np.eye(FUTURE_PARTS + 1)[end]
+        starts, ends = np.eye(len(PAST_SPANS))[start], np.eye(len(FUTURE_SPANS))[end]
         return replace(component, logs=component.logs.copy(), starts=starts, ends=ends)
 
     def _anywhere(self) -> Component:
-        start = self.random.choice(PAST_PARTS + 1, p=_ANY_START)
-        return self._spanning(self.first, start, int(self.random.integers(2, FUTURE_PARTS + 1)))
+        start = self.random.choice(len(PAST_SPANS), p=_ANY_START)
+        end = (
+            FUTURE_PARTS if self.random.random() < 0.4 else self.random.integers(len(FUTURE_SPANS))
+        )
+        return self._spanning(self.first, start, int(end))
 
     def _draws(self, component: Component) -> Floats:
         """The usual number that it acts on, by zone and source."""
-        acting = _acting(component.starts, component.ends)
+        acting = acted_on(component.starts, component.ends)
         return np.asarray((np.eye(3)[ZONES].T * acting) @ self.usual.T)
 
     def _with_jumps(self, component: Component, jumps: float) -> Component:
@@ -231,9 +241,7 @@ class Defences:
                 own[:] = source.densities.normalised(own)
             else:
                 logs[:, index] = [_at_rate(np.exp(each)) for each in logs[:, index, 0]]
-        starts, ends = (
-            np.cumsum(each) / np.cumsum(each).sum() for each in (known.starts, known.ends)
-        )
+        starts, ends = _longer(known.starts, PAST_PARTS), _longer(known.ends, FUTURE_PARTS)
         return replace(known, logs=logs, starts=starts, ends=ends)
 
     def _neighbours(self, known: Component) -> Iterator[Component]:
@@ -244,14 +252,21 @@ class Defences:
         draws, (_, at, after) = self._draws(known), known.logs
         earlier = np.where((draws[1] > draws[2] / 4)[:, None] & at.any(axis=1)[:, None], at, after)
         for later in (self.first.logs, known.logs):
-            yield replace(spread, logs=np.array([earlier, *later[1:]]), starts=_ANY_START[::-1])
+            yield replace(
+                spread, logs=np.array([earlier, *later[1:]]), starts=_longer(_ANY_START, PAST_PARTS)
+            )
 
 
-def _acting(starts: Floats, ends: Floats) -> Floats:
-    """The chance that each part is acted on."""
-    before = np.cumsum(starts[..., :0:-1], axis=-1)
-    after = np.cumsum(ends[..., :0:-1], axis=-1)[..., ::-1]
-    return np.concatenate([before, np.ones_like(before[..., :1]), after], axis=-1)
+def _longer(chances: Floats, parts: int) -> Floats:
+    """A span that reaches the focus becomes any that is at least as long."""
+    near = np.cumsum(chances[: parts + 1])
+    return np.append(near * near[-1] / near.sum(), chances[parts + 1 :])
+
+
+def acted_on(starts: Floats, ends: Floats) -> Floats:
+    """The chance for each part."""
+    before = starts @ PAST_SPANS
+    return np.concatenate([before, np.ones_like(before[..., :1]), ends @ FUTURE_SPANS], axis=-1)
 
 
 def _trusted(weights: Floats, members: int) -> Floats:
@@ -268,7 +283,7 @@ def _fitted(
     reaches: Sequence[Floats],
 ) -> Component:
     """For each zone and source, the likeliest density, if it is clearly likelier than the true."""
-    acting = weights[:, None] * _acting(*reaches)
+    acting = weights[:, None] * acted_on(*reaches)
     seen = (acting.ravel() @ counts).reshape(old.logs.shape)
     least, logs = _SIGNIFICANT / effective_count(weights), np.zeros(old.logs.shape)
     for index, source in enumerate(sources):

@@ -21,6 +21,7 @@ from hyperlag.model.simulation.rare.batches import (
 )
 from hyperlag.model.simulation.rare.densities import DEEPEST, Indices
 from hyperlag.model.simulation.rare.proposal import (
+    PAST_SPANS,
     Component,
     Counts,
     effective_count,
@@ -44,7 +45,7 @@ _NEGLIGIBLE = 1e-13
 """Once a response short of the deadline is this rare, that serves as an upper limit."""
 _EVENTS_PER_BATCH = 300_000
 _MOST_EVENTS_PER_WINDOW, _MOST_EVENTS_PER_RUN = 10_000, 5_000_000
-_MOST_BATCHES, _MOST_LEARNT_FROM = 32, 3000
+_MOST_BATCHES, _MOST_EXAMPLES, _REMEMBERED = 32, 300, 4
 _PATIENCE = 6
 """Rounds in a row without a longer response, after which none is taken to exist."""
 
@@ -55,6 +56,15 @@ class Tally(NamedTuple):
     threshold: int
     responses: Floats
     weights: Floats
+
+
+class Examples(NamedTuple):
+    """Windows to learn from."""
+
+    plan: WindowPlan
+    counts: Counts
+    weights: Floats
+    foci: Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +131,17 @@ class Round:
         shares = [batch.cut_off.sum() for batch in self.batches]
         return float(masses @ shares / masses.sum()) if masses.any() else 0.0
 
+    def examples(self, time: float, random: np.random.Generator) -> Examples:
+        """The windows with a longer response. Many are thinned out, but never of a heavy one."""
+        weights = self.beyond(time)
+        least = min(_MOST_EXAMPLES / np.count_nonzero(weights), 1)
+        chances = np.clip(weights / weights.sum() * _MOST_EXAMPLES, least, 1)
+        kept = np.flatnonzero((weights > 0) & (random.random(len(weights)) < chances))
+        foci = self.joined("foci")[kept].astype(np.intp)
+        return Examples(
+            self.plan, self.counts_of(kept), (weights / chances)[kept] * len(weights), foci
+        )
+
     def counts_of(self, windows: Indices) -> Counts:
         rows = (windows[:, None] * PARTS + np.arange(PARTS)).ravel()
         return sparse.vstack([batch.counts for batch in self.batches], format="csr")[rows]
@@ -141,6 +162,7 @@ class Sampler:
     stalled: int = 0
     """Rounds since the longest response last grew."""
     _seen: tuple[Indices, Floats] | None = None
+    _misses: list[Examples] = field(default_factory=list)
     _guess: float = 0
     _highest: float = -1
     _batches: int = 1
@@ -260,26 +282,27 @@ class Sampler:
             self.aim_at(int(found.level))
 
     def _learn(self, found: Round) -> None:
-        """Half from the windows beyond the level, and half from the few far beyond it."""
-        longest, weights = found.joined("longest"), np.zeros(len(found.misses))
-        furthest = min(self.plan.threshold, longest[found.joined("is_fitted") > 0].max())
-        for time in (found.level, max(furthest, found.level)):
-            if (parts := found.beyond(time)).any():
-                weights += parts / parts.sum()
-        if not weights.any():
+        """From the latest rounds' misses, so that no cause is forgotten. Short of the threshold,
+        also from the windows beyond the level, and from the top few."""
+        random, plan = np.random.default_rng(self.seed), found.plan
+        self._misses = [each for each in self._misses[-_REMEMBERED:] if each.plan is plan]
+        if found.probability:
+            self._misses.append(found.examples(plan.threshold, random))
+        groups = [self._misses] if self._misses else []
+        own = np.sort(found.joined("longest")[found.joined("is_fitted") > 0])
+        for time in np.maximum([found.level, own[-len(own) // 30], own[-1]], found.level):
+            if time < plan.threshold and found.beyond(time).any():
+                groups.append([found.examples(time, random)])
+        if not groups:
             return
-        kept = np.flatnonzero(weights)
-        if len(kept) > _MOST_LEARNT_FROM:  # thinned, but never of a heavy one
-            chances = np.minimum(weights / weights.sum() * _MOST_LEARNT_FROM + 0.02, 1)
-            kept = np.flatnonzero(
-                np.random.default_rng(self.seed).random(len(weights)) < chances * (weights > 0)
-            )
-            weights /= chances
-        weights = weights[kept] / weights[kept].sum()
+        joined = [np.concatenate([each.weights for each in group]) for group in groups]
+        weights = np.concatenate([each / each.sum() / len(groups) for each in joined])
+        examples = [each for group in groups for each in group]
+        counts = sparse.vstack([each.counts for each in examples], format="csr")
         defensive = [each for batch in found.batches[:3] for each in batch.defensive]
-        self.fitted = refit(self.fitted, defensive, self.sources, found.counts_of(kept), weights)
+        self.fitted = refit(self.fitted, defensive, self.sources, counts, weights)
+        foci, places = np.unique(np.concatenate([e.foci for e in examples]), return_inverse=True)
         # Tempered, since one heavy window says little about its class.
-        foci, places = np.unique(found.joined("foci")[kept].astype(np.intp), return_inverse=True)
         self._seen = foci, np.bincount(places, weights) ** 0.7
 
     def _look_further_back(self) -> None:
@@ -288,13 +311,10 @@ class Sampler:
             return
         # Each start keeps its age, and the older ones get a share.
         ages, new_ages = (-plan.edges[PAST_PARTS::-1] for plan in (self.plan, longer))
-        moved = np.searchsorted(new_ages, ages)
+        moved, spans = np.searchsorted(new_ages, ages), len(PAST_SPANS)
+        moved = np.append(moved, PAST_PARTS + np.clip(moved[1:-2], 1, PAST_PARTS - 2))
         self.fitted = [
-            replace(
-                each,
-                starts=0.7 * np.bincount(moved, each.starts, PAST_PARTS + 1)
-                + 0.3 / (PAST_PARTS + 1),
-            )
+            replace(each, starts=0.7 * np.bincount(moved, each.starts, spans) + 0.3 / spans)
             for each in self.fitted
         ]
         self.plan, self.rounds, self._batches = longer, [], 1
