@@ -41,7 +41,7 @@ RIVALS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 """The host's settings for the VM under study and for its neighbour."""
 RATIOS = (1e-4, 1e-4, 3e-5, 1e-4, 1e-5, 1e-4, 3e-5, 3e-6)
 FEWEST_MISSES = 4
-SECONDS_TO_ESTIMATE = 60
+SECONDS_TO_ESTIMATE = 30
 
 
 def cost(random: Random, mean: float, bounded: bool = True) -> dict[str, Any]:
@@ -182,5 +182,5 @@ def main(count: int, seconds: float, first: int) -> None:
 
 
 if __name__ == "__main__":
-    given = [*sys.argv[1:], *("108", "1.7", "0")[len(sys.argv) - 1 :]]
+    given = [*sys.argv[1:], *("108", "1.4", "0")[len(sys.argv) - 1 :]]
     main(int(given[0]), float(given[1]), int(given[2]))
