@@ -38,6 +38,7 @@ nav:
   - Explanation:
       - explanation/model.md
       - explanation/verdicts.md
+      - explanation/rare-misses.md
       - explanation/neighbours.md
       - explanation/schedulers.md
       - explanation/schedulers-xen.md
