@@ -3,8 +3,8 @@
     python benchmarks/scaling.py [SYSTEM...]
 
 Every task has a period of its own and no two VMs are alike, so nothing can be saved by symmetry.
-The load of a core and the jobs that a run simulates stay the same. Exits with 1 if a ratio misses
-its target.
+The load of a core, and the jobs in the stated duration, stay the same. Exits with 1 if a ratio
+misses its target.
 """
 
 import os
@@ -34,7 +34,7 @@ def one_vm(guest, scale):
     return {"duration": "10s", "platform": {"profile": "ultrazed-xen"}, "vms": {"vm": vm}}
 
 
-def many_vms(host, scale):
+def many_vms(host, scale, load="none"):
     """20 VMs of three tasks on 8 cores for each unit of scale, none of them pinned."""
     random, vms = Random(1), {}
     for index in range(20 * scale):
@@ -45,7 +45,8 @@ def many_vms(host, scale):
             "linux": {"class": "fifo", "priority": 1 + index % 99},
         }.get(host, {})
         settings |= {"extratime": False} if host == "rtds" else {}
-        vms[f"vm{index}"] = settings | {"tasks": tasks(random, 3, 0.08, 20_000)}
+        own = tasks(random, 3, 0.08, 20_000)
+        vms[f"vm{index}"] = settings | {"tasks": {n: t | {"load": load} for n, t in own.items()}}
     return {
         "duration": f"{10 // scale}s",
         "platform": {"profile": "ultrazed-xen", "cores": 8 * scale},
@@ -54,8 +55,10 @@ def many_vms(host, scale):
     }
 
 
-SYSTEMS = {f"tasks-{guest}": partial(one_vm, guest) for guest in ("fp", "edf")} | {
-    f"vms-{host}": partial(many_vms, host) for host in ("credit2", "rtds", "edf", "fp", "linux")
+SYSTEMS = {
+    **{f"tasks-{guest}": partial(one_vm, guest) for guest in ("fp", "edf")},
+    **{f"vms-{host}": partial(many_vms, host) for host in ("credit2", "rtds", "fp", "linux")},
+    "vms-interfering": partial(many_vms, "rtds", load="memory"),
 }
 
 

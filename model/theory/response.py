@@ -147,6 +147,8 @@ def response_bound(problem: ResponseProblem, effort: int = EFFORT) -> Bound:
     loads = [own, *problem.above, *(peer.load for peer in problem.peers)]
     if (load := total(demand.rate for demand in loads)) > supply.rate:
         raise overload(load, supply)
+    if load == supply.rate and supply.lag:  # its busy window ends soon, or never
+        effort //= 100
     try:
         arrival, finish = _BusyWindowSearch(problem, effort).worst()
     except _EffortSpent:

@@ -8,7 +8,14 @@ from functools import cached_property
 from typing import Protocol
 
 from hyperlag.model.base.units import format_duration
-from hyperlag.model.theory.demand import Demand, NoBound, divide_up, summed, total
+from hyperlag.model.theory.demand import (
+    Demand,
+    NoBound,
+    common_denominator,
+    divide_up,
+    summed,
+    total,
+)
 
 OVERLOAD = "overload: "
 _ROUNDS = 1000
@@ -178,7 +185,13 @@ class Leftover:
             if (later := time_for(work + within(time))) <= time:
                 return later
             time = later
-        return divide_up(self.lag + work / self.rate)
+        lag, stretch, below = self._line
+        return divide_up(lag + work * stretch, below)
+
+    @cached_property
+    def _line(self) -> tuple[int, int, int]:
+        (lag, stretch), below = common_denominator([self.lag, 1 / self.rate])
+        return lag, stretch, below
 
     @cached_property
     def _stretch(self) -> float:
@@ -250,8 +263,18 @@ class Best:
 
     def time_for(self, work: int) -> int:
         if work not in self._known:
-            self._known[work] = min(option.time_for(work) for option in self.options)
+            (_, first), *others = self._by_rate
+            time = first.time_for(work)
+            for stretch, option in others:
+                if work * stretch < time:  # none gives work sooner than at its long-run rate
+                    time = min(time, option.time_for(work))
+            self._known[work] = time
         return self._known[work]
+
+    @cached_property
+    def _by_rate(self) -> list[tuple[float, Supply]]:
+        stretches = ((0.999 / float(option.rate), option) for option in self.options)
+        return sorted(stretches, key=lambda pair: pair[0])
 
     @cached_property
     def _fastest(self) -> Supply:
