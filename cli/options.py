@@ -11,9 +11,9 @@ from hyperlag.cli.terminal.output import progress
 from hyperlag.model.base.errors import InputError
 
 if TYPE_CHECKING:
+    from hyperlag.model.base.workers import Workers
     from hyperlag.model.measurements.runs import Run
     from hyperlag.model.scenario.schema import Scenario
-    from hyperlag.model.studies.trials import Runner
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -84,16 +84,16 @@ def worker_options(function: Function) -> Function:
     return jobs(cluster(function))
 
 
-def choose_runner(jobs: int | None, cluster: str | None) -> "Runner":
-    from hyperlag.model.studies.trials import on_cluster, on_cores
+def choose_workers(jobs: int | None, cluster: str | None) -> "Workers":
+    """They end with the command."""
+    from hyperlag.model.base.workers import on_cluster, on_cores
 
     if cluster is None:
-        return on_cores(jobs)
-    runner = on_cluster(cluster)
+        return click.get_current_context().with_resource(on_cores(jobs))
     # Dask logs a traceback for each failure that the command reports in one line.
-    for name in ("distributed", "distributed.client", "tornado", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    return runner
+    logging.disable(logging.ERROR)
+    click.get_current_context().call_on_close(lambda: logging.disable(logging.NOTSET))
+    return click.get_current_context().with_resource(on_cluster(cluster))
 
 
 _READING_OPTIONS = (

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "model.base.errors": ["HyperlagError", "InputError", "TargetError"],
+    "model.base.workers": ["on_cluster", "on_cores"],
     "model.scenario.schema": ["Scenario", "load_scenario", "parse_scenario"],
     "model.platform.profile": ["Profile", "load_profile"],
     "model.simulation.results": ["Result"],
@@ -64,6 +65,8 @@ if TYPE_CHECKING:
     from hyperlag.model.base.errors import HyperlagError as HyperlagError
     from hyperlag.model.base.errors import InputError as InputError
     from hyperlag.model.base.errors import TargetError as TargetError
+    from hyperlag.model.base.workers import on_cluster as on_cluster
+    from hyperlag.model.base.workers import on_cores as on_cores
     from hyperlag.model.machine.policies.base import Policy as Policy
     from hyperlag.model.machine.policies.base import Processor as Processor
     from hyperlag.model.machine.policies.base import Unit as Unit

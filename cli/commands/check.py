@@ -22,6 +22,7 @@ from hyperlag.cli.terminal import output
 )
 @click.option("--junit", type=options.PATH, help="Write JUnit XML, for a CI server.")
 @options.force_option
+@options.worker_options
 @options.json_option
 def command(
     scenario_file: Path,
@@ -29,6 +30,8 @@ def command(
     seconds: float,
     junit: Path | None,
     force: bool,
+    jobs: int | None,
+    cluster: str | None,
     as_json: bool,
 ) -> int:
     """Judge every requirement on the strongest evidence; exit with 0 only if all are met."""
@@ -37,8 +40,9 @@ def command(
 
     scenario = options.open_scenario(scenario_file, settings)
     check_outputs(Output(junit, JUNIT), force=force)
+    workers = options.choose_workers(jobs, cluster)
     with output.progress("Checking") as progress:
-        result = check(scenario, seconds=seconds, progress=progress)
+        result = check(scenario, seconds=seconds, workers=workers, progress=progress)
     if junit is not None:
         from hyperlag.cli.report.assertions import write_junit
 

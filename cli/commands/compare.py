@@ -22,6 +22,7 @@ from hyperlag.cli.terminal import output
 )
 @options.set_option
 @options.check_option
+@options.worker_options
 @options.json_option
 def command(
     scenario_file: Path,
@@ -31,6 +32,8 @@ def command(
     seconds: float,
     settings: tuple[str, ...],
     check: bool,
+    jobs: int | None,
+    cluster: str | None,
     as_json: bool,
 ) -> int:
     """Check variants of a design side by side, and recommend one."""
@@ -41,8 +44,11 @@ def command(
         raise click.UsageError("Nothing to compare: give --variants FILE, or --variant twice.")
     named = options.open_variants(variants, variant)
     scenario = options.open_scenario(scenario_file, settings)
+    workers = options.choose_workers(jobs, cluster)
     with output.progress(f"{len(named)} variants") as progress:
-        result = compare(scenario, named, tune=tune, seconds=seconds, progress=progress)
+        result = compare(
+            scenario, named, tune=tune, seconds=seconds, workers=workers, progress=progress
+        )
     output.warn(result.warnings)
     if as_json:
         output.emit_json(result.to_json())

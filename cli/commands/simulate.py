@@ -66,6 +66,7 @@ def _write_views(
     metavar="RUNS",
     help="Repeat with profiles drawn from the costs' intervals and ranges.",
 )
+@options.worker_options
 @options.check_option
 @options.force_option
 @options.json_option
@@ -78,6 +79,8 @@ def command(
     window: str | None,
     search_phasing: bool,
     uncertainty: int | None,
+    jobs: int | None,
+    cluster: str | None,
     check: bool,
     force: bool,
     as_json: bool,
@@ -94,9 +97,15 @@ def command(
     scenario = options.open_scenario(scenario_file, settings)
     profile = load_profile(scenario.platform.profile)
     check_outputs(Output(report, PAGE), Output(trace, TRACE), force=force)
+    workers = options.choose_workers(jobs, cluster)
     with output.progress("Simulating") as progress:
         result = simulate(
-            scenario, profile, engine=engine, search_phasing=search_phasing, progress=progress
+            scenario,
+            profile,
+            engine=engine,
+            search_phasing=search_phasing,
+            workers=workers,
+            progress=progress,
         )
     bounds = stated_bounds(scenario, profile)
     spreads = None
@@ -104,7 +113,7 @@ def command(
         from hyperlag.model.studies.uncertainty import propagate
 
         with output.progress("Varying the profile") as progress:
-            varied = propagate(scenario, uncertainty, profile, progress)
+            varied = propagate(scenario, uncertainty, profile, progress, workers)
         result, spreads = result.in_view_of(varied.conclusion), varied.tasks
     _write_views(scenario, result, report, trace, traced)
 

@@ -10,7 +10,7 @@ import click
 from hyperlag.cli.options import (
     PATH,
     check_option,
-    choose_runner,
+    choose_workers,
     force_option,
     json_option,
     open_scenario,
@@ -164,7 +164,7 @@ def acceptance(
             sets=sets,
             seed=seed,
             method="analysis" if by == "bound" else "simulation",
-            runner=choose_runner(jobs, cluster),
+            workers=choose_workers(jobs, cluster),
             progress=advance,
         )
 
@@ -245,7 +245,7 @@ def sensitivity(
             metric=metric,
             change=change / 100,
             replications=replications,
-            runner=choose_runner(jobs, cluster),
+            workers=choose_workers(jobs, cluster),
             progress=advance,
         )
 

@@ -11,7 +11,7 @@ import click
 from hyperlag.cli.options import (
     PATH,
     check_option,
-    choose_runner,
+    choose_workers,
     force_option,
     json_option,
     open_scenario,
@@ -107,7 +107,7 @@ def command(
         raise click.UsageError("Nothing varies: give --vary, --variant or --replications.")
     _check_metrics(wanted)
     points = grid.grid(grid.parse_axes(vary + further), open_variants(variants, variant))
-    scenario, runner = open_scenario(scenario_file, settings), choose_runner(jobs, cluster)
+    scenario, workers = open_scenario(scenario_file, settings), choose_workers(jobs, cluster)
     outputs = _outputs(output) if output else []
     if output and output.exists():
         read_inputs(scenario, points)
@@ -122,7 +122,7 @@ def command(
             points,
             replications=replications,
             methods=_METHODS[method],
-            runner=runner,
+            workers=workers,
             journal=journal,
             progress=advance,
         )

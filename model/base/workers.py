@@ -21,10 +21,13 @@ from typing import Any, Self, TypeVar
 
 from hyperlag import __version__
 from hyperlag.model.base.errors import HyperlagError, InputError, TargetError
+from hyperlag.model.base.remembered import Remembered, reading_once, remembered
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
 
+SECONDS_WORTH_SENDING = 0.5
+"""Less work than this ends before other processes would have paid for their start."""
 CONNECT_SECONDS = 10
 NO_WORKER_SECONDS = 60
 _QUEUED_PER_WORKER = 4
@@ -72,6 +75,11 @@ HERE = Workers()
 
 class _KilledError(TargetError):
     """The piece was under way each time that a worker died."""
+
+
+def _call(function: Callable[[Item], Done], item: Item, files: Remembered) -> Done:
+    with reading_once(files):
+        return function(item)
 
 
 class _OtherProcesses(Workers, ABC):
@@ -188,8 +196,9 @@ class _CorePool(_OtherProcesses):
             warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
             self._pool = ProcessPool(size, initializer=_follow_parent, context=context)
             self._size = size
+        files = dict(remembered() or {})  # a copy, since another thread pickles it
         try:
-            futures = [self._pool.schedule(function, [item]) for item in items]
+            futures = [self._pool.schedule(_call, [function, item, files]) for item in items]
         except RuntimeError:
             raise TargetError(_ALL_KILLED) from None
         self._pending += futures
@@ -245,9 +254,7 @@ class _Cluster(_OtherProcesses):
         self._address, self._staffed = address, time.monotonic()
         try:
             with self._reaching():
-                self._client = self._dask.Client(
-                    address, timeout=CONNECT_SECONDS, set_as_default=False
-                )
+                self._client = self._dask.Client(address, timeout=CONNECT_SECONDS)
         except (ValueError, TypeError) as error:
             remedy = "write it like tcp://HOST:8786"
             raise InputError(f'--cluster "{address}": {error}; {remedy}') from None
@@ -279,7 +286,7 @@ class _Cluster(_OtherProcesses):
 
     def _submit(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         # As bytes, since Dask takes dataclasses apart in search of its own tasks.
-        pieces = (pickle.dumps((function, item)) for item in items)
+        pieces = (pickle.dumps((function, item, remembered() or {})) for item in items)
         with self._reaching():
             return [self._client.submit(_run_piece, __version__, p, pure=False) for p in pieces]
 
@@ -313,5 +320,4 @@ class _Cluster(_OtherProcesses):
 def _run_piece(version: str, piece: bytes) -> bytes:
     if version != __version__:
         raise TargetError(f"a worker has hyperlag {__version__}; install {version} there")
-    function, item = pickle.loads(piece)
-    return pickle.dumps(function(item))
+    return pickle.dumps(_call(*pickle.loads(piece)))

@@ -26,6 +26,7 @@ from hyperlag.model.base.distributions import (
     Uniform,
 )
 from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.remembered import read_once
 from hyperlag.model.base.units import write_duration
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Samples(Discrete):
         else:
             path = Path((info.context or {}).get("folder", "."), self.file).absolute()
             try:
-                self._histogram, self._ordered = _read_file(path, self.column, self.unit)
+                self._histogram, self._ordered = read_once(_read_file, path, self.column, self.unit)
             except InputError as error:
                 raise ValueError(str(error)) from None
             # Absolute, so that a copy with other settings finds the same file.

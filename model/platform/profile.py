@@ -17,6 +17,7 @@ from hyperlag.model.base.description import (
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import bundled, is_file, read_toml
 from hyperlag.model.base.limits import CORES
+from hyperlag.model.base.remembered import read_once
 from hyperlag.model.measurements.samples import Time
 
 VERSION = 1
@@ -320,7 +321,7 @@ def locate_profile(reference: str, folder: Path) -> str:
     if reference.casefold() in names:
         return reference.casefold()
     path = (folder / reference).absolute()
-    if not is_file(path):
+    if not read_once(is_file, path):
         raise InputError(
             f'"{reference}" is neither a bundled profile nor a file in {folder}; '
             f"{suggest(reference, names)}"
@@ -335,6 +336,10 @@ def load_profile(reference: str | Path) -> Profile:
     located = locate_profile(str(reference), Path.cwd())
     if located == IDEAL.name:
         return IDEAL
+    return read_once(_read_profile, located)
+
+
+def _read_profile(located: str) -> Profile:
     path = bundled_profiles().get(located, Path(located))
     document = read_toml(path)
     check_version(document, VERSION, str(path))

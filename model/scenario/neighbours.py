@@ -71,6 +71,10 @@ class Neighbours:
     def pressure(self) -> Pressure:
         return Pressure(self.costs)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the cached functions, which do not pickle."""
+        return {name: value for name, value in vars(self).items() if not callable(value)}
+
     @cached_property
     def work_effect(self) -> Callable[[Colouring | None, TaskSlowdown | None, Mix], Effect]:
         pressure = self.pressure

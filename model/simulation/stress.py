@@ -53,11 +53,13 @@ def at_top_of_range(cost: ResolvedCost) -> ResolvedCost:
 
 
 def _always_largest(cost: ResolvedCost) -> ResolvedCost:
+    cost = at_top_of_range(cost)
     return replace(cost, distribution=constant(largest(cost)), scale=1) if varies(cost) else cost
 
 
 def _often_largest(cost: ResolvedCost) -> ResolvedCost:
     """Every one of thousands of interrupts at its worst would be an overload that never comes."""
+    cost = at_top_of_range(cost)
     if not varies(cost):
         return cost
     top, usual = largest(cost), 1 - SHARE_OF_OVERHEADS
@@ -128,6 +130,6 @@ def with_highest_costs(system: System) -> System:
     Neighbours do their worst to every job, and to one interrupt in eight."""
     return _raised(
         replace(system, neighbours=replace(system.neighbours, at_worst=True)),
-        lambda cost: _always_largest(at_top_of_range(cost)),
-        lambda cost: _often_largest(at_top_of_range(cost)),
+        _always_largest,
+        _often_largest,
     )

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from hyperlag.model.analysis import Analysis
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.remembered import reading_once
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Verdict
+from hyperlag.model.base.workers import HERE, SECONDS_WORTH_SENDING, Workers
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.requirements import Assessment, ProbabilityInterval, Table, summary_of
 from hyperlag.model.scenario.schema import Scenario
@@ -58,18 +60,21 @@ class Check(Tabular):
         return summary_of(f"{self.verdict}; {self.reason}", self.requirements, self.warnings)
 
 
+@reading_once()
 def check(
     scenario: Scenario,
     profile: Profile | None = None,
     *,
     seconds: float = SECONDS,
     remedies: bool = True,
+    workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Check:
     """Judge each requirement by bound, by simulation and by estimate, in about `seconds` at most.
 
     `profile` stands in for the one that the scenario names. With `remedies`, it tries changes for
-    whatever is not met. `progress` gets the fraction of the time that is used.
+    whatever is not met. `workers` share long runs, rare events and remedies; they change the result
+    only where the time runs out. `progress` gets the fraction of the time that is used.
     """
     if not 0 < seconds < math.inf:
         raise InputError("--time must be above 0; give a number of seconds")
@@ -80,12 +85,15 @@ def check(
             progress(min((time.monotonic() - started) / seconds, 1))
 
     limit = TimeLimit(started + seconds, tick)
-    findings = gather(scenario, profile, limit.part(_FOR_EVIDENCE if remedies else 1), explain=True)
+    share = limit.part(_FOR_EVIDENCE if remedies else 1)
+    findings = gather(scenario, profile, share, workers, explain=True)
     found, conclusion, analysis = findings.assessments, findings.conclusion, findings.analysis
     if remedies and conclusion.verdict != "met":
         from hyperlag.model.studies.remedies import with_remedies
 
-        found = with_remedies(findings, limit)
+        # Each remedy takes about as long to try as the scenario itself has taken.
+        is_quick = time.monotonic() - started < SECONDS_WORTH_SENDING
+        found = with_remedies(findings, limit, HERE if is_quick else workers)
 
     def subjects(table: Table) -> dict[str, CheckedSubject]:
         return {

@@ -1,14 +1,16 @@
 """Variants of one design, each checked and perhaps tuned first, and which of them to choose."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.remembered import reading_once
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Verdict
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.platform.profile import Profile, load_profile
 from hyperlag.model.scenario.requirements import Assessment
 from hyperlag.model.scenario.schema import Scenario
@@ -145,25 +147,27 @@ def varied(
         yield own, profile
 
 
+@reading_once()
 def compare(
     scenario: Scenario,
     variants: Mapping[str, Settings],
     *,
     tune: bool = False,
     seconds: float = SECONDS,
-    mapper: Callable[..., Iterable[Variant]] = map,
+    workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Comparison:
     """Check the scenario under each named set of changes, for about `seconds` at most.
 
-    With `tune`, each gets the settings that `tune` finds for it first.
+    With `tune`, each gets the settings that `tune` finds for it first. `workers` share the
+    variants.
     """
     trials = [
         _VariantTrial(*own, name=name, settings=variants[name], seconds=seconds, tunes=tune)
         for name, own in zip(variants, list(varied(scenario, variants, tune)), strict=True)
     ]
     found: dict[str, Variant] = {}
-    for name, variant in zip(variants, mapper(_VariantTrial.run, trials), strict=True):
+    for name, variant in zip(variants, workers.map(_VariantTrial.run, trials), strict=True):
         found[name] = variant
         if progress is not None:
             progress(len(found) / len(trials))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hyperlag.model.analysis import Analysis, analyze
 from hyperlag.model.base.verdicts import Conclusion, worst
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.requirements import Assessment, Requirement, conclude, decide
 from hyperlag.model.scenario.schema import Scenario
@@ -39,6 +40,14 @@ class TimeLimit:
     def part(self, share: float) -> "TimeLimit":
         return replace(self, until=time.monotonic() + share * self.left)
 
+    @classmethod
+    def after(cls, seconds: float) -> "TimeLimit":
+        return cls(time.monotonic() + seconds)
+
+    def __reduce__(self) -> tuple[Callable[[float], "TimeLimit"], tuple[float]]:
+        """It goes to a worker as the seconds that are left, since machines share no clock."""
+        return TimeLimit.after, (self.until - time.monotonic(),)
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -57,11 +66,15 @@ class Findings:
 
 
 def gather(
-    scenario: Scenario, profile: Profile | None, limit: TimeLimit, explain: bool = False
+    scenario: Scenario,
+    profile: Profile | None,
+    limit: TimeLimit,
+    workers: Workers = HERE,
+    explain: bool = False,
 ) -> Findings:
     """With `explain`, it estimates and explains even those misses that a bound has settled."""
     maker, lengths = _long_enough(scenario, profile, limit)
-    system = maker.system
+    system, maker = maker.system, replace(maker, workers=workers)
     analysis = analyze(scenario, profile, estimates=False)
     found = {each.requirement: [each] for each in analysis.requirements}
     rare = [each for each in found if each.probability is not None]
@@ -109,7 +122,12 @@ def _estimated(
     from hyperlag.model.studies.estimates import assess_estimate
 
     estimate = estimate_misses(
-        maker.system, requirement, limit.left, explain=explain, tick=limit.tick
+        maker.system,
+        requirement,
+        limit.left,
+        explain=explain,
+        tick=limit.tick,
+        mapper=maker.workers.map,
     )
     assessed = [assess_estimate(requirement, estimate)] if estimate else []
     if not settled and (estimate is None or estimate.doubt == NO_MISS_FOUND):

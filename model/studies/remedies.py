@@ -1,13 +1,17 @@
 """What would change a verdict that is not met. Every setting that it names has been tried."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
+from hyperlag.model.base.workers import HERE, Workers
+from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.requirements import Assessment, Requirement
+from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.studies.evidence import Findings, TimeLimit, gather
@@ -20,6 +24,7 @@ _LEAST_SECONDS = 0.2
 _MOST_REQUIREMENTS = 8
 """To try settings of their own for. Those that `tune` finds serve all."""
 _ROOM = (1.0, 1.25, 2.5)
+_Trial = tuple[Scenario | None, Profile, TimeLimit, Workers]
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,12 @@ class _TimeIsUpError(Exception):
     pass
 
 
-def with_remedies(findings: Findings, limit: TimeLimit) -> tuple[Assessment, ...]:
-    """A change to the design is sought first, and a looser requirement last."""
+def with_remedies(
+    findings: Findings, limit: TimeLimit, workers: Workers = HERE
+) -> tuple[Assessment, ...]:
+    """A change to the design is sought first, and a looser requirement last.
+
+    Workers try changes ahead of their turn; one that is no longer wanted by then is ignored."""
     system = findings.system
     found = {_key(each): each for each in findings.assessments}
     # While something is unknown nothing is met, and only a failure can be mended.
@@ -41,35 +50,62 @@ def with_remedies(findings: Findings, limit: TimeLimit) -> tuple[Assessment, ...
     passing = found.keys() - set(map(_key, unmet))
     tried: list[Settings] = []
 
-    def is_open(assessment: Assessment) -> bool:
-        return found[_key(assessment)].remedy is None and limit.left > _LEAST_SECONDS
+    def is_wanted(remedy: Remedy, meant_for: Sequence[Assessment]) -> bool:
+        return remedy.settings not in tried and any(not found[_key(e)].remedy for e in meant_for)
 
-    def candidates() -> Iterator[Remedy]:
-        for each in unmet[:_MOST_REQUIREMENTS]:
-            yield from (r for r in _changes(system, each.requirement) if is_open(each))
-        if any(map(is_open, unmet)):
-            yield from _tuned(system, limit.part(0.4))
-        if any(map(is_open, unmet)):
-            yield from _unshared(system)
-        for each in unmet[:_MOST_REQUIREMENTS]:
-            yield from (r for r in _relaxed(findings, each) if is_open(each))
+    def has_time() -> bool:
+        return limit.left > _LEAST_SECONDS
 
-    for remedy in candidates():
-        if remedy.settings in tried:
-            continue
-        tried.append(remedy.settings)
-        try:
-            changed = system.scenario.with_settings(remedy.settings)
-            trial = gather(changed, system.costs.profile, limit.part(0.4))
-        except InputError:  # this system does not admit the change
-            continue
-        mended = {_key(each): each for each in trial.assessments if _passes(trial.system, each)}
-        for key in mended.keys() & found.keys() - passing if passing <= mended.keys() else ():
-            if found[key].remedy is None:
-                outcome = "it is met" if mended[key].verdict == "met" else "no failure is found"
-                text = f"{remedy.action}; {outcome} then, by {mended[key].evidence}"
-                found[key] = replace(found[key], remedy=text, remedy_settings=remedy.settings)
+    def attempt(candidates: Iterable[tuple[Remedy, Sequence[Assessment]]]) -> None:
+        sent: deque[tuple[Remedy, Sequence[Assessment]]] = deque()
+
+        def trials() -> Iterator[_Trial]:
+            for remedy, meant_for in candidates:
+                if is_wanted(remedy, meant_for) and has_time():
+                    sent.append((remedy, meant_for))
+                    changed = None
+                    with suppress(InputError):  # this system does not admit the change
+                        changed = system.scenario.with_settings(remedy.settings)
+                    yield changed, system.costs.profile, limit.part(0.4), workers
+
+        for mended in workers.map(_passing, trials()):
+            remedy, meant_for = sent.popleft()
+            if is_wanted(remedy, meant_for):
+                tried.append(remedy.settings)
+                if passing <= mended.keys():
+                    for key in mended.keys() & found.keys() - passing:
+                        found[key] = _with_remedy(found[key], remedy, mended[key])
+            if not any_open():
+                return
+
+    def any_open() -> bool:
+        return any(found[_key(each)].remedy is None for each in unmet)
+
+    first = unmet[:_MOST_REQUIREMENTS]
+    attempt((remedy, [each]) for each in first for remedy in _changes(system, each.requirement))
+    if any_open() and has_time():
+        attempt((remedy, unmet) for remedy in _tuned(system, limit.part(0.4)))
+    if any_open():
+        attempt((remedy, unmet) for remedy in _unshared(system))
+    attempt((remedy, [each]) for each in first for remedy in _relaxed(findings, each))
     return tuple(_with_advice(each, len(tried)) for each in found.values())
+
+
+def _passing(trial: _Trial) -> dict[tuple[str, str], Assessment]:
+    scenario, profile, limit, workers = trial
+    if scenario is not None:
+        with suppress(InputError):
+            found = gather(scenario, profile, limit, workers)
+            return {_key(each): each for each in found.assessments if _passes(found.system, each)}
+    return {}
+
+
+def _with_remedy(found: Assessment, remedy: Remedy, mended: Assessment) -> Assessment:
+    if found.remedy is not None:
+        return found
+    outcome = "it is met" if mended.verdict == "met" else "no failure is found"
+    text = f"{remedy.action}; {outcome} then, by {mended.evidence}"
+    return replace(found, remedy=text, remedy_settings=remedy.settings)
 
 
 def _key(assessment: Assessment) -> tuple[str, str]:

@@ -13,13 +13,14 @@ from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.platform import profile as stored
 from hyperlag.model.platform.costs import ResolvedCost, blend
 from hyperlag.model.platform.profile import COSTS, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.studies.metrics import mean_interval, write_value
-from hyperlag.model.studies.trials import Outcome, Runner, Trial, run_all, run_here
+from hyperlag.model.studies.trials import Outcome, Trial, run_all
 
 Variant = tuple[Scenario, Profile]
 
@@ -159,7 +160,7 @@ def sensitivity(
     metric: str = "p99",
     change: float = 0.25,
     replications: int = 3,
-    runner: Runner = run_here,
+    workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Sensitivity:
     """An assumed cost spans its stated range; any other varies by `change` either way.
@@ -178,7 +179,7 @@ def sensitivity(
     )
     values = np.empty((len(variants), replications))
     found: dict[int, Conclusion] = {}
-    for number, outcome in run_all(trials, values.size, runner, progress):
+    for number, outcome in run_all(trials, values.size, workers, progress):
         values.flat[number] = _value(outcome, task, metric)
         found[number] = outcome.conclusion
     conclusions = [

@@ -11,13 +11,14 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.platform.profile import load_profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies import metrics
 from hyperlag.model.studies.grid import Point
 from hyperlag.model.studies.journal import Journal, trial_key
 from hyperlag.model.studies.metrics import Figure, FigureKey
-from hyperlag.model.studies.trials import Method, Outcome, Runner, Trial, run_here
+from hyperlag.model.studies.trials import Method, Outcome, Trial, run_trials
 
 VERSION = 1
 TRIALS = 10 * limits.SWEEP_POINTS
@@ -205,7 +206,7 @@ def sweep(
     *,
     replications: int = 1,
     methods: Sequence[Method] = ("simulation",),
-    runner: Runner = run_here,
+    workers: Workers = HERE,
     journal: Journal | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Sweep:
@@ -237,7 +238,7 @@ def sweep(
                         continue
                 yield number, trial
 
-    for number, outcome in runner(unfinished()):
+    for number, outcome in run_trials(unfinished(), workers):
         outcomes[number] = outcome
         if journal is not None and outcome.error is None:
             journal.record(keys.pop(number), outcome)

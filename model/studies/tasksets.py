@@ -14,13 +14,14 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.platform.profile import IDEAL, Profile
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.schema import Hypervisor, Scenario
 from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.schedulers.table import tables_for
-from hyperlag.model.studies.trials import Method, Runner, Trial, run_all, run_here
+from hyperlag.model.studies.trials import Method, Trial, run_all
 
 _MICROSECOND = 1000
 _SIMULATED_PERIODS = 20
@@ -162,7 +163,7 @@ def acceptance(
     sets: int = 100,
     seed: int = 1,
     method: Method = "analysis",
-    runner: Runner = run_here,
+    workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> AcceptanceStudy:
     """Every scheduler and profile meets the same task sets."""
@@ -179,7 +180,7 @@ def acceptance(
 
     found = {
         number: outcome.conclusion
-        for number, outcome in run_all(trials(), len(cells) * sets, runner, progress)
+        for number, outcome in run_all(trials(), len(cells) * sets, workers, progress)
     }
     ratios = tuple(
         _cell(*cell, [found[index * sets + number] for number in range(sets)])

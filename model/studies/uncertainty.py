@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hyperlag.model.base.verdicts import Conclusion
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.platform.profile import Profile, load_profile
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import simulate
 from hyperlag.model.uncertainty import perturbed
 
@@ -36,11 +38,16 @@ def _middle(values: list[float]) -> Interval:
     return float(low), float(high)
 
 
+def _simulated(piece: tuple[Scenario, Profile]) -> Result:
+    return simulate(*piece)
+
+
 def propagate(
     scenario: Scenario,
     draws: int,
     profile: Profile | None = None,
     progress: Callable[[float], None] | None = None,
+    workers: Workers = HERE,
 ) -> CostUncertainty:
     """Simulate with `draws` profiles drawn from the fitted intervals and the assumed ranges.
 
@@ -49,8 +56,8 @@ def propagate(
     profile = profile or load_profile(scenario.platform.profile)
     random = np.random.default_rng(scenario.seed)
     runs, failures = [], []
-    for done in range(1, draws + 1):
-        result = simulate(scenario, profile=perturbed(profile, random))
+    drawn = ((scenario, perturbed(profile, random)) for _ in range(draws))
+    for done, result in enumerate(workers.map(_simulated, drawn), 1):
         runs.append(result.tasks)
         failures += [result.reason] if result.verdict == "failed" else []
         if progress is not None:

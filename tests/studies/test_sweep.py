@@ -12,6 +12,7 @@ import psutil
 import pytest
 from support.pages import Page
 
+from hyperlag.model.base.workers import on_cores
 from hyperlag.model.scenario.schema import load_scenario
 from hyperlag.model.studies import grid, trials
 from hyperlag.model.studies.journal import open_journal
@@ -168,7 +169,8 @@ def fragile(marker, trial):
 @linux_only
 def test_a_dying_process_costs_at_most_its_own_point(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "run_trial", partial(fragile, tmp_path / "died once"))
-    results = sweep(load_scenario(rig), POINTS, runner=trials.on_cores(2)).results
+    with on_cores(2) as workers:
+        results = sweep(load_scenario(rig), POINTS, workers=workers).results
     assert [bool(result.error) for result in results] == [False, False, True, False]
     monkeypatch.undo()
     assert results[0].simulations == sweep(load_scenario(rig), POINTS).results[0].simulations
