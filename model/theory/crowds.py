@@ -76,7 +76,7 @@ class LoadTable:
 
     @cached_property
     def _plain_loads(self) -> list[Load]:
-        return [need(self.loads[row]) for row in np.flatnonzero(self._plain)]
+        return [need(self.loads[row]) for row in np.flatnonzero(self._plain).tolist()]
 
     @cached_property
     def _columns(self) -> Integers:
@@ -93,8 +93,8 @@ class LoadTable:
         """Raises the first `NoBound` among them."""
         rows = np.flatnonzero(chosen[self._plain])
         if len(rows) < MANY:
-            return [need(self.loads[row]) for row in np.flatnonzero(chosen)]
-        others = [need(self.loads[row]) for row in np.flatnonzero(chosen & ~self._plain)]
+            return [need(self.loads[row]) for row in np.flatnonzero(chosen).tolist()]
+        others = [need(self.loads[row]) for row in np.flatnonzero(chosen & ~self._plain).tolist()]
         numerators, below = self._lines
         rate, burst = (Fraction(above, below) for above in numerators[rows].sum(axis=0))
         columns = self._columns.take(rows, axis=1)
