@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -9,13 +10,18 @@ from typing import TYPE_CHECKING
 from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
-    from hyperlag.model.scenario.requirements import Assessment
+    from hyperlag.model.scenario.requirements import Assessment, Requirement
     from hyperlag.validation.cases import Group, Unit
     from hyperlag.validation.verdicts import Score, Trust
 
 
 def duration(nanoseconds: float | None) -> str:
     return format_duration(nanoseconds).replace(" us", " µs")
+
+
+def micro(text: str) -> str:
+    """A sentence's microseconds as a page spells them."""
+    return re.sub(r"(?<=[0-9]) us\b", " µs", text)
 
 
 def percent(ratio: float | None, digits: int = 3) -> str:
@@ -47,6 +53,21 @@ def set_options(settings: Mapping[str, object]) -> list[str]:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
     return [f"--set {shlex.quote(f'{key}={typed(value)}')}" for key, value in settings.items()]
+
+
+def requirement_title(requirement: "Requirement") -> str:
+    limit = duration(requirement.time_ns)
+    noun = {"tasks": "Task", "interrupts": "Interrupt", "chains": "Chain"}[requirement.table]
+    promise = f"never takes over {limit}"
+    if requirement.window:
+        promise = f"misses {limit} at most {requirement.written(requirement.limit)} times"
+    elif requirement.probability:
+        promise = f"misses {limit} with a probability of at most {requirement.limit:g}"
+    elif requirement.kind == "age":
+        promise = f"uses no data older than {limit}"
+    elif requirement.kind == "reaction":
+        promise = f"reacts within {limit}"
+    return f"{noun} {requirement.name} {promise}"
 
 
 def requirement_row(found: "Assessment") -> list[str]:

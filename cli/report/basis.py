@@ -5,17 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import tomli_w
+
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.export import Export, export
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, Profile, bundled_profiles
+from hyperlag.model.scenario.requirements import Assessment
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation.results import AssumedCost, Result
 from hyperlag.validation.cases import load_criteria
 from hyperlag.validation.run import trust_in
 from hyperlag.validation.verdicts import Trust
 
+_TASK_KEYS = ("class", "priority", "vcpus", "offset", "budget")
 _CURVES = {"work": "Work", "path": "Interrupts", "direct": "Directly delivered interrupts"}
 
 
@@ -44,6 +48,8 @@ class Measurements:
     sources: Counter[tuple[str, str]]
     """The number of series, by origin and credit."""
     suites: list[SuiteTrust]
+    sampled_work: dict[str, ResolvedCost]
+    """By task, the costs that the scenario gives as samples."""
 
     @property
     def pressure(self) -> dict[str, object]:
@@ -70,8 +76,7 @@ def _measured_costs(system: System) -> Iterator[MeasuredCost]:
             yield MeasuredCost(f"a core stalling, {1e9 / stall.every:.3g} times a second", stall.length)
 
 
-def sampled_work(system: System) -> dict[str, ResolvedCost]:
-    """By task, the costs that the scenario gives as samples."""
+def _sampled_work(system: System) -> dict[str, ResolvedCost]:
     return {name: c for name, task in system.tasks.items() for c in task.work[:1] if c.samples}
 
 
@@ -95,7 +100,7 @@ def measurements(systems: Iterable[tuple[str, System]]) -> list[Measurements]:
         if (key := f"{reference} {system.costs.conditions}") not in found:
             sources = Counter((source.origin, source.credit) for source in profile.fitted_on)
             costs, suites = list(_measured_costs(system)), _suites(reference)
-            found[key] = Measurements(profile, system.costs.conditions, [], costs, sources, suites)
+            found[key] = Measurements(profile, system.costs.conditions, [], costs, sources, suites, _sampled_work(system))
         found[key].users.append(name)
     return list(found.values())
 
@@ -108,9 +113,22 @@ def assumed_costs(system: System, result: Result, names: Iterable[str] = ()) -> 
     return [cost for cost in found.values() if cost.reason]
 
 
-def deployment(system: System) -> Export | str:
-    """The settings as lines for the real system, or why there are none."""
+def urgency(found: Assessment) -> tuple[bool, bool, float]:
+    """Sorts the worst verdict first, and then the least margin."""
+    return found.verdict != "failed", found.verdict == "met", found.margin or 0
+
+
+def deployment(system: System) -> Export:
+    """The lines for the real system; where no tool takes them, the settings that were judged."""
     try:
         return export(system.scenario)
     except InputError as error:
-        return str(error).removeprefix(f"{system.scenario.where}: ").partition(";")[0]
+        why = str(error).removeprefix(f"{system.scenario.where}: ").partition(";")[0]
+    document = system.scenario.to_document()
+    kept = {key: document[key] for key in ("hypervisor", "pools", "vms") if key in document}
+    for vm in kept["vms"].values():
+        tasks = vm.pop("tasks", {}).items()
+        chosen = {name: {key: task[key] for key in _TASK_KEYS if key in task} for name, task in tasks}
+        vm |= {"tasks": {name: keys for name, keys in chosen.items() if keys}} if any(chosen.values()) else {}
+    lines = [f"# There are no commands, so these are the scenario's own settings ({why})."]
+    return Export("toml", lines + tomli_w.dumps(kept).splitlines(), [], [])

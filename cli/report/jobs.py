@@ -116,15 +116,15 @@ def worst_jobs(system: System, result: Result, seconds: float) -> Iterator[Worst
     until, longest = time.process_time() + seconds, longest_window(result, _EVENTS)
     for name in worst_tasks(result):
         task, chart = result.tasks[name], None
-        job = task.worst_job
-        assert job is not None
+        job, run = task.worst_job, task.worst_run
+        assert job is not None and run is not None
         window = job.due_ns, job.due_ns + max(min(job.response_ns, longest), 1)
         if time.process_time() < until:
-            alone = system.scenario.with_settings(job.phasing.settings)
+            alone = system.scenario.with_settings(run.settings)
             alone = alone.model_copy(update={"duration": window[1]})
             spans = run_once(alone, system.costs.profile, trace=window).trace
             chart = job_chart(system, name, spans, window, task.deadline_ns)
         summary = explain(name, task)
         if chart and job.response_ns > longest:
             summary += f" The chart shows its first {duration(longest)}."
-        yield WorstJobView(name, task, summary, chart, " ".join(set_options(job.phasing.settings)))
+        yield WorstJobView(name, task, summary, chart, " ".join(set_options(run.settings)))

@@ -51,7 +51,7 @@ class CheckedDesign:
     """The worst verdict first, and then the least margin."""
     jobs: list[WorstJobView]
     assumed: list[AssumedCost]
-    deployment: Export | str
+    deployment: Export
 
 
 def _terms(check: Check, requirement: Requirement) -> dict[str, int]:
@@ -82,10 +82,7 @@ def _evidence(check: Check, system: System, found: Assessment) -> RequirementEvi
 
 def checked_design(check: Check, seconds: float = REPLAY_SECONDS) -> CheckedDesign:
     system = resolve(check.scenario)
-    ranked = sorted(
-        check.requirements,
-        key=lambda each: (each.verdict != "failed", each.verdict == "met", each.margin or 0),
-    )
+    ranked = sorted(check.requirements, key=basis.urgency)
     return CheckedDesign(
         check,
         system,
@@ -137,7 +134,7 @@ def _plots(design: CheckedDesign) -> Iterator[tuple[Requirement, Picture]]:
         if each.rare and each.rare.curve:
             estimated = exceedance_plot(requirement, each.rare)
             estimated.set_size_inches(PLOT_INCHES)
-            estimated.axes[0].set_title("")
+            estimated.axes[0].set_title("", loc="left")
             yield requirement, picture(estimated, title, "It must pass below the red mark.")
         elif figure := exceedance_overlay({"simulated": each}):
             yield requirement, picture(figure, title, "Simulated; the curve's end is no bound.")

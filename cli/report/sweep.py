@@ -1,9 +1,10 @@
 """A sweep as line plots or heat maps, and as a page that compares its points side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -11,7 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from hyperlag.cli.report.pages import picture, render_page
+from hyperlag.cli.provenance import Provenance
+from hyperlag.cli.report import basis
+from hyperlag.cli.report.pages import Picture, picture, render_page
 from hyperlag.cli.report.style import (
     COLOURS,
     INK,
@@ -25,11 +28,41 @@ from hyperlag.cli.report.style import (
 )
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.units import parse_duration
+from hyperlag.model.platform.profile import load_profile
+from hyperlag.model.scenario.requirements import Assessment
+from hyperlag.model.scenario.system import System, resolve
+from hyperlag.model.simulation.results import AssumedCost
+from hyperlag.model.simulation.run import run_once
 from hyperlag.model.studies.metrics import ANALYTICAL, UNITS, FigureKey, write_value
 from hyperlag.model.studies.sweep import PointResult, Sweep
 
 _PANELS, _TICKS, _ROWS = 12, 16, 500
+_COLUMNS, _SUBJECTS, _DESIGNS = 4, 40, 8
+_WORDS = {
+    "mean": "mean time",
+    "p50": "median time",
+    **{f"p{level}": f"{level}th percentile" for level in (90, 95, 99)},
+    "p999": "99.9th percentile",
+    "max": "longest time",
+    "bound": "analytical bound",
+    "reaction": "longest reaction",
+    "reaction_bound": "bound on the reaction",
+    "miss_ratio": "share of deadlines missed",
+    "missed": "deadlines missed",
+    "worst_window": "most misses in a window",
+    "released": "jobs released",
+    "dropped": "frames dropped",
+    "cpu_share": "cores of work",
+    "frame_rate": "frame rate",
+    "watts": "mean power",
+    "joules_per_job": "energy for each job",
+    "schedulable": "bound within the deadline",
+}
 _TITLES = {"ns": "Time", "ratio": "Missed over released", "verdict": "1 is yes", "count": "Count"}
+
+
+def _title(key: FigureKey) -> str:
+    return f"{label(key[1], 24)}: {_WORDS[key[2]]}" + " (simulated)" * (key[2] not in ANALYTICAL)
 
 
 def _axes_of(sweep: Sweep) -> dict[str, list[str]]:
@@ -147,8 +180,7 @@ def draw_figure(axes: Axes, sweep: Sweep, key: FigureKey) -> None:
         _heat_map(axes, sweep, along, paths[along], key)
     else:
         _lines(axes, sweep, along, paths[along] if along else [""], key)
-    basis = "analytical" if key[2] in ANALYTICAL else "simulated"
-    axes.set_title(f"{label(key[1], 30)}: {key[2]} ({basis})")
+    axes.set_title(_title(key))
 
 
 def _heat_map(axes: Axes, sweep: Sweep, along: str, values: list[str], key: FigureKey) -> None:
@@ -187,8 +219,7 @@ def _draw(sweep: Sweep, keys: Sequence[FigureKey], heat: bool) -> Figure:
         entries: dict[str, Artist] = {}
         for number, key in enumerate(keys, 1):
             axes = figure.add_subplot(rows, columns, number)
-            basis = "analytical" if key[2] in ANALYTICAL else "simulated"
-            axes.set_title(f"{label(key[1], 30)}: {key[2]} ({basis})")
+            axes.set_title(_title(key))
             if heat and along:
                 _heat_map(axes, sweep, along, paths[along], key)
             else:
@@ -209,18 +240,81 @@ def _kinds(sweep: Sweep) -> list[tuple[str, bool]]:
     return kinds + ([("Heat maps", True)] if len(paths) > 1 else [])
 
 
-def write_sweep(sweep: Sweep, keys: Sequence[FigureKey], path: Path) -> None:
+def _pictures(sweep: Sweep, keys: Sequence[FigureKey]) -> Iterator[Picture]:
+    """One for each figure, so that a narrow screen can stack them."""
+    for _, heat in _kinds(sweep):
+        for key in keys[:_PANELS]:
+            figure = _draw(sweep, [key], heat)
+            figure.axes[0].set_title("", loc="left")
+            yield picture(figure, _title(key) + ", as a heat map" * heat)
+
+
+def _tables(keys: Sequence[FigureKey]) -> Iterator[tuple[str, Sequence[FigureKey]]]:
+    """By subject, and never wider than a sheet of paper."""
+    subjects: dict[str, list[FigureKey]] = {}
+    for key in keys:
+        kind = "VM" if key[0] == "vm" else key[0].capitalize()
+        subjects.setdefault(f"{kind} {key[1]}", []).append(key)
+    for title, own in list(subjects.items())[:_SUBJECTS]:
+        yield from ((title, own[n : n + _COLUMNS]) for n in range(0, len(own), _COLUMNS))
+
+
+def _assessments(system: System, point: PointResult) -> Iterator[Assessment]:
+    """The worst of its replications and methods, as for its verdict."""
+    stated = [
+        entry for outcome in point.outcomes for entry in cast("list[Any]", outcome.document.get("requirements", ()))
+    ]
+    by_key: dict[tuple[str, str], list[Any]] = {}
+    for entry in stated:
+        by_key.setdefault((entry["subject"], entry["kind"]), []).append(entry)
+    for requirement in system.requirements:
+        found = [
+            requirement.assessed(e["verdict"], e["evidence"], e["reason"], e["value"])
+            for e in by_key.get((requirement.subject, requirement.kind), ())
+        ]
+        yield from sorted(found, key=basis.urgency)[:1]
+
+
+def _assumptions(systems: Iterable[System]) -> tuple[list[str], list[AssumedCost]]:
+    """A run of an instant tells which costs a system uses."""
+    sentences: dict[str, None] = {}
+    costs: dict[AssumedCost, None] = {}
+    for system in systems:
+        instant = system.scenario.model_copy(update={"duration": 1})
+        result = run_once(instant, system.costs.profile)
+        sentences |= dict.fromkeys(result.assumptions)
+        costs |= dict.fromkeys(basis.assumed_costs(system, result))
+    return list(sentences), sorted(costs, key=lambda cost: cost.name)
+
+
+def write_sweep(sweep: Sweep, keys: Sequence[FigureKey], path: Path, provenance: Provenance) -> None:
     """A page if `path` ends in .html; else its first picture."""
-    kinds = _kinds(sweep)
     if path.suffix.casefold() != ".html":
-        save_figure(_draw(sweep, keys, kinds[0][1]), path)
+        save_figure(_draw(sweep, keys, _kinds(sweep)[0][1]), path)
         return
+    open_profile, ran = cache(load_profile), [r for r in sweep.results if not r.error][:_ROWS]
+    scenarios = (sweep.scenario.with_settings(result.point.settings) for result in ran)
+    systems = [resolve(each, open_profile(each.platform.profile)) for each in scenarios]
+    names = [str(result.point) or "as stated" for result in ran]
+    margins: dict[tuple[str, str], list[tuple[str, Assessment]]] = {}
+    for name, system, result in zip(names, systems, ran, strict=True):
+        for found in _assessments(system, result):
+            margins.setdefault((found.subject, found.kind), []).append((name, found))
+    unlike = {repr((s.scenario.platform, s.scenario.hypervisor.scheduler)): s for s in systems}
+    met = [(n, s) for n, s, r in zip(names, systems, ran, strict=True) if r.meets_deadlines]
     page = render_page(
         "sweep.html",
         sweep=sweep,
         name=Path(sweep.scenario.where).name,
-        keys=keys[:40],
         points=sweep.results[:_ROWS],
-        pictures=[picture(_draw(sweep, keys, heat), title) for title, heat in kinds],
+        tables=list(_tables(keys)),
+        metrics=_WORDS,
+        margins=list(margins.values())[:_SUBJECTS],
+        pictures=list(_pictures(sweep, keys)),
+        first=(names[0], systems[0]),
+        platforms=basis.measurements(zip(names, systems, strict=True)),
+        assumptions=_assumptions(list(unlike.values())[:_DESIGNS]),
+        deployments=[(name, basis.deployment(system)) for name, system in met[:_DESIGNS]],
+        provenance=provenance,
     )
     write_file(path, page)

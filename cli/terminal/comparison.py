@@ -29,7 +29,7 @@ def show_comparison(result: "Comparison") -> None:
     _show_requirements(result)
     for name, each in result.variants.items():
         if each.check.verdict != "met":
-            paragraph(f'"{name}" is {each.check.verdict}: {each.check.reason}.')
+            paragraph(f'{each.check.verdict.capitalize()} for "{name}": {each.check.reason}.')
         if each.tuning_note:
             paragraph(f'For "{name}", {each.tuning_note}.')
         elif each.tuned:

@@ -136,6 +136,10 @@ def note_input(path: Path) -> None:
     _inputs.get(set()).add(path)
 
 
+def inputs_read() -> frozenset[Path]:
+    return frozenset(_inputs.get(set()))
+
+
 def refuse_input(output: Path, unread: Iterable[Path] = ()) -> None:
     """Raise if `output` is, under any name, a file that has been read or one of `unread`."""
     if not is_file(output):

@@ -121,7 +121,7 @@ def _jobs(counted: CountedRuns, name: str) -> results.Jobs | None:
 def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
     given, outcomes = counted.system.tasks[name], [run.tasks[name] for run in counted.counts]
     responses, histogram = summarise(each.responses for each in outcomes)
-    released, missed, ratio, worst_job, withheld = 0, 0, 0.0, None, None
+    released, missed, ratio, worst, withheld = 0, 0, 0.0, None, None
     interval: intervals.Interval | None = 0.0, 0.0
     if given.release != "busy":  # which the machine runs as one endless job
         subject = Subject("tasks", name, given.deadline)
@@ -130,7 +130,6 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         ratio = fmean(counted.miss_ratios(subject))
         interval, withheld = _interval(counted, subject, bursty)
         worst = max(counted.runs, key=lambda run: run.showings[subject].severity)
-        worst_job = worst.counts.tasks[name].worst_job
     return results.TaskResult(
         released=released,
         completed=sum(each.responses.count for each in outcomes),
@@ -148,9 +147,10 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
         start_to_finish_ns=_stats(each.start_to_finish for each in outcomes),
         jitter_ns=None if responses.max is None else responses.max - (responses.min or 0),
         cpu_share=counted.per_drawn_time([each.work for each in outcomes]),
-        worst_job=worst_job,
+        worst_job=worst.counts.tasks[name].worst_job if worst else None,
         histogram=histogram,
         jobs=_jobs(counted, name),
+        worst_run=worst.phasing if worst else None,
     )
 
 

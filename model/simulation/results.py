@@ -1,7 +1,7 @@
 """What a simulation found. Every figure here is simulated: a maximum is not a bound."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.requirements import Assessment
 from hyperlag.model.schedulers.base import some
+
+if TYPE_CHECKING:
+    from hyperlag.model.simulation.runs import Phasing
 
 WAITING = {
     "own_work": "its own work",
@@ -117,6 +120,8 @@ class TaskResult:
     histogram: Histogram = field(repr=False, metadata={"json": False})
     """Every sample, in bins at most 0.2% wide, each given by its middle."""
     jobs: Jobs | None = field(default=None, repr=False, metadata={"json": False})
+    worst_run: "Phasing | None" = field(default=None, repr=False, metadata={"json": False})
+    """The run that holds `worst_job`."""
 
 
 @dataclass(frozen=True)
