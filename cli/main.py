@@ -99,7 +99,9 @@ def main(arguments: list[str] | None = None) -> int:
     as_json = "--json" in arguments
     try:
         with protecting_inputs():
-            status = hyperlag.main(arguments, prog_name="hyperlag", standalone_mode=False, obj=arguments)
+            status = hyperlag.main(
+                arguments, prog_name="hyperlag", standalone_mode=False, obj=arguments
+            )
         return 0 if status is None else int(status)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

@@ -76,6 +76,17 @@ def open_variants(file: Path | None, typed: Sequence[str]) -> dict[str, dict[str
     return (read_variants(file) if file else {}) | parse_variants(typed)
 
 
+def time_option(spent_on: str) -> Callable[[Function], Function]:
+    return click.option(
+        "--time",
+        "seconds",
+        type=click.FloatRange(0, min_open=True),
+        default=30,
+        metavar="SECONDS",
+        help=f"About the longest to spend on {spent_on}. Default: 30.",
+    )
+
+
 def worker_options(function: Function) -> Function:
     jobs = click.option(
         "-j", "--jobs", type=click.IntRange(1, 1024), help="Processes. Default: one per core."

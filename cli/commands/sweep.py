@@ -29,6 +29,7 @@ from hyperlag.cli.outputs import (
     check_outputs,
     sweep_folder,
 )
+from hyperlag.cli.provenance import Provenance, provenance
 from hyperlag.cli.terminal.output import emit_json, note, paragraph, progress, say, table, warn
 
 if TYPE_CHECKING:
@@ -109,9 +110,10 @@ def command(
     points = grid.grid(grid.parse_axes(vary + further), open_variants(variants, variant))
     scenario, workers = open_scenario(scenario_file, settings), choose_workers(jobs, cluster)
     outputs = _outputs(output) if output else []
-    if output and output.exists():
+    if output:
         read_inputs(scenario, points)
     check_outputs(*outputs, force=force)
+    inputs = provenance()
     journal_file = output and _journal_file(output)
     with (
         open_journal(journal_file) if journal_file else nullcontext() as journal,
@@ -131,7 +133,7 @@ def command(
         warn([f"no point has the figure {', '.join(wanted)}, so the usual ones are shown"])
         keys = result.headline()
     if output:
-        _write(result, keys, output)
+        _write(result, keys, output, inputs)
     if as_json:
         emit_json(result.to_json())
     else:
@@ -162,7 +164,7 @@ def _outputs(output: Path) -> list[Output]:
     return [by_ending(output, SWEEP_JSON, SWEEP_CSV)] if _is_file(output) else sweep_folder(output)
 
 
-def _write(result: "Sweep", keys: "list[FigureKey]", output: Path) -> None:
+def _write(result: "Sweep", keys: "list[FigureKey]", output: Path, inputs: Provenance) -> None:
     from hyperlag.cli.report.spreadsheet import write_csv
     from hyperlag.model.base.files import write_file
 
@@ -174,7 +176,7 @@ def _write(result: "Sweep", keys: "list[FigureKey]", output: Path) -> None:
         else:
             from hyperlag.cli.report.sweep import write_sweep
 
-            write_sweep(result, keys, path)
+            write_sweep(result, keys, path, inputs)
     if _is_file(output):
         _journal_file(output).unlink()
 

@@ -73,7 +73,9 @@ def _measured_costs(system: System) -> Iterator[MeasuredCost]:
             yield MeasuredCost(COSTS[name], cost)
     for stall in system.costs.stalls:
         if stall.length.basis != "assumed":
-            yield MeasuredCost(f"a core stalling, {1e9 / stall.every:.3g} times a second", stall.length)
+            yield MeasuredCost(
+                f"a core stalling, {1e9 / stall.every:.3g} times a second", stall.length
+            )
 
 
 def _sampled_work(system: System) -> dict[str, ResolvedCost]:
@@ -100,7 +102,9 @@ def measurements(systems: Iterable[tuple[str, System]]) -> list[Measurements]:
         if (key := f"{reference} {system.costs.conditions}") not in found:
             sources = Counter((source.origin, source.credit) for source in profile.fitted_on)
             costs, suites = list(_measured_costs(system)), _suites(reference)
-            found[key] = Measurements(profile, system.costs.conditions, [], costs, sources, suites, _sampled_work(system))
+            found[key] = Measurements(
+                profile, system.costs.conditions, [], costs, sources, suites, _sampled_work(system)
+            )
         found[key].users.append(name)
     return list(found.values())
 
@@ -109,7 +113,9 @@ def assumed_costs(system: System, result: Result, names: Iterable[str] = ()) -> 
     """Those that a simulation used, and those among `names`, which a bound did."""
     found = {cost.name: cost for cost in result.assumed_costs}
     for cost in (system.costs[name] for name in names if name in COSTS):
-        found.setdefault(cost.name, AssumedCost(cost.name, cost.expectation, cost.range, cost.reason))
+        found.setdefault(
+            cost.name, AssumedCost(cost.name, cost.expectation, cost.range, cost.reason)
+        )
     return [cost for cost in found.values() if cost.reason]
 
 
@@ -128,7 +134,13 @@ def deployment(system: System) -> Export:
     kept = {key: document[key] for key in ("hypervisor", "pools", "vms") if key in document}
     for vm in kept["vms"].values():
         tasks = vm.pop("tasks", {}).items()
-        chosen = {name: {key: task[key] for key in _TASK_KEYS if key in task} for name, task in tasks}
-        vm |= {"tasks": {name: keys for name, keys in chosen.items() if keys}} if any(chosen.values()) else {}
+        chosen = {
+            name: {key: task[key] for key in _TASK_KEYS if key in task} for name, task in tasks
+        }
+        vm |= (
+            {"tasks": {name: keys for name, keys in chosen.items() if keys}}
+            if any(chosen.values())
+            else {}
+        )
     lines = [f"# There are no commands, so these are the scenario's own settings ({why})."]
     return Export("toml", lines + tomli_w.dumps(kept).splitlines(), [], [])

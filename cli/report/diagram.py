@@ -39,7 +39,7 @@ def _task(task: ResolvedTask) -> str:
     when = f"every {duration(task.period)}" if task.period else "after a sleep"
     if senders := task.senders or tuple(filter(None, [task.releaser])):
         when = f"after {', '.join(senders)}"
-    mean = sum(cost.expectation for cost in task.work)
+    mean = sum(cost.distribution.expectation for cost in task.work)
     about = "about " * (not all(cost.distribution.is_constant for cost in task.work))
     due = f", due in {duration(task.deadline)}" if task.deadline else ""
     return f"{about}{duration(mean)} {when}{due}"
@@ -58,7 +58,9 @@ def _settings(system: System, name: str, cores: set[int]) -> Iterator[str]:
     if vm.budget:
         yield f"budget {duration(vm.budget)}" + f" in {duration(vm.period)}" * bool(vm.period)
     stated = system.scenario.vms[name].to_document()
-    yield from (f"{key} {stated[key]}" for key in ("class", "priority", "weight", "cap") if key in stated)
+    yield from (
+        f"{key} {stated[key]}" for key in ("class", "priority", "weight", "cap") if key in stated
+    )
     if vm.coloured:
         yield "own cache colours"
 

@@ -67,19 +67,22 @@ def _bars(spans: Sequence[Span], window: Window) -> list[tuple[float, float]]:
 def _is_beside(span: Span, running: Sequence[Span], job: Window) -> bool:
     """Whether it ran on another core while the job ran, and so did not keep the job waiting."""
     shared = (min(s.end_ns, span.end_ns) - max(s.start_ns, span.start_ns) for s in running)
-    return sum(ns for ns in shared if ns > 0) >= min(span.end_ns, job[1]) - max(span.start_ns, job[0])
+    return sum(ns for ns in shared if ns > 0) >= min(span.end_ns, job[1]) - max(
+        span.start_ns, job[0]
+    )
 
 
-def _row_of(span: Span, name: str, system: System) -> tuple[str, str]:
+def _row_of(span: Span, name: str) -> tuple[str, str]:
     if span.cause == "work" and span.subject == name:
         return "Its own work", "own"
-    is_rival = span.subject in system.tasks and span.subject != name
-    if span.cause == "work" or (span.cause == "interference" and is_rival):
+    if span.cause == "work":
         return str(span.subject), "other"
     return _KINDS.get(span.cause, ("Host and interrupt path", "host"))
 
 
-def job_chart(system: System, name: str, spans: Sequence[Span], job: Window, deadline: int | None) -> JobChart:
+def job_chart(
+    system: System, name: str, spans: Sequence[Span], job: Window, deadline: int | None
+) -> JobChart:
     """`job` runs from when it was due to its end. `name` is a task's, or an interrupt's."""
     due, end = job
     during = [span for span in spans if span.end_ns > due and span.start_ns < end]
@@ -92,12 +95,14 @@ def job_chart(system: System, name: str, spans: Sequence[Span], job: Window, dea
     rows: dict[tuple[str, str], list[Span]] = defaultdict(list)
     for span in during:
         if span.subject == name or (span.core in cores and not _is_beside(span, running, job)):
-            rows[_row_of(span, name, system)].append(span)
+            rows[_row_of(span, name)].append(span)
 
     def total(key: tuple[str, str]) -> int:
         return sum(min(span.end_ns, end) - max(span.start_ns, due) for span in rows[key])
 
-    for key in sorted((key for key in rows if key[1] == "other"), key=total, reverse=True)[_RIVALS:]:
+    for key in sorted((key for key in rows if key[1] == "other"), key=total, reverse=True)[
+        _RIVALS:
+    ]:
         rows["Further tasks", "other"] += rows.pop(key)
     length = max(end - due, deadline if deadline and deadline < 3 * (end - due) else 0, 1)
     clipped = due, due + length
@@ -108,7 +113,9 @@ def job_chart(system: System, name: str, spans: Sequence[Span], job: Window, dea
 
     order = sorted(rows, key=lambda key: (key[1] != "own", -total(key)))
     place = 100 * deadline / length if deadline and deadline <= length else None
-    return JobChart([JobRow(*key, bars(key), total(key)) for key in order], length, place, sorted(cores))
+    return JobChart(
+        [JobRow(*key, bars(key), total(key)) for key in order], length, place, sorted(cores)
+    )
 
 
 def worst_jobs(system: System, result: Result, seconds: float) -> Iterator[WorstJobView]:

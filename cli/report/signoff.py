@@ -1,4 +1,4 @@
-"""The sign-off report of one check, and the parts of it that a comparison shows for each variant."""
+"""The sign-off report of one check. A comparison shows the same parts for each variant."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -74,7 +74,9 @@ def _evidence(check: Check, system: System, found: Assessment) -> RequirementEvi
     rare, miss = subject.rare_misses if subject else None, None
     if rare and rare.timeline:
         due, deadline = rare.timeline.due_ns, requirement.time_ns
-        miss = job_chart(system, requirement.name, rare.timeline.spans, (due, due + deadline), deadline)
+        miss = job_chart(
+            system, requirement.name, rare.timeline.spans, (due, due + deadline), deadline
+        )
     bound = next((e for e in check.analysis.requirements if e.requirement == requirement), None)
     terms, stats = _terms(check, requirement), stats or outcome.response_ns
     return RequirementEvidence(found, bound, terms, stats, missed, histogram, rare, miss)
@@ -96,7 +98,7 @@ def checked_design(check: Check, seconds: float = REPLAY_SECONDS) -> CheckedDesi
 def exceedance_overlay(evidence: Mapping[str, RequirementEvidence | None]) -> Figure | None:
     """One requirement under each of some names, whose places give the colours."""
     shown = [(n, name, e) for n, (name, e) in enumerate(evidence.items()) if e is not None]
-    shown = [each for each in shown if each[2].histogram and each[2].histogram.values]
+    shown = [each for each in shown if each[2].histogram and any(each[2].histogram.values)]
     if not shown:
         return None
     with style.drawing(*PLOT_INCHES) as figure:
@@ -130,14 +132,14 @@ def exceedance_overlay(evidence: Mapping[str, RequirementEvidence | None]) -> Fi
 def _plots(design: CheckedDesign) -> Iterator[tuple[Requirement, Picture]]:
     for each in design.evidence[:MOST_PLOTS]:
         requirement = each.found.requirement
-        title = f"How often {requirement.subject} takes how long"
+        title = "How often it takes how long"
         if each.rare and each.rare.curve:
             estimated = exceedance_plot(requirement, each.rare)
             estimated.set_size_inches(PLOT_INCHES)
             estimated.axes[0].set_title("", loc="left")
             yield requirement, picture(estimated, title, "It must pass below the red mark.")
         elif figure := exceedance_overlay({"simulated": each}):
-            yield requirement, picture(figure, title, "Simulated; the curve's end is no bound.")
+            yield requirement, picture(figure, title, "The curve's end is no bound.")
 
 
 def write_signoff(check: Check, path: Path, provenance: Provenance) -> None:

@@ -262,7 +262,9 @@ def _tables(keys: Sequence[FigureKey]) -> Iterator[tuple[str, Sequence[FigureKey
 def _assessments(system: System, point: PointResult) -> Iterator[Assessment]:
     """The worst of its replications and methods, as for its verdict."""
     stated = [
-        entry for outcome in point.outcomes for entry in cast("list[Any]", outcome.document.get("requirements", ()))
+        entry
+        for outcome in point.outcomes
+        for entry in cast("list[Any]", outcome.document.get("requirements", ()))
     ]
     by_key: dict[tuple[str, str], list[Any]] = {}
     for entry in stated:
@@ -287,7 +289,9 @@ def _assumptions(systems: Iterable[System]) -> tuple[list[str], list[AssumedCost
     return list(sentences), sorted(costs, key=lambda cost: cost.name)
 
 
-def write_sweep(sweep: Sweep, keys: Sequence[FigureKey], path: Path, provenance: Provenance) -> None:
+def write_sweep(
+    sweep: Sweep, keys: Sequence[FigureKey], path: Path, provenance: Provenance
+) -> None:
     """A page if `path` ends in .html; else its first picture."""
     if path.suffix.casefold() != ".html":
         save_figure(_draw(sweep, keys, _kinds(sweep)[0][1]), path)

@@ -1,6 +1,6 @@
 """Variants of one design, each checked and perhaps tuned first, and which of them to choose."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,6 +19,7 @@ from hyperlag.model.studies import recommendation
 from hyperlag.model.studies.check import SECONDS, check
 from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import search
+from hyperlag.model.studies.tuning.tuner import provisional_budgets
 from hyperlag.model.studies.variants import Variant, cpu_use
 
 MOST_VARIANTS = 64
@@ -114,7 +115,7 @@ class _VariantTrial:
         tuning = search.tune(self.scenario, seconds=_FOR_TUNING * self.seconds)
         if tuning.scenario is None:
             why = next(iter(tuning.binding), tuning.reason)
-            changes = search._provisional(self.scenario)
+            changes = provisional_budgets(self.scenario)
             return self._checked(changes, f"tuning found no settings that pass: {why}")
         tuned = self._checked(tuning.settings)
         if tuned.check.verdict != "met" and tuning.changes:
@@ -130,21 +131,23 @@ def _in_variant(name: str, error: InputError) -> InputError:
 
 def varied(
     scenario: Scenario, variants: Mapping[str, Settings], tune: bool = False
-) -> Iterator[tuple[Scenario, Profile]]:
+) -> list[tuple[Scenario, Profile]]:
     """It reads each variant's files and finds its faults, before any time is spent."""
     if not 2 <= len(variants) <= MOST_VARIANTS:
         raise InputError(
             f"a comparison takes 2 to {MOST_VARIANTS} variants, and has {len(variants)}; give each "
             "a [NAME] with its changes below, or with none for the scenario as it is"
         )
+    found = []
     for name, settings in variants.items():
         try:
             own = scenario.with_settings(settings)
             profile = load_profile(own.platform.profile)
-            resolve(own.with_settings(search._provisional(own)) if tune else own, profile)
+            resolve(own.with_settings(provisional_budgets(own)) if tune else own, profile)
         except InputError as error:
             raise _in_variant(name, error) from None
-        yield own, profile
+        found.append((own, profile))
+    return found
 
 
 @reading_once()
@@ -164,7 +167,7 @@ def compare(
     """
     trials = [
         _VariantTrial(*own, name=name, settings=variants[name], seconds=seconds, tunes=tune)
-        for name, own in zip(variants, list(varied(scenario, variants, tune)), strict=True)
+        for name, own in zip(variants, varied(scenario, variants, tune), strict=True)
     ]
     found: dict[str, Variant] = {}
     for name, variant in zip(variants, workers.map(_VariantTrial.run, trials), strict=True):

@@ -11,7 +11,7 @@ from typing import Any
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.base.files import read_toml
+from hyperlag.model.base.files import bundled, is_file, read_toml
 from hyperlag.model.base.units import parse_duration, write_duration
 from hyperlag.model.scenario.settings import parse_value
 
@@ -128,7 +128,9 @@ def parse_variants(options: Sequence[str]) -> dict[str, Settings]:
 
 
 def read_variants(path: Path) -> dict[str, Settings]:
-    """A TOML file with a table for each variant, whose keys are a scenario's."""
+    """A TOML file with a table for each variant, whose keys are a scenario's; or a bundled one."""
+    if not is_file(path) and is_file(example := bundled("scenarios", "variants", f"{path}.toml")):
+        path = example
     document = read_toml(path)
     for name, table in document.items():
         if not isinstance(table, dict):
