@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from hyperlag.model.base.distributions import Discrete, Floats, constant
+from hyperlag.model.base.distributions import Discrete, Distribution, Floats, constant
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.theory.demand import NoBound, attempt, need
 
@@ -31,9 +31,13 @@ class Assumptions:
     """Move each assumed cost's mean to this end of its range."""
     headroom: bool = False
     """Let each sampled cost go beyond its largest sample."""
+    unseen: float | None = None
+    """With `headroom`: go so far along its fitted tail that, of the draws beyond its largest
+    sample, only this part go further."""
     interference: bool = True
     """False leaves the neighbours out, to see whether they are what stands in the way."""
     _worst: dict[int, tuple[ResolvedCost, int | None]] = field(default_factory=dict, init=False)
+    _tails: list[tuple[object, Distribution]] = field(default_factory=list, init=False)
     prices: dict[tuple[frozenset[int], tuple[str, ...]], int] = field(
         default_factory=dict, init=False
     )
@@ -44,6 +48,22 @@ class Assumptions:
     def with_margins(self) -> Self:
         """The assumptions under which a deadline must hold for its verdict to be met."""
         return replace(self, assumed_at="high", headroom=True)
+
+    def room(self, cost: ResolvedCost) -> float:
+        """The multiple of its maximum that it may reach."""
+        if not (self.headroom and cost.samples and cost.is_open_ended):
+            return 1
+        if self.unseen is None or cost.sample_limit:
+            return cost.headroom
+        # Imported here, since SciPy takes a while and few scenarios need it.
+        from hyperlag.model.measurements.tails import extrapolate
+
+        samples, key = cost.distribution, (cost.distribution, cost.samples)
+        if (tail := next((t for known, t in self._tails if known == key), None)) is None:
+            tail = extrapolate(samples, cost.samples).high
+            self._tails.append((key, tail))
+        reached = tail.quantile(1 - self.unseen / (cost.samples + 1)) / samples.quantile(1)
+        return max(cost.headroom, float(reached))
 
     def worst(self, cost: ResolvedCost, owner: str = "") -> int:
         if id(cost) not in self._worst:
@@ -60,8 +80,8 @@ class Assumptions:
     def drawn(self, cost: ResolvedCost) -> ResolvedCost:
         """For one who needs the whole distribution, rather than the worst."""
         attempt(self.worst, cost)  # so that it counts as consulted
-        if self.headroom and cost.is_open_ended:
-            cost = replace(cost, scale=cost.scale * cost.headroom)
+        if (room := self.room(cost)) > 1:
+            cost = replace(cost, scale=cost.scale * room)
         if (mean := self._assumed_mean(cost)) is None:
             return cost
         if cost.expectation:
@@ -81,8 +101,7 @@ class Assumptions:
             maximum = math.ceil(slowest.scale * cost.distribution.quantile(ESTIMATE_QUANTILE))
         if maximum is None:
             return None
-        if self.headroom and cost.is_open_ended:
-            maximum = math.ceil(maximum * cost.headroom)
+        maximum = math.ceil(maximum * self.room(cost))
         if (mean := self._assumed_mean(cost)) is None:
             return maximum
         return math.ceil(maximum * mean / cost.expectation if cost.expectation else mean)

@@ -156,9 +156,8 @@ class HostWork:
             if count := len(cores if stall.cores is None else cores.intersection(stall.cores)):
                 key, known = (index, assumptions.worst(stall.length)), self.topology.stall_lengths
                 if key not in known:
-                    length = stall.length
-                    if assumptions.headroom:
-                        length = replace(length, scale=length.scale * length.headroom)
+                    scale = stall.length.scale * assumptions.room(stall.length)
+                    length = replace(stall.length, scale=scale)
                     known[key] = Lengths(*masses(length, key[1]))
                 risk = assumptions.stall_risk / len(self.topology.stalls)
                 demands.append(StallDemand(known[key], stall.every / count, risk, carried))

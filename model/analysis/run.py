@@ -34,7 +34,7 @@ from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.profile import COSTS, Profile
 from hyperlag.model.scenario.guests import Vm
 from hyperlag.model.scenario.placement import ResolvedVcpu
-from hyperlag.model.scenario.requirements import Assessment, Requirement, Table
+from hyperlag.model.scenario.requirements import Assessment, Requirement, Table, conclude
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.theory.demand import NoBound, attempt, need
@@ -230,6 +230,8 @@ class AnalysisBuilder:
                 f"A measured maximum is only the largest of its samples, here as few as "
                 f"{count:,}; one further draw in {count + 1:,} would exceed it."
             )
+            if limit := self.system.scenario.platform.sample_limit:
+                stated.append(f"No overhead passes {limit:g} times its largest sample, as stated.")
         if conditions := self.system.costs.conditions:
             chosen = ", ".join(f"{name} = {value}" for name, value in conditions.items())
             stated.append(f"The load that the scenario leaves out is that of {chosen}.")
@@ -363,6 +365,8 @@ def _conclude(builder: AnalysisBuilder) -> Conclusion:
     conclusion = worst(Conclusion(a.verdict, f"{a.subject}: {a.reason}") for a in ranked)
     if conclusion.verdict != "met":
         return worst([conclusion, *overloads(builder.system)])
+    if any(each.evidence != "bound" for each in builder.assessments):
+        return conclude(builder.assessments)
     return Conclusion("met", builder.verdicts.grounds())
 
 

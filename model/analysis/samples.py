@@ -79,15 +79,18 @@ def _of_interrupts(
     return [(chance, summed(bundled(loads))) for chance, loads in groups.items()]
 
 
-def beyond_samples(solution: Solution, task: ResolvedTask, window: int) -> float:
+def beyond_samples(solution: Solution, task: ResolvedTask | None, window: int) -> float:
+    """Without a task, for an interrupt on any core."""
     topology = solution.guests.topology
-    cores, bounded = topology.cores[task.vm], solution.bound(task.name) is not None
+    cores, bounded, of_work = frozenset(range(topology.system.scenario.platform.cores)), True, 0.0
+    if task:
+        cores, bounded = topology.cores[task.vm], solution.bound(task.name) is not None
+        of_work = _chance(task.work) + _of_rivals(solution, task, window)
     interrupts = solution.guests.once(
         "sampled interrupts", (cores, bounded), lambda: _of_interrupts(solution, cores, bounded)
     )
     return (
-        _chance(task.work)
-        + _of_rivals(solution, task, window)
+        of_work
         + sum(chance * count(window) for chance, count in interrupts)
         + sum(_chance([s.length]) * len(cores) * 2 * window / s.every for s in topology.stalls)
     )

@@ -1,6 +1,7 @@
 """From bounds to verdicts. A bound within the deadline is sufficient; one beyond it shows nothing,
 so a failure needs a necessary test of its own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,15 +11,21 @@ from hyperlag.model.analysis.assumptions import Assumptions, least
 from hyperlag.model.analysis.probability import miss_probability
 from hyperlag.model.analysis.requirements import bound_on, holds, latency_bound
 from hyperlag.model.analysis.results import MissProbability
+from hyperlag.model.analysis.samples import beyond_samples
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion
 from hyperlag.model.measurements.samples import Samples
-from hyperlag.model.platform.costs import SAMPLE_RISK, ResolvedCost
+from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.devices import Device, Interrupt
 from hyperlag.model.scenario.guests import Task
 from hyperlag.model.scenario.neighbours import PRESSED_COSTS
-from hyperlag.model.scenario.requirements import Assessment, ProbabilityInterval, Requirement
+from hyperlag.model.scenario.requirements import (
+    Assessment,
+    Evidence,
+    ProbabilityInterval,
+    Requirement,
+)
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.theory.demand import NoBound, attempt, divide_up, need
@@ -29,6 +36,10 @@ _RARE = 1e-6
 _STEPS = 1000
 _SHARE_FOR_STALLS = 0.1
 """Of a miss probability, the part that is left for more stalls than a bound allows for."""
+_SHARE_FOR_TAILS = 0.5
+"""The most that is left for a cost going further along its fitted tail than a bound allows for."""
+_FURTHEST = 1e-15
+"""No fitted tail is followed to a lower probability."""
 
 
 def _reached(task: ResolvedTask) -> int:
@@ -150,7 +161,7 @@ class Verdicts:
         self.stated, self.system = stated, stated.guests.system
         self.assumptions = stated.guests.workload.assumptions
         consulted = self.assumptions.consulted
-        self._solutions: dict[tuple[str | None, bool, float | None], Solution] = {}
+        self._solutions: dict[tuple[object, ...], Solution] = {}
         self.assumed = [cost for cost in consulted if cost.basis == "assumed" and cost.range]
         self.sampled = [cost for cost in consulted if cost.is_open_ended]
 
@@ -258,7 +269,7 @@ class Verdicts:
             )
         else:
             own = self._has_own_samples
-            remedy = 'state a "max" for it' if own else "state the overheads in platform.costs"
+            remedy = 'state a "max" for it' if own else "state platform.sample_limit"
             reason = (
                 f"a cost can exceed the largest of its {fewest_samples(self.sampled):,} samples, "
                 f"and with room for that the response {_loses(self.cautious, requirement)}; leave "
@@ -276,53 +287,60 @@ class Verdicts:
 
     def _by_probability(self, requirement: Requirement) -> Assessment:
         limit, low = requirement.limit, _least_probability(self.system, requirement)
-        stall_risk = self.assumptions.stall_risk if self.stated.guests.topology.stalls else None
-        high: float | NoBound = max(stall_risk or 0, SAMPLE_RISK * bool(self.sampled))
-        room = ", with room beyond the profile's samples" * bool(self.sampled)
-        if need(high) <= limit and not self._has_own_samples and holds(self.cautious, requirement):
-            bound = format_duration(_figure(self.cautious, requirement))
-            reason = f"its bound of {bound} is within its deadline{room}"
+        high = self._probability_bound(requirement, high=True)
+        evidence: Evidence = "bound"
+        grounds = ""
+        if (isinstance(high, NoBound) or high > limit) and self._extensible:
+            extended, grounds = self._probability_with_room(requirement)
+            if extended <= limit:
+                high, evidence = extended, "estimate" if self._extrapolated else "bound"
+        if isinstance(high, NoBound):
+            reason, top, value = str(high), 1.0, None
         else:
-            high, extended = self._probability_bound(requirement, high=True), None
-            if not self._has_own_samples and (isinstance(high, NoBound) or high > limit):
-                extended = self._probability_with_room(requirement)
-            if extended is not None and extended <= limit:
-                high = extended
-            reason = (
-                str(high)
-                if isinstance(high, NoBound)
-                else f"it misses with a probability of at most {high:.2g}"
-                f"{room * (high == extended)}, and {requirement.phrase}"
+            top = value = max(high, low)
+            misses = (
+                f"it misses with a probability of at most {high:.2g}" if high else "none misses"
             )
-        top = 1.0 if isinstance(high, NoBound) else max(high, low)
-        value = None if isinstance(high, NoBound) else top
-        found = self._if_known(reason) if top <= limit else Conclusion("inconclusive", reason)
+            reason = f"{misses}{grounds * (top <= limit)}, and {requirement.phrase}"
+        found = self._if_known(reason)
+        if top > limit:
+            found = Conclusion("inconclusive", grounds if "; " in grounds else reason)
         if low > limit:
             reason = f"its own work alone is too long with a probability of {low:.2g}"
             found, value = Conclusion("failed", f"{reason}, and {requirement.phrase}"), low
-        assessed = requirement.assessed(found.verdict, "bound", found.reason, value)
-        proved = not (room and room in reason)
-        bracket = ProbabilityInterval(top if value is None else value, low, top, proved)
+        assessed = requirement.assessed(found.verdict, evidence, found.reason, value)
+        bracket = ProbabilityInterval(top if value is None else value, low, top)
         return replace(assessed, miss_probability=bracket)
+
+    @property
+    def _extensible(self) -> bool:
+        return bool(self.sampled) and not self._has_own_samples
+
+    @property
+    def _extrapolated(self) -> list[ResolvedCost]:
+        return [cost for cost in self.sampled if not cost.sample_limit]
+
+    def _solution(self, assumptions: Assumptions, risk: float | None) -> Solution:
+        topology = self.stated.guests.topology
+        key = assumptions.assumed_at, assumptions.headroom, assumptions.unseen, risk
+        if key[:2] == (None, False) and not topology.stalls:
+            return self.stated
+        if key not in self._solutions:
+            self._solutions[key] = solve(topology, replace(assumptions, stall_risk=risk))
+        return self._solutions[key]
 
     def _miss_probability(
         self, requirement: Requirement, assumptions: Assumptions
     ) -> MissProbability:
-        topology = self.stated.guests.topology
-
-        def solution(risk: float | None) -> Solution:
-            key = assumptions.assumed_at, assumptions.headroom, risk
-            if key[:2] == (None, False) and not topology.stalls:
-                return self.stated
-            if key not in self._solutions:
-                self._solutions[key] = solve(topology, replace(assumptions, stall_risk=risk))
-            return self._solutions[key]
-
-        if requirement.table != "tasks":
+        risk = requirement.limit * _SHARE_FOR_STALLS if self.stated.guests.topology.stalls else 0.0
+        solution = self._solution(assumptions, risk or None)
+        if requirement.table == "tasks":
+            task = self.system.tasks[requirement.name]
+            return miss_probability(task, self._solution(assumptions, None), solution, risk)
+        if self._has_own_samples or not holds(solution, requirement):
             return MissProbability(None, reason="its latency has no bound within its deadline")
-        risk = requirement.limit * _SHARE_FOR_STALLS if topology.stalls else 0.0
-        task = self.system.tasks[requirement.name]
-        return miss_probability(task, solution(None), solution(risk or None), risk)
+        beyond = min(beyond_samples(solution, None, requirement.time_ns), 1 - risk)
+        return MissProbability(risk + beyond, beyond_samples=beyond, within_samples=risk)
 
     def _probability_bound(self, requirement: Requirement, high: bool) -> float | NoBound:
         """With `high`, the assumed costs are at the top of their ranges."""
@@ -333,15 +351,39 @@ class Verdicts:
         found = self._miss_probability(requirement, assumptions)
         return NoBound(found.reason) if found.value is None else found.value
 
-    def _probability_with_room(self, requirement: Requirement) -> float | None:
-        """With the margins of a hard deadline, in place of a miss for each cost beyond its samples.
-
-        Those margins are sized for SAMPLE_RISK, so this is never less.
-        """
-        if requirement.limit < SAMPLE_RISK or not self.sampled:
-            return None
-        found = self._miss_probability(requirement, self.assumptions.with_margins())
-        return None if found.value is None else max(found.within_samples, SAMPLE_RISK)
+    def _probability_with_room(self, requirement: Requirement) -> tuple[float, str]:
+        """Where not every cost beyond its largest sample counts as a miss; with what that rests
+        on, or with advice where the samples alone stand in the way."""
+        limit, margins = requirement.limit, self.assumptions.with_margins()
+        found = self._miss_probability(requirement, margins)
+        if found.value is None or found.within_samples > limit:
+            return 1, ""
+        if not self._extrapolated:
+            factor = self.sampled[0].headroom
+            return (
+                found.within_samples,
+                f" if no overhead passes {factor:g} times its largest sample",
+            )
+        task = self.system.tasks[requirement.name] if requirement.table == "tasks" else None
+        beyond = beyond_samples(self.stated, task, requirement.time_ns)
+        # A power of two, so that like requirements share a solution.
+        unseen = 2.0 ** math.floor(math.log2(_SHARE_FOR_TAILS * limit / max(beyond, limit)))
+        tails = replace(margins, unseen=unseen)
+        furthest = max(self._extrapolated, key=tails.room)
+        reach = f"{float(f'{tails.room(furthest):.2g}'):,g} times their largest"
+        if all(unseen / (cost.samples or 1) >= _FURTHEST for cost in self._extrapolated):
+            found = self._miss_probability(requirement, tails)
+            high = 1 if found.value is None else found.within_samples + unseen * beyond
+            if high <= limit:
+                return high, (
+                    f" by extrapolation, with the fitted tail of {furthest.samples:,} samples at "
+                    f"its upper 95% limit of {reach}"
+                )
+        return 1, (
+            f"the profile's {furthest.samples:,} samples cannot show a probability of {limit:g}, "
+            f"where their fitted tail may reach {reach}; measure for longer, or state "
+            "platform.sample_limit"
+        )
 
     def _if_known(self, reason: str) -> Conclusion:
         unknowns = self._unknowns
@@ -369,12 +411,14 @@ class Verdicts:
         margins = ["interference at its worst"] * self.system.neighbours.act
         if self.assumed:
             margins.append("assumed costs at the top of their ranges")
-        if self.sampled:
-            factor = min(cost.headroom for cost in self.sampled)
+        if self._extrapolated:
+            factor = min(cost.headroom for cost in self._extrapolated)
             margins.append(
                 f"sampled costs at {factor:.2g} times their largest sample or more (a safety "
-                f"factor, as {fewest_samples(self.sampled):,} samples prove no limit)"
+                f"factor, as {fewest_samples(self._extrapolated):,} samples prove no limit)"
             )
+        elif self.sampled:
+            margins.append("sampled costs at the limit that is stated for them")
         plain = all(each.kind == "deadline" for each in self.system.requirements)
         text = f"every {'deadline' if plain else 'requirement'} is bounded at every phasing"
         if margins:

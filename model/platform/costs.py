@@ -75,6 +75,9 @@ class Platform(Description):
     """Stalls in addition to the profile's."""
     profile_stalls: bool = True
     """False leaves out the profile's stalls."""
+    sample_limit: float | None = Field(default=None, ge=1, le=1e6)
+    """A multiple of its largest sample that you know no cost or stall of the profile exceeds.
+    Without it, a deadline gets a safety factor, and a miss probability gets the fitted tails."""
 
     @field_validator("profile")
     @classmethod
@@ -110,6 +113,8 @@ class ResolvedCost:
     together: str | None = None
     peak: float = 1
     """The worst measured slowdown over the mean one, which `scale` holds."""
+    sample_limit: float | None = None
+    """The multiple of its largest sample that the scenario states it never exceeds."""
 
     @property
     def expectation(self) -> float:
@@ -156,6 +161,8 @@ class ResolvedCost:
         """
         if not (self.samples and self.is_open_ended):
             return 1
+        if self.sample_limit:
+            return self.sample_limit
         share = min(1, max(0.1, 10 / self.samples))
         tail = self.distribution.quantile(np.linspace(1 - share, 1, 201))
         spread = float(tail.mean() - tail[0]) / max(float(tail[-1]), 1)
@@ -359,7 +366,8 @@ class Costs:
         counts = [case.samples for case, _ in weights if case.samples]
         counts += [case.time.count for case, _ in weights if isinstance(case.time, Samples)]
         distribution = blend([(case.time, weight) for case, weight in weights])
-        return ResolvedCost(name, distribution, samples=min(counts, default=None))
+        samples, limit = min(counts, default=None), self.platform.sample_limit
+        return ResolvedCost(name, distribution, samples=samples, sample_limit=limit)
 
     def _weigh(self, cases: Sequence[C], extra: Conditions) -> list[tuple[C, float]]:
         chosen = self.conditions | {name.casefold(): _fold(value) for name, value in extra.items()}

@@ -97,7 +97,7 @@ class ProbabilityInterval:
     low: float
     high: float
     converged: bool = True
-    """False for an estimate that has not settled, or a bracket that rests on a safety factor."""
+    """False for an estimate that has not settled."""
 
     def __str__(self) -> str:
         if not self.low:
@@ -185,8 +185,6 @@ def decide(assessments: Sequence[Assessment], unknowns: Sequence[str] = ()) -> A
     ranked = sorted(assessments, key=lambda each: _STRONGEST_FIRST.index(each.evidence))
     failed = [each for each in ranked if each.verdict == "failed"]
     met = [each for each in ranked if each.verdict == "met"]
-    if any(map(_doubts, ranked)):
-        met = [e for e in met if e.miss_probability is None or e.miss_probability.converged]
     if failed:
         found = max(failed, key=lambda each: each.replay is not None)
     elif met and unknowns:
@@ -196,12 +194,6 @@ def decide(assessments: Sequence[Assessment], unknowns: Sequence[str] = ()) -> A
     return replace(found, miss_probability=_best_interval(ranked, found))
 
 
-def _doubts(found: Assessment) -> bool:
-    """An estimate that has converged, and is not met, outweighs a mere safety factor."""
-    settled = found.miss_probability is not None and found.miss_probability.converged
-    return found.evidence == "estimate" and found.verdict != "met" and settled
-
-
 def _best_interval(ranked: Sequence[Assessment], found: Assessment) -> ProbabilityInterval | None:
     """An estimate that has converged, or else the verdict's own; within what a bound allows."""
     intervals = {each.evidence: each.miss_probability for each in ranked if each.miss_probability}
@@ -209,12 +201,12 @@ def _best_interval(ranked: Sequence[Assessment], found: Assessment) -> Probabili
     best = estimate if estimate and estimate.converged else found.miss_probability or proved
     if best and found.verdict == "failed" and best.high <= found.limit:
         return found.miss_probability  # the estimate overlooked the failure
-    if (
-        not (best and proved and proved.converged)
-        or best.low > proved.high
-        or best.high < proved.low
-    ):
+    if found.verdict == "met":
+        proved = found.miss_probability or proved
+    if not (best and proved) or best.high < proved.low:
         return best
+    if best.low > proved.high:
+        return proved if found.verdict == "met" else best
     low, high = max(best.low, proved.low), min(best.high, proved.high)
     return replace(best, estimate=min(max(best.estimate, low), high), low=low, high=high)
 

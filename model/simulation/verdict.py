@@ -109,7 +109,10 @@ def _unbroken(
         )
     plain = all(each.kind == "deadline" for each in system.requirements)
     seen = "no deadline was missed" if plain else "every requirement held"
-    conclusions = [Conclusion("met", _grounds(evidence, seen, proved=not unproved))]
+    grounds = _grounds(evidence, seen, proved=not unproved)
+    if not unproved and any(each.evidence != "bound" for each in proved.values()):
+        grounds += ", as far as the profile's samples can be extrapolated"
+    conclusions = [Conclusion("met", grounds)]
     conclusions += [Conclusion("inconclusive", gap) for gap in gaps.values()]
     conclusions += [each.named_conclusion for each in counted]
     return worst(conclusions), found

@@ -9,7 +9,6 @@ from hyperlag import (
     RankedPolicy,
     analyze,
     check,
-    load_scenario,
     parse_scenario,
     simulate,
     tune,
@@ -193,26 +192,39 @@ def test_few_samples_show_no_small_probability():
     assert analyze(given).verdict == simulate(given).verdict == "inconclusive"
 
 
-def test_a_probability_on_a_board_is_bounded_only_as_far_as_its_margins_reach():
-    def verdict(deadline, limit):
-        loop = "vms.rtos.tasks.loop"
-        changes = {f"{loop}.deadline": deadline, f"{loop}.max_miss_probability": limit}
-        changes[f"{loop}.cost.max"] = None
-        return of(analyze(load_scenario("zcu104-drive", changes)), "rtos.loop").verdict
+@pytest.mark.parametrize("subject", ["vms.a.tasks.loop", "interrupts.i"])
+@pytest.mark.parametrize(
+    ("profile", "limit", "stated", "verdict", "evidence", "words"),
+    [
+        ("zcu104-xen", 0.1, None, "met", "bound", "at most"),
+        ("zcu104-xen", 1e-5, None, "met", "estimate", "extrapolation, with the fitted tail of 200"),
+        ("zcu104-xen", 1e-9, None, "inconclusive", "bound", "200 samples cannot show"),
+        ("zcu104-xen", 1e-12, 3, "met", "bound", "passes 3 times its largest sample"),
+        ("zcu104-xen", 1e-9, 1000, "inconclusive", "bound", ""),
+        ("kv260-kvm", 1e-9, None, "met", "estimate", "extrapolation"),
+    ],
+)
+def test_a_probability_on_a_board_claims_no_more_than_its_samples_show(
+    subject, profile, limit, stated, verdict, evidence, words
+):
+    text = """
+    vms.a.tasks.loop = { period = "2ms", cost = "300us", deadline = "1.9ms" }
+    interrupts.i = { vm = "a", period = "2ms", deadline = "1.6ms" }
+    """
+    platform = {"profile": profile, "sample_limit": stated}
+    given = scenario(text, {"platform": platform, f"{subject}.max_miss_probability": limit})
+    found = next(e for e in analyze(given).requirements if e.kind == "miss_probability")
+    assert (found.verdict, found.evidence) == (verdict, evidence)
+    assert words in found.reason
+    assert (found.miss_probability.high <= limit) == (verdict == "met")
 
-    assert verdict("1.5ms", 1e-9) == "met"
-    assert verdict("1.5ms", 1e-10) == verdict("1ms", 1e-9) == "inconclusive"
 
-
-def test_a_converged_estimate_overrules_a_safety_factor():
+def test_the_interval_of_a_met_probability_is_within_its_limit():
     limit = Requirement("tasks", "a.loop", "miss_probability", 500 * US, 1e-9)
-    bracket = ProbabilityInterval(1e-9, 0, 1e-9, converged=False)
-    bound = replace(limit.assessed("met", "bound", ""), miss_probability=bracket)
-    interval = ProbabilityInterval(1e-8, 1e-10, 1e-6)
-    found = decide([bound, limit.estimated(interval, "estimate", "")])
-    assert (found.verdict, found.miss_probability) == ("inconclusive", interval)
-    unsettled = limit.estimated(replace(interval, converged=False), "estimate", "")
-    assert decide([bound, unsettled]).verdict == "met"
+    bracket = ProbabilityInterval(5e-10, 0, 5e-10)
+    met = replace(limit.assessed("met", "estimate", ""), miss_probability=bracket)
+    found = decide([met, limit.estimated(ProbabilityInterval(1e-11, 1e-12, 2e-9), "estimate", "")])
+    assert found.miss_probability == ProbabilityInterval(1e-11, 1e-12, 5e-10)
 
 
 @pytest.mark.parametrize(("deadline", "verdict"), [("5us", "met"), ("4999ns", "failed")])

@@ -125,9 +125,10 @@ def readings_of(system: System, requirement: Requirement) -> Readings:
     for name, cost, period in _costs_in_use(system):
         samples, assumed = cost.distribution, assumed or stress.is_uncertain(cost)
         if cost.samples and cost.maximum and not any(_are_alike(samples, s) for s, _ in known):
-            found = extrapolate(
-                samples, cost.samples, None if cost.is_open_ended else samples.maximum
-            )
+            most = samples.maximum
+            if most and cost.is_open_ended:
+                most = round(most * cost.sample_limit) if cost.sample_limit else None
+            found = extrapolate(samples, cost.samples, most)
             known.append((samples, found))
             limits.append(_limit(name, cost, period, found.fits, requirement.limit))
     low = best = high = system
