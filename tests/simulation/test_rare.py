@@ -15,8 +15,12 @@ from hyperlag.cli.terminal.rare import show_rare_misses
 from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.measurements.tails import extrapolate
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.simulation.rare.batches import run_batch
 from hyperlag.model.simulation.rare.data_limits import readings_of
 from hyperlag.model.simulation.rare.estimate import estimate_misses
+from hyperlag.model.simulation.rare.sampler import Sampler
+from hyperlag.model.simulation.rare.windows import plan_window
+from hyperlag.model.simulation.runs import Phasing
 from hyperlag.model.studies.check import check
 from hyperlag.model.studies.estimates import assess_estimate
 
@@ -46,6 +50,12 @@ def test_an_estimate_comes_close_to_the_exact_probability(name):
     assert found.converged
     assert found.low / 1.15 < exact < found.high * 1.15
     assert found.high < 2.5 * found.low
+
+
+def test_a_window_may_outlast_the_jitter_that_its_snapshot_held():
+    plan = plan_window(*prepared(CASES["jitter"][0]), Phasing(0, 0)).with_past(600_000_000)
+    batch = run_batch(replace(Sampler(plan, (1,)).order(0), starts=2))
+    assert np.median(batch.responses) == pytest.approx(400_000, abs=60_000)
 
 
 def test_a_miss_is_explained(capsys):

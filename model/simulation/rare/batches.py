@@ -47,6 +47,8 @@ ELITE = 0.15
 """The share of the windows, by response, that the proposal learns from until they are misses."""
 _COUNTERS = frozenset({Recorder, RunningTotal, Waits, Worst, LineOutcomes})
 """The machine only adds to these, so they need not be restored."""
+_Places = tuple[Indices, Indices]
+"""The window and the part of each row of draws."""
 _SPARE_ROWS = 2
 _AUDITED, _OTHER_PASTS = 40, 8
 
@@ -144,6 +146,13 @@ def _pick(chances: Floats, random: np.random.Generator) -> Indices:
     return np.asarray((totals < random.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1))
 
 
+def _places(usual: Indices) -> _Places:
+    """From the usual number of rows by start and part. A few more serve the unusual windows."""
+    counts = np.repeat(usual, WINDOWS_PER_START, axis=0)
+    counts[:, -1] += _SPARE_ROWS
+    return np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), PARTS)
+
+
 class Brancher:
     """A machine, its sources of chance, and the starts of one batch."""
 
@@ -183,6 +192,9 @@ class Brancher:
         return np.array(pending, dtype=np.intp).reshape(len(foci), len(self.clocks), 2)
 
     def _load_ordinary(self) -> None:
+        # New gaps would be out of step with the nominal arrivals, and make responses negative.
+        for line in self.machine.lines:
+            line.nominal = NEVER
         for rows, (values, width) in zip(self.rows, self._ordinary, strict=True):
             first = int(self.random.random() * len(values) / width / 2) * width
             rows.draws.load(values, first, len(values))
@@ -219,7 +231,7 @@ class Brancher:
         return np.array([usual[source.name] for source in self.sources])
 
     def sample(self, order: BatchOrder) -> SampledBatch:
-        plan, random, edges = self.plan, self.random, self.plan.edges
+        plan, random = self.plan, self.random
         chosen, start_weights = plan.foci.draw(order.seen, order.starts, random)
         instants = plan.foci.instants(chosen, plan.past, random)
         by_window = np.repeat(np.argsort(instants), WINDOWS_PER_START)
@@ -233,46 +245,9 @@ class Brancher:
         mixture = [replace(c, share=kept * c.share) for c in order.fitted] + defensive
         chance = _Proposed(self.sources, mixture, size, random)
 
-        usual_rows[:, -1] += _SPARE_ROWS
-        places = [
-            np.divmod(
-                np.repeat(np.arange(size * PARTS), np.repeat(usual, WINDOWS_PER_START, 0).ravel()),
-                PARTS,
-            )
-            for usual in np.moveaxis(usual_rows, 2, 0)
-        ]
-        gaps = []
-        for clock, (due, raised) in zip(self.clocks, np.moveaxis(pending, 0, 2), strict=True):
-            arrivals = clock.draw(chance, edges, due, raised)
-            places += [(arrivals.windows, parts_at(edges, arrivals.nominal))] * len(clock.followers)
-            firsts, tape = arrivals.tape(clock.gaps, size)
-            self.firsts.append(firsts)
-            gaps.append(tape)
-            firsts = []
-            if clock.line is not None and clock.line.nominal != NEVER:
-                firsts, tape = arrivals.tape(clock.line.nominal_gaps, size, nominal=True)
-                gaps.append(tape)
-            self.nominal_firsts.append(firsts)
-        widths, old_draws = [], np.zeros(size)
-        for rows, (windows, parts) in zip(self.rows, places, strict=True):
-            table = rows.draw(chance, windows, parts)
-            bounds = np.searchsorted(windows, np.arange(size + 1)) * table.shape[1]
-            self.tapes.append(Tape(rows.draws, table.ravel().tolist(), bounds.tolist()))
-            widths.append(table.shape[1])
-            old = edges[parts] < plan.oldest - plan.past
-            np.maximum.at(old_draws, windows[old], table[old].sum(axis=1))
-        row_tapes, self.tapes = self.tapes, self.tapes + gaps
-
-        responses, read = [], []
-        for window in range(size):
-            responses.append(self._finish(window, self._begin(window)))
-            read.append(
-                [t.draws.position if t.draws.values is t.values else NEVER for t in row_tapes]
-            )
-        for rows, (windows, _), width, ends in zip(
-            self.rows, places, widths, np.array(read).T, strict=True
-        ):
-            rows.count(chance, windows, ends // width)
+        places = [_places(usual) for usual in np.moveaxis(usual_rows, 2, 0)]
+        places += self._draw_arrivals(chance, pending)
+        responses, old_draws = self._run_windows(chance, places)
         counts = chance.counts()
         weights = np.exp(-Likelihoods(counts, mixture).mixed)
         weights *= start_weights[by_window] / plan.slab.jobs
@@ -292,6 +267,44 @@ class Brancher:
             self._audit(weights, longest, level_of(longest, is_fitted, plan.threshold), old_draws),
             self._timeline(late, counts, order.fitted) if order.traced and late.any() else None,
         )
+
+    def _draw_arrivals(self, chance: _Proposed, pending: Indices) -> list[_Places]:
+        """Return the places of the rows that follow the clocks."""
+        places, edges = [], self.plan.edges
+        for clock, (due, raised) in zip(self.clocks, np.moveaxis(pending, 0, 2), strict=True):
+            arrivals = clock.draw(chance, edges, due, raised)
+            places += [(arrivals.windows, parts_at(edges, arrivals.nominal))] * len(clock.followers)
+            firsts, tape = arrivals.tape(clock.gaps, chance.size)
+            self.tapes.append(tape)
+            nominal: list[int] = []
+            if clock.line is not None and clock.line.nominal_gaps.fixed != NEVER:
+                nominal, tape = arrivals.tape(clock.line.nominal_gaps, chance.size, nominal=True)
+                self.tapes.append(tape)
+            self.firsts.append(firsts)
+            self.nominal_firsts.append(nominal)
+        return places
+
+    def _run_windows(
+        self, chance: _Proposed, places: Sequence[_Places]
+    ) -> tuple[list[list[float]], Floats]:
+        """Each window's responses, and its longest draw in the oldest stretch."""
+        plan, size = self.plan, chance.size
+        tapes, widths, old_draws = [], [], np.zeros(size)
+        for rows, (windows, parts) in zip(self.rows, places, strict=True):
+            table = rows.draw(chance, windows, parts)
+            bounds = np.searchsorted(windows, np.arange(size + 1)) * table.shape[1]
+            tapes.append(Tape(rows.draws, table.ravel().tolist(), bounds.tolist()))
+            widths.append(table.shape[1])
+            old = plan.edges[parts] < plan.oldest - plan.past
+            np.maximum.at(old_draws, windows[old], table[old].sum(axis=1))
+        self.tapes += tapes
+        responses, read = [], []
+        for window in range(size):
+            responses.append(self._finish(window, self._begin(window)))
+            read.append([t.draws.position if t.draws.values is t.values else NEVER for t in tapes])
+        for index, ends in enumerate(np.array(read).T):
+            self.rows[index].count(chance, places[index][0], ends // widths[index])
+        return responses, old_draws
 
     def _begin(self, window: int) -> int:
         focus, now, snapshot = self.starts[window // WINDOWS_PER_START]
@@ -357,7 +370,9 @@ class Brancher:
                 return True
         return False
 
-    def _timeline(self, weights: Floats, counts: Counts, fitted: Sequence[Component]) -> Timeline:
+    def _timeline(
+        self, weights: Floats, counts: Counts, fitted: Sequence[Component]
+    ) -> Timeline | None:
         """Of a miss chosen by its probability, so that it is typical. It starts with its cause."""
         window = int(self.random.choice(len(weights), p=weights / weights.sum()))
         focus, now = self.starts[window // WINDOWS_PER_START][0], self._begin(window)
@@ -378,7 +393,10 @@ class Brancher:
         for core in self.machine.cores:
             charge(core, end)
         in_time = takewhile(lambda response: response <= self.plan.threshold, self.focus.responses)
-        due = dues[len(list(in_time))]
+        late = dues[len(list(in_time)) :]
+        if not late:  # it read beyond its tapes, and so went otherwise this time
+            return None
+        due = late[0]
         end = due + self.plan.threshold
         spans = (
             replace(s, end_ns=min(s.end_ns, end)) for s in spans_of(self.build) if s.start_ns < end
