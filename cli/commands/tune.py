@@ -9,12 +9,14 @@ import click
 from hyperlag.cli.options import (
     PATH,
     check_option,
+    choose_workers,
     force_option,
     json_option,
     open_scenario,
     pairs,
     scenario_argument,
     set_option,
+    worker_options,
 )
 from hyperlag.cli.outputs import Output, check_outputs
 from hyperlag.cli.terminal.output import emit_json, progress, say
@@ -64,6 +66,7 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
     help="Of CPU for each criterion and value; a search then gives the best so far. Default: 10.",
 )
 @set_option
+@worker_options
 @force_option
 @check_option
 @json_option
@@ -78,6 +81,8 @@ def command(
     keep: tuple[str, ...],
     time_limit: float,
     settings: tuple[str, ...],
+    jobs: int | None,
+    cluster: str | None,
     force: bool,
     check: bool,
     as_json: bool,
@@ -97,6 +102,7 @@ def command(
             "--maximize takes no --miss-ratio; state max_miss_probability on the tasks"
         )
     search = partial(tune, miss_ratio=miss_ratio)
+    workers = choose_workers(jobs, cluster)
     with progress("Tuning") as advance:
         result = (search if maximize is None else partial(capacity.maximize, path=maximize))(
             scenario,
@@ -105,6 +111,7 @@ def command(
             supply=supply,
             keep=keep,
             seconds=time_limit,
+            workers=workers,
             progress=advance,
         )
     written = output if result.scenario else None

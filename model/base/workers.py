@@ -21,7 +21,7 @@ from typing import Any, Self, TypeVar
 
 from hyperlag import __version__
 from hyperlag.model.base.errors import HyperlagError, InputError, TargetError
-from hyperlag.model.base.remembered import Remembered, reading_once, remembered
+from hyperlag.model.base.remembered import reading_once, remembered
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -77,22 +77,25 @@ class _KilledError(TargetError):
     """The piece was under way each time that a worker died."""
 
 
-def _call(function: Callable[[Item], Done], item: Item, files: Remembered) -> Done:
+def _run_piece(version: str, piece: bytes) -> bytes:
+    if version != __version__:
+        raise TargetError(f"a worker has hyperlag {__version__}; install {version} there")
+    function, item, files = pickle.loads(piece)
     with reading_once(files):
-        return function(item)
+        return pickle.dumps(function(item))
 
 
 class _OtherProcesses(Workers, ABC):
     @abstractmethod
-    def _submit(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-        """Return a future for each item."""
+    def _submit(self, pieces: list[bytes]) -> list[Any]:
+        """Return a future of `_run_piece` for each."""
 
     @abstractmethod
     def _finished(self, futures: Collection[Any]) -> Iterable[Any]:
         """Wait for one to end; it may also return none."""
 
     @abstractmethod
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: Any) -> bytes:
         """Raises `_KilledError`, or `TimeoutError` if the result is being computed again."""
 
     def map(self, function: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
@@ -131,15 +134,17 @@ class _OtherProcesses(Workers, ABC):
             while True:
                 room = per_worker * self.count - len(running) - len(again)
                 if work := [*again, *islice(items, max(room, 0))]:
-                    futures = self._submit(function, [item for _, item in work])
-                    running |= zip(futures, work, strict=True)
+                    # Pickled here: a pool's thread would race with this one for the objects, and
+                    # Dask takes dataclasses apart in search of its own tasks.
+                    pieces = [pickle.dumps((function, item, remembered())) for _, item in work]
+                    running |= zip(self._submit(pieces), work, strict=True)
                 if not running:
                     return
                 again = []
                 for future in self._finished(running):
                     number = running[future][0]
                     try:
-                        done = self._result(future)
+                        done = pickle.loads(self._result(future))
                     except TimeoutError:
                         continue
                     except _KilledError as error:
@@ -181,11 +186,11 @@ class _CorePool(_OtherProcesses):
     def count(self) -> int:
         return self._count
 
-    def _submit(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    def _submit(self, pieces: list[bytes]) -> list[Any]:
         from pebble import ProcessPool
 
         self._pending = [future for future in self._pending if not future.done()]
-        size = min(self._count, len(items))
+        size = min(self._count, len(pieces))
         if size > self._size and not self._pending:
             self.close()
             # A fork needs no second import of the package, and no guard in a user's script.
@@ -196,9 +201,8 @@ class _CorePool(_OtherProcesses):
             warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
             self._pool = ProcessPool(size, initializer=_follow_parent, context=context)
             self._size = size
-        files = dict(remembered() or {})  # a copy, since another thread pickles it
         try:
-            futures = [self._pool.schedule(_call, [function, item, files]) for item in items]
+            futures = [self._pool.schedule(_run_piece, [__version__, each]) for each in pieces]
         except RuntimeError:
             raise TargetError(_ALL_KILLED) from None
         self._pending += futures
@@ -207,11 +211,11 @@ class _CorePool(_OtherProcesses):
     def _finished(self, futures: Collection[Any]) -> Iterable[Any]:
         return wait(futures, return_when=FIRST_COMPLETED).done
 
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: Any) -> bytes:
         from pebble import ProcessExpired
 
         try:
-            return future.result()
+            return bytes(future.result())
         except ProcessExpired:
             raise _KilledError("a worker process was killed twice; check the memory") from None
         except BrokenExecutor:
@@ -284,9 +288,7 @@ class _Cluster(_OtherProcesses):
             raise self._unreachable(f"no worker for {NO_WORKER_SECONDS} s")
         return max(threads, 1)
 
-    def _submit(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-        # As bytes, since Dask takes dataclasses apart in search of its own tasks.
-        pieces = (pickle.dumps((function, item, remembered() or {})) for item in items)
+    def _submit(self, pieces: list[bytes]) -> list[Any]:
         with self._reaching():
             return [self._client.submit(_run_piece, __version__, p, pure=False) for p in pieces]
 
@@ -297,9 +299,9 @@ class _Cluster(_OtherProcesses):
             except TimeoutError:
                 return []
 
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: Any) -> bytes:
         try:
-            return pickle.loads(future.result(timeout=5))
+            return bytes(future.result(timeout=5))
         except self._dask.KilledWorker:
             raise _KilledError("every worker that ran it died; check their free memory") from None
         except (TimeoutError, HyperlagError):
@@ -315,9 +317,3 @@ class _Cluster(_OtherProcesses):
 
     def close(self) -> None:
         self._client.close()
-
-
-def _run_piece(version: str, piece: bytes) -> bytes:
-    if version != __version__:
-        raise TargetError(f"a worker has hyperlag {__version__}; install {version} there")
-    return pickle.dumps(_call(*pickle.loads(piece)))

@@ -162,10 +162,6 @@ class FinishedRun:
     required: Mapping[Subject, Sequence[Requirement]]
     """What is timed, in the order of the names, each with the requirements on it."""
 
-    @property
-    def build(self) -> "FinishedRun":
-        return self
-
     @cached_property
     def showings(self) -> dict[Subject, Showing]:
         return {subject: self._showing(subject, own) for subject, own in self.required.items()}

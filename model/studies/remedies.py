@@ -84,7 +84,7 @@ def with_remedies(
     first = unmet[:_MOST_REQUIREMENTS]
     attempt((remedy, [each]) for each in first for remedy in _changes(system, each.requirement))
     if any_open() and has_time():
-        attempt((remedy, unmet) for remedy in _tuned(system, limit.part(0.4)))
+        attempt((remedy, unmet) for remedy in _tuned(system, limit.part(0.4), workers))
     if any_open():
         attempt((remedy, unmet) for remedy in _unshared(system))
     attempt((remedy, [each]) for each in first for remedy in _relaxed(findings, each))
@@ -153,14 +153,16 @@ def _most_urgent(system: System, name: str) -> Iterator[Remedy]:
         yield Remedy(f"make {name} the most urgent task of its VM", change)
 
 
-def _tuned(system: System, limit: TimeLimit) -> Iterator[Remedy]:
+def _tuned(system: System, limit: TimeLimit, workers: Workers) -> Iterator[Remedy]:
     def stop_in_time(_: float) -> None:
         if not limit.left:
             raise _TimeIsUpError
 
     settings = None
     with suppress(_TimeIsUpError, InputError):
-        settings = tune(system.scenario, seconds=limit.left / 3, progress=stop_in_time).settings
+        seconds = limit.left / 3
+        tuning = tune(system.scenario, seconds=seconds, workers=workers, progress=stop_in_time)
+        settings = tuning.settings
     if settings:
         yield Remedy("take the settings that `hyperlag tune` finds", settings)
 

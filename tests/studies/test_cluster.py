@@ -20,6 +20,7 @@ COMMANDS = {
     "remedies": ["check", LATE, *UNHURRIED],
     "rare misses": ["check", RARE, *UNHURRIED],
     "compare": ["compare", None, *BUDGETS, *UNHURRIED],
+    "tune": ["tune", None, "--by", "simulation", "--time-limit", 3600],
 }
 
 

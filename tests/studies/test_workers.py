@@ -19,6 +19,7 @@ from hyperlag import (
     on_cores,
     parse_scenario,
     simulate,
+    tune,
 )
 from hyperlag.model.simulation import runs
 from hyperlag.model.simulation.run import prepare
@@ -115,6 +116,14 @@ def test_remedies(workers):
     shared = check(scenario, seconds=3600, workers=workers)
     assert multiprocessing.active_children()
     assert shared.to_json() == check(scenario, seconds=3600).to_json()
+
+
+@pytest.mark.parametrize("by", ["bound", pytest.param("simulation", marks=pytest.mark.slow)])
+def test_tune(workers, rig, by):
+    scenario = load_scenario(rig, {"phasing": "unknown", "hypervisor.scheduler": "rtds"})
+    shared = tune(scenario, by=by, seconds=3600, workers=workers)
+    assert multiprocessing.active_children()
+    assert shared.to_json() == tune(scenario, by=by, seconds=3600).to_json()
 
 
 def test_compare_sends_what_it_has_read_of_the_files(workers, tmp_path):

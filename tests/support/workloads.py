@@ -2,6 +2,7 @@
 
 from hyperlag.model.simulation import runs
 from hyperlag.model.studies import check
+from hyperlag.model.studies.tuning import pools
 
 LATE = """
 duration = "20ms"
@@ -23,3 +24,5 @@ max_miss_probability = 1e-6
 def sending_everything(monkeypatch):
     monkeypatch.setattr(runs, "EVENTS_WORTH_SENDING", 0)
     monkeypatch.setattr(check, "SECONDS_WORTH_SENDING", 0)
+    monkeypatch.setattr(pools, "SECONDS_WORTH_SENDING", 0)
+    monkeypatch.setattr(pools, "_SECONDS_TO_SEND_ONE", 0)

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.remembered import reading_once
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.verdicts import Verdict
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.scenario.requirements import Assessment, Kind
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import matching_paths
@@ -87,6 +89,7 @@ class Question:
     supply: SupplyName
     keep: frozenset[str]
     seconds: float
+    workers: Workers = HERE
     goal: Goal = "fitting"
 
 
@@ -133,7 +136,9 @@ def fit(question: Question, value: Settings, former: Fit | None, search: bool = 
 
 def _tuner(question: Question, scenario: Scenario) -> Tuner:
     keep = set(question.keep)
-    return Tuner(scenario, question.supply, keep, question.seconds, None, question.goal)
+    return Tuner(
+        scenario, question.supply, keep, question.seconds, None, question.goal, question.workers
+    )
 
 
 @dataclass
@@ -184,6 +189,7 @@ class _Climb:
         return max(self.quantity.scaled(step, factor), step + 1)
 
 
+@reading_once()
 def maximize(
     scenario: Scenario,
     path: str,
@@ -193,6 +199,7 @@ def maximize(
     supply: SupplyName = "scheduler",
     keep: Iterable[str] = (),
     seconds: float = 10,
+    workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Capacity:
     """The largest value at `path`, with the settings that it needs. A `period` is made shorter.
@@ -204,7 +211,9 @@ def maximize(
     if not (0 <= (margin or 0) < 1 and seconds > 0):
         raise InputError("--margin runs from 0 to below 100%, and --time-limit is above 0")
     quantity, started = quantity_at(scenario, path), time.monotonic()
-    first = Question(scenario, "bound", True, margin or 0, supply, frozenset(keep), seconds)
+    first = Question(
+        scenario, "bound", True, margin or 0, supply, frozenset(keep), seconds, workers
+    )
     stated = scenario.with_settings(quantity.settings(quantity.start))
     tuner = _first_tuner(first, stated, scenario, quantity)
 
@@ -302,7 +311,7 @@ def _checked(
             value = climb.quantity.settings(step)
             found = _roomiest(climb, step)
             tuned = question.scenario.with_settings(value).with_settings(found.settings or {})
-            checked = check(tuned, remedies=False)
+            checked = check(tuned, remedies=False, workers=question.workers)
             if checked.verdict == "met" or not (provable or checked.verdict == "failed"):
                 return climb, step, found, checked
             refuted[step] = checked

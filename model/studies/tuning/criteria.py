@@ -1,16 +1,16 @@
 """How much of its limit each requirement has to spare: by bound, or in simulation."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from hyperlag.model.analysis import Analysis, analyze
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.base.verdicts import Conclusion
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.measurements.intervals import wilson_interval
 from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.schema import Scenario
@@ -30,6 +30,8 @@ Margins = Mapping[Requirement, float]
 """The part of its deadline that each must leave unused; 0 for one that is left out."""
 Failures = dict[str, str]
 """For each VM that fails, one of the reasons."""
+HardPhasings = dict[tuple[str, ...], list[Phasing]]
+"""For each set of VMs, the phasings in which other settings have failed, the latest first."""
 
 SEARCH_EVENTS, SEARCH_PHASINGS = 2_000, 24
 CONFIRM_EVENTS, CONFIRM_PHASINGS = 40_000, 300
@@ -65,24 +67,16 @@ def _slack(system: System, requirement: Requirement, value: float | None, eviden
     return Slack(requirement, frozenset(system.vms_of(requirement)), margin, evidence)
 
 
-class Criterion(Protocol):
-    @property
-    def name(self) -> CriterionName: ...
-
-    @property
-    def cautious(self) -> bool:
-        """Whether costs count as high as their evidence allows, which a verdict of met needs."""
-
-    def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
-        """It may stop as soon as one of `vms` falls short."""
-
-
 class Analyses:
     """Each scenario's analysis, made once. One serves every margin and every VM."""
 
     def __init__(self, system: System, supply: SupplyName) -> None:
         self.system, self.supply = system, supply
         self._known: dict[str, Analysis] = {}
+
+    def __reduce__(self) -> tuple[type["Analyses"], tuple[System, SupplyName]]:
+        """A worker tries other settings, so it has no use for what is known."""
+        return Analyses, (self.system, self.supply)
 
     def of(self, scenario: Scenario, estimates: bool = False) -> Analysis:
         key = f"{estimates} {scenario.to_document()}"
@@ -108,6 +102,8 @@ class Analyses:
 class ByBound:
     analyses: Analyses
     cautious: bool
+    """Whether costs count as high as their evidence allows, which a verdict of met needs."""
+    hard: HardPhasings = field(default_factory=dict)
     name: CriterionName = "bound"
 
     def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
@@ -127,17 +123,19 @@ class ByBound:
         return slack
 
 
+@dataclass(frozen=True)
 class BySimulation:
     """By the worst phasing: drawn, sought, or known to have failed other settings."""
 
+    system: System
+    miss_ratio: float
+    cautious: bool
+    workers: Workers = HERE
+    hard: HardPhasings = field(default_factory=dict)
     name: CriterionName = "simulation"
 
-    def __init__(self, system: System, miss_ratio: float, cautious: bool) -> None:
-        self.system, self.miss_ratio, self.cautious = system, miss_ratio, cautious
-        self._hard: defaultdict[tuple[str, ...], list[Phasing]] = defaultdict(list)
-        """For each set of VMs."""
-
     def slacks(self, scenario: Scenario, wanted: Margins, vms: Collection[str]) -> list[Slack]:
+        """It stops as soon as one of `vms` falls short."""
         return self._worst(scenario, wanted, vms, thorough=False)
 
     def thorough_slacks(self, scenario: Scenario, wanted: Margins) -> list[Slack]:
@@ -154,10 +152,13 @@ class BySimulation:
                 if slack.subject not in worst or slack.margin < worst[slack.subject].margin:
                     worst[slack.subject] = slack
             if failures(slacks, wanted, vms):
-                hard = self._hard[tuple(scenario.vms)]
-                hard[:] = [run.phasing, *(p for p in hard if p != run.phasing)][:_REMEMBERED]
+                others = (each for each in self._hard_for(scenario) if each != run.phasing)
+                self.hard[tuple(scenario.vms)] = [run.phasing, *others][:_REMEMBERED]
                 break
         return list(worst.values())
+
+    def _hard_for(self, scenario: Scenario) -> list[Phasing]:
+        return self.hard.get(tuple(scenario.vms), [])
 
     def _runs(self, scenario: Scenario, thorough: bool) -> Iterator[FinishedRun]:
         maker, lengths = prepare(scenario, self.system.costs.profile, None, keep_jobs=False)
@@ -167,11 +168,11 @@ class BySimulation:
             )
             maker = replace(maker, system=raised(maker.system))
         if self.miss_ratio:
-            yield from self._long_runs(maker, lengths, thorough)
+            yield from self._long_runs(replace(maker, workers=self.workers), lengths, thorough)
             return
         search = PhasingSearch(maker, lengths, lengths.timing.unknown, ())
         count = lengths.trials(CONFIRM_PHASINGS if thorough else SEARCH_PHASINGS)
-        yield from map(search.attempt, list(self._hard[tuple(scenario.vms)]))
+        yield from map(search.attempt, self._hard_for(scenario))
         for _ in range(0, count, _CLIMB):
             search.explore(_CLIMB)
             yield from dict.fromkeys(search.worst.values())
@@ -198,8 +199,8 @@ class BySimulation:
         search.explore(lengths.trials(SEARCH_PHASINGS * (1 + 3 * thorough)))
         sought = [search.worst[subject].phasing for subject in search.ranked[:_LONG_RUNS]]
         drawn = drawn_phasings(lengths, _LONG_RUNS * (1 + thorough), length)
-        for phasing in (*self._hard[tuple(maker.system.scenario.vms)][:1], *sought, *drawn):
-            yield maker.run(replace(phasing, duration=length))
+        phasings = (*self._hard_for(maker.system.scenario)[:1], *sought, *drawn)
+        yield from maker.run_all([replace(phasing, duration=length) for phasing in phasings])
 
     def _slack(self, run: FinishedRun, requirement: Requirement, thorough: bool) -> Slack:
         subject = Subject.of(requirement)
@@ -225,6 +226,9 @@ class BySimulation:
         seen = f"{subject} takes {format_duration(longest)}"
         slack = _slack(self.system, requirement, response, seen)
         return replace(slack, margin=0) if self.miss_ratio else slack
+
+
+Criterion = ByBound | BySimulation
 
 
 class TooLongError(InputError):

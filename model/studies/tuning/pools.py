@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.workers import HERE, SECONDS_WORTH_SENDING, Workers
 from hyperlag.model.scenario.placement import place
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
@@ -15,9 +17,11 @@ from hyperlag.model.schedulers.base import Candidate
 from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning.budgets import Sizing, filled, size
 from hyperlag.model.studies.tuning.candidates import Planner, admitted, needs, reserved
+from hyperlag.model.studies.tuning.cpu_limit import CpuLimit, OutOfTimeError
 from hyperlag.model.studies.tuning.criteria import (
     Criterion,
     Failures,
+    HardPhasings,
     Margins,
     TooLongError,
     failures,
@@ -33,10 +37,7 @@ _PRECISION = 0.01
 _FILLS = (1, 0, 0.9, 0.6)
 _FEW_VMS = 6
 """More are first searched core by core, which is far quicker."""
-
-
-class OutOfTimeError(Exception):
-    pass
+_SECONDS_TO_SEND_ONE = 0.01
 
 
 @dataclass
@@ -45,11 +46,11 @@ class SettingsSearch:
     criterion: Criterion
     wanted: Margins
     keep: set[str]
-    tick: Callable[[], None]
-    """Called before each test; raises `OutOfTimeError`."""
+    limit: CpuLimit
     rank: Callable[[Scenario, Collection[str]], tuple[int, int]] | None = None
     """Orders the candidates without budgets. One that passes wins over all of a later rank."""
     goal: Goal = "cheapest"
+    workers: Workers = HERE
     last_failure: str = ""
 
     def __post_init__(self) -> None:
@@ -74,7 +75,7 @@ class SettingsSearch:
         settings = self._settled | settings
         key = json.dumps([settings, sorted(vms)])
         if key not in self._known:
-            self.tick()
+            self.limit.begin_test()
             try:
                 scenario = self.system.scenario.with_settings(settings)
                 slacks = self.criterion.slacks(scenario, self.wanted, vms)
@@ -174,22 +175,64 @@ class SettingsSearch:
 
     def _best(self, starts: Iterable[Sizing]) -> Sizing | None:
         best: Sizing | None = None
-        below = math.inf
+        below, rest = math.inf, iter(starts)
         try:
-            for start in starts:
-                if best and best.budgets and not start.budgets:
-                    continue  # giving up a budget's protection is only a last resort
-                if found := self._sized(start, below):
-                    # It is a gain to cost so much less, or to leave the others far more.
-                    left = len(found.pool.cores) - found.cost if found.has_rest else math.inf
-                    gain = _WORTH_A_CHANGE if best is None else _WORTH_ANOTHER
-                    below, best = found.cost - gain * min(found.cost, 5 * max(left, 0.02)), found
-                if below == 0 or (best and self.goal == "fitting"):
+            while below != 0 and not (best and self.goal == "fitting"):
+                found, rest = self._first_below(rest, below)
+                if found is None:
                     break
+                # It is a gain to cost so much less, or to leave the others far more.
+                left = len(found.pool.cores) - found.cost if found.has_rest else math.inf
+                gain = _WORTH_A_CHANGE if best is None else _WORTH_ANOTHER
+                below, best = found.cost - gain * min(found.cost, 5 * max(left, 0.02)), found
+                if best.budgets:  # giving up a budget's protection is only a last resort
+                    rest = (start for start in rest if start.budgets)
         except OutOfTimeError:
             if best is None:
                 raise
         return self._finished(best)
+
+    def _first_below(
+        self, starts: Iterator[Sizing], below: float
+    ) -> tuple[Sizing | None, Iterator[Sizing]]:
+        """The first that can be sized to cost less, and those after it."""
+        for start in starts:
+            before = self.limit.used
+            if found := self._sized(start, below):
+                return found, starts
+            is_slow = self.limit.used > max(SECONDS_WORTH_SENDING, before + _SECONDS_TO_SEND_ONE)
+            if is_slow and self.workers is not HERE:
+                rest = deque(starts)
+                while rest and found is None:
+                    found = self._sized_by_workers(rest, below)
+                return found, iter(rest)
+        return None, starts
+
+    def _sized_by_workers(self, starts: deque[Sizing], below: float) -> Sizing | None:
+        """Take starts for as long as each gives what it would have given here, in its turn.
+
+        Workers all begin with what is known now, so one that learns something outdates the rest."""
+        bare = replace(self, limit=CpuLimit(0), rank=None, last_failure="")
+        bare._settled, bare._known = self._settled, dict(self._known)
+        trials = ((bare, start, below, self.limit.left) for start in list(starts))
+        for done in self.workers.map(_sized_apart, trials):
+            if done.tests.keys() & self._known.keys():
+                break
+            start = starts.popleft()
+            for key, failing in done.tests.items():
+                self.limit.begin_test()
+                self._known[key] = failing
+            self.limit.charge(done.seconds)
+            if done.ran_out:
+                self.limit.begin_test()
+            self.last_failure = done.last_failure or self.last_failure
+            has_learnt = done.hard != self.criterion.hard
+            self.criterion.hard.update(done.hard)
+            if done.budgets is not None:
+                return replace(start, budgets=done.budgets, fill=done.fill)
+            if has_learnt:
+                break
+        return None
 
     def _finished(self, best: Sizing | None) -> Sizing | None:
         if best is None or self.goal == "fitting":
@@ -212,3 +255,34 @@ class SettingsSearch:
             if (best and self.goal == "fitting") or (fill == 0 and below == math.inf):
                 break
         return best
+
+
+@dataclass(frozen=True)
+class _SizedApart:
+    budgets: dict[str, int] | None
+    """None if it cannot be sized to cost less."""
+    fill: float
+    tests: dict[str, Failures]
+    hard: HardPhasings
+    last_failure: str
+    seconds: float
+    ran_out: bool
+
+
+def _sized_apart(trial: tuple[SettingsSearch, Sizing, float, float]) -> _SizedApart:
+    given, start, below, seconds = trial
+    criterion = replace(given.criterion, hard=dict(given.criterion.hard))
+    search = replace(given, criterion=criterion, limit=CpuLimit(seconds))
+    search._settled, search._known = given._settled, dict(given._known)
+    found, ran_out = None, True
+    with suppress(OutOfTimeError):
+        found, ran_out = search._sized(start, below), False
+    return _SizedApart(
+        None if found is None else found.budgets,
+        (found or start).fill,
+        {key: failing for key, failing in search._known.items() if key not in given._known},
+        criterion.hard,
+        search.last_failure,
+        search.limit.used,
+        ran_out,
+    )

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.remembered import reading_once
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.verdicts import Verdict
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 from hyperlag.model.studies.grid import Settings
@@ -105,6 +107,7 @@ def _for_all_copies(changes: list[Change], scenario: Scenario) -> Iterator[Chang
         yield from [replace(group[0], path=path)] if whole else group
 
 
+@reading_once()
 def tune(
     scenario: Scenario,
     *,
@@ -114,11 +117,13 @@ def tune(
     supply: SupplyName = "scheduler",
     keep: Iterable[str] = (),
     seconds: float = 10,
+    workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Tuning:
     """By default by bound, and by simulation where no settings have one.
 
-    `margin` is the part of each deadline to leave unused: 0.1, unless misses are allowed.
+    `margin` is the part of each deadline to leave unused: 0.1, unless misses are allowed. `workers`
+    share the candidates of a slow search.
     """
     if by == "bound" and miss_ratio is not None:
         raise InputError("--miss-ratio is found by simulation; remove it, or remove --by bound")
@@ -140,7 +145,7 @@ def tune(
             found, changes=changes_between(scenario, found.scenario, fixed | found.settings)
         )
 
-    plain = Tuner(scenario, supply, kept, seconds, progress)
+    plain = Tuner(scenario, supply, kept, seconds, progress, workers=workers)
     if not plain.needs:
         raise InputError(f'{scenario.where}: no task has a deadline; give one a "period"')
     best = search(plain, {})
@@ -148,7 +153,9 @@ def tune(
     for colouring in () if "colouring" in kept else colourings(plain.system, plain.needs):
         if best.impossible or _merit(best) == (True, True, _MARGIN_STEPS):
             break
-        tuner = Tuner(scenario.with_settings(colouring), supply, kept, seconds, progress)
+        tuner = Tuner(
+            scenario.with_settings(colouring), supply, kept, seconds, progress, workers=workers
+        )
         found = search(tuner, colouring)
         best = replace(max(best, found, key=_merit), tried=best.tried + found.tried)
     return best

@@ -1,7 +1,5 @@
 """The search by one criterion, with its answer confirmed in phasings that it has not seen."""
 
-import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -9,6 +7,7 @@ from typing import get_args
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.base.verdicts import Conclusion, worst
+from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
 from hyperlag.model.schedulers.base import Candidate
@@ -16,6 +15,7 @@ from hyperlag.model.simulation import stress
 from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import criteria
 from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own
+from hyperlag.model.studies.tuning.cpu_limit import CpuLimit, OutOfTimeError
 from hyperlag.model.studies.tuning.criteria import (
     Analyses,
     ByBound,
@@ -29,7 +29,7 @@ from hyperlag.model.studies.tuning.criteria import (
     SupplyName,
     TooLongError,
 )
-from hyperlag.model.studies.tuning.pools import Goal, OutOfTimeError, SettingsSearch
+from hyperlag.model.studies.tuning.pools import Goal, SettingsSearch
 
 _HEADROOM = (0, 0.03, 0.1, 0.25, 0.6)
 _SHARE_OF_TIME = 0.6
@@ -56,8 +56,9 @@ class Tuner:
         seconds: float,
         progress: Callable[[float], None] | None,
         goal: Goal = "cheapest",
+        workers: Workers = HERE,
     ) -> None:
-        self.goal = goal
+        self.goal, self.workers = goal, workers
         self.scenario, self.keep, self.seconds, self.progress = scenario, keep, seconds, progress
         self.provisional = provisional_budgets(scenario)
         self.system = resolve(scenario.with_settings(self.provisional))
@@ -65,17 +66,14 @@ class Tuner:
         self.tried, self.ran_out = 0, False
         self.binding: dict[CriterionName, tuple[str, ...]] = {}
         self._seconds_left = {"bound": seconds, "simulation": seconds}
-        self._stop_at, self._seed = math.inf, scenario.seed
+        self._seed = scenario.seed
         self.last_failure = ""
 
-    def _tick(self) -> None:
+    def _on_test(self, seconds_left: float) -> None:
         self.tried += 1
-        left = self._stop_at - time.process_time()
+        self.ran_out |= seconds_left < 0
         if self.progress:
-            self.progress(min(max(1 - left / self.seconds, 0), 1))
-        if left < 0:
-            self.ran_out = True
-            raise OutOfTimeError
+            self.progress(min(max(1 - seconds_left / self.seconds, 0), 1))
 
     def criteria(self, by: CriterionName | None, miss_ratio: float) -> Iterator[Criterion]:
         """The most trustworthy first. Only the cautious ones can end in a verdict of met."""
@@ -89,7 +87,7 @@ class Tuner:
     def criterion(self, name: CriterionName, cautious: bool, miss_ratio: float = 0) -> Criterion:
         if name == "bound":
             return ByBound(self.analyses, cautious)
-        return BySimulation(self.system, miss_ratio, cautious)
+        return BySimulation(self.system, miss_ratio, cautious, self.workers)
 
     def best(self, criterion: Criterion, margin: float, prefers_bounds: bool) -> Answer | None:
         """With the whole margin if it can be had; else with as much as each task can get."""
@@ -136,17 +134,17 @@ class Tuner:
 
     def search(self, criterion: Criterion, wanted: Margins, prefers_bounds: bool) -> Answer | None:
         rank = self.analyses.distance_from_bound if prefers_bounds else None
+        seconds = _SHARE_OF_TIME * max(self._seconds_left[criterion.name], self.seconds / 2)
+        limit = CpuLimit(seconds, self._on_test)
         search = SettingsSearch(
-            self.system, criterion, wanted, self.keep, self._tick, rank, self.goal
+            self.system, criterion, wanted, self.keep, limit, rank, self.goal, self.workers
         )
-        name, started = criterion.name, time.process_time()
-        self._stop_at = started + _SHARE_OF_TIME * max(self._seconds_left[name], self.seconds / 2)
         try:
             return self._confirmed(search)
         except OutOfTimeError:
             return None
         finally:
-            self._seconds_left[name] -= time.process_time() - started
+            self._seconds_left[criterion.name] -= limit.used
             self.last_failure = search.last_failure
 
     def _confirmed(self, search: SettingsSearch) -> Answer | None:
