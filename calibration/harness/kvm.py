@@ -72,7 +72,7 @@ def parse_trace(text: str) -> list[Event]:
 
 def _written(events: Iterable[Event]) -> str:
     lines = ["# tracer: nop"]
-    for time, name, text, thread, cpu in events:
+    for time, name, text, thread, cpu, _ in events:
         lines.append(f"x-{thread} [{cpu:03}] {time // 10**9}.{time % 10**9:09}: {name}: {text}")
     return "\n".join([*lines, ""])
 

@@ -99,7 +99,8 @@ def draw_times(axes: Axes, suites: Sequence[SuiteResult]) -> None:
         raise InputError("these suites compare no times; see the result's to_frame()")
     for verdict, look in _VERDICTS.items():
         if own := [(case.measured, case.predicted) for case in cases if case.verdict == verdict]:
-            small = look | {"markersize": 5 if verdict == "fail" else 3.5, "mew": 0.6}
+            size = 5 if verdict == "fail" else 3.5
+            small: dict[str, Any] = look | {"markersize": size, "mew": 0.6}
             axes.plot(*np.array(own).T, **small)
     _diagonal(axes, cases)
 
