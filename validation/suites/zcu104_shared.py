@@ -8,6 +8,7 @@ from statistics import fmean, median
 
 from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.schedulers.null import NullScheduler
 from hyperlag.model.simulation.results import Result
 from hyperlag.validation.cases import Case, Findings
 from hyperlag.validation.suites import Context, bundled_scenario
@@ -110,7 +111,8 @@ def _compare(
 
 def run(context: Context) -> Findings:
     every = load_measurements()
-    alone = {m.task: m for m in every if (m.scheduler, m.neighbour) == ("null", "none")}
+    unscheduled = (NullScheduler.name, "none")
+    alone = {m.task: m for m in every if (m.scheduler, m.neighbour) == unscheduled}
     judged = [
         measured
         for measured in every
