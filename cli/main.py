@@ -1,6 +1,8 @@
 """The `hyperlag` command. Each subcommand's file is imported only when it is called."""
 
 import gc
+import atexit
+import gc
 import io
 import os
 import sys
@@ -92,6 +94,9 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Nothing here gains from threaded linear algebra, and its idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for pydantic's plugins, and for garbage at the exit, would slow every short command.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
+    atexit.register(gc.freeze)
     # A large system is millions of objects, which the default would search for cycles many times.
     gc.set_threshold(50_000, 3, 3)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of some name
