@@ -1,6 +1,5 @@
 """The `hyperlag` command. Each subcommand's file is imported only when it is called."""
 
-import gc
 import atexit
 import gc
 import io

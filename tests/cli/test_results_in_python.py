@@ -23,6 +23,8 @@ loop = { period = "10ms", cost = "1ms", deadline = "2ms", priority = 1, offset =
 log = { period = "10ms", cost = "3ms", priority = 2, offset = "0ms" }
 """
 MENDED = {"vms.*.tasks.loop.priority": 3}
+_BUDGET = {"hypervisor.scheduler": "rtds", "vms.*.budget": "0.1ms", "vms.*.period": "1ms"}
+_LATENCY = {"quantity": "interrupt_latency"}
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,7 @@ def results(rig):
         "check": hyperlag.check(rig, seconds=600),
         "compare": hyperlag.compare(rig, {NAME: {}, "mended": MENDED}, seconds=600),
         "sweep": hyperlag.sweep(rig, hyperlag.grid({"vms.*.tasks.log.cost": ["0.5ms", "3ms"]})),
+        "tune": hyperlag.tune(rig.with_settings(MENDED | _BUDGET)),
         "sensitivity": hyperlag.sensitivity(costly, replications=2),
         "acceptance": hyperlag.acceptance(hyperlag.TaskSetParameters(), ["null"], [0.3], sets=1),
         "validate": hyperlag.validate(["ultrazed"]),
@@ -51,9 +54,6 @@ def results(rig):
             hyperlag.Setup(name="board"),
         ),
     }
-
-
-_LATENCY = {"quantity": "interrupt_latency"}
 
 
 class Page(HTMLParser):
@@ -117,7 +117,7 @@ def test_plots_go_on_the_callers_axes_and_names_are_no_formulas(results):
     for kind, result in results.items():
         figure = Figure(dpi=30)
         theirs, axes = figure.subplots(1, 2)
-        if kind == "calibrate":
+        if kind in ("calibrate", "tune"):
             with pytest.raises(TypeError, match="has no plot"):
                 hyperlag.plot(result, axes)
             continue

@@ -9,6 +9,7 @@ from typing import Any
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.remembered import reading_once
 from hyperlag.model.base.serialization import plain
+from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.scenario.schema import Scenario
@@ -38,8 +39,8 @@ class Change:
     """None is a key that is left out."""
 
 
-@dataclass(frozen=True)
-class Tuning:
+@dataclass(frozen=True, repr=False)
+class Tuning(Tabular):
     scenario: Scenario | None = field(metadata={"json": False})
     """None if no settings were found."""
     verdict: Verdict
@@ -67,6 +68,13 @@ class Tuning:
     def to_json(self) -> dict[str, object]:
         tuned = self.scenario and self.scenario.to_document()
         return {"found": tuned is not None, "set": self.settings, **plain(self), "scenario": tuned}
+
+    def _tables(self) -> dict[str, Records]:
+        figures = self.confirmation.figures if self.confirmation else ()
+        return {"changes": self.changes, "figures": figures}
+
+    def _summary(self) -> Summary:
+        return Summary(f"{self.verdict}; {self.reason}", plain(self.changes), self.notes)
 
 
 def _value_at(document: Any, path: str) -> object:
