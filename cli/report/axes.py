@@ -90,7 +90,8 @@ def _draw(
             draw_figure(axes, result, own[_chosen(metric, own)])
         case Run():
             name, series = result.pick(subject)
-            draw_samples(axes, series, style.label(label or name), colour=None)
+            basis = "" if series.values or series.samples else ", interpolated from a summary"
+            draw_samples(axes, series, style.label(label or name) + basis, colour=None)
             _exceedance_axes(axes)
         case Wcet():
             if result.declined:
