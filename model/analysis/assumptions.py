@@ -10,6 +10,7 @@ import numpy as np
 from hyperlag.model.base.distributions import Discrete, Distribution, Floats, constant
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.response import EFFORT
 
 SupplyModel = Literal["scheduler", "periodic", "workload"]
 Stage = Literal["queued", "delay", "handled", "response"]
@@ -36,6 +37,8 @@ class Assumptions:
     sample, only this part go further."""
     interference: bool = True
     """False leaves the neighbours out, to see whether they are what stands in the way."""
+    effort: int = EFFORT
+    """The most steps for one bound, after which it is the looser one of the closed form."""
     _worst: dict[int, tuple[ResolvedCost, int | None]] = field(default_factory=dict, init=False)
     _tails: list[tuple[object, Distribution]] = field(default_factory=list, init=False)
     prices: dict[tuple[frozenset[int], tuple[str, ...]], int] = field(

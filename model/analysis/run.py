@@ -38,7 +38,7 @@ from hyperlag.model.scenario.requirements import Assessment, Requirement, Table,
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.theory.demand import NoBound, attempt, need
-from hyperlag.model.theory.response import Bound
+from hyperlag.model.theory.response import EFFORT, Bound
 from hyperlag.model.theory.supply import Leftover
 
 _MOST_PLACEMENTS = 64
@@ -268,6 +268,7 @@ def analyze(
     sensitivity: bool = False,
     sizing: bool = False,
     estimates: bool = True,
+    effort: int = EFFORT,
 ) -> Analysis:
     """Bound every task, interrupt and chain, whatever the offsets.
 
@@ -276,14 +277,15 @@ def analyze(
     guest keeping to its stated tasks. `stall_risk` is the probability with which stalls
     may exceed what the bounds allow for. The last three add slower results: miss
     probabilities; whether `schedulable` survives the ranges of assumed costs; budgets and slack.
-    Without `estimates`, a missing bound comes with its reason alone, which is quicker.
+    Without `estimates`, a missing bound comes with its reason alone, which is quicker. So is a
+    lower `effort`, at which a very long busy window gets a looser bound.
     """
     if supply not in get_args(SupplyModel):
         raise InputError(f'unknown supply "{supply}"; {suggest(supply, get_args(SupplyModel))}')
     if not 1e-30 <= stall_risk <= 0.1:
         raise InputError(f"the stall risk {stall_risk:g} is out of range; use 1e-30 to 0.1")
     system = resolve(scenario, profile)
-    topology, assumptions = Topology(system), Assumptions(supply, stall_risk)
+    topology, assumptions = Topology(system), Assumptions(supply, stall_risk, effort=effort)
     builder, means = AnalysisBuilder(topology, assumptions, estimates), Means(topology)
     tasks = {name: builder.task(name) for name in system.tasks}
     vms = {name: builder.vm(name) for name in system.vms}

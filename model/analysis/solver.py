@@ -172,7 +172,7 @@ def solve(topology: Topology, assumptions: Assumptions) -> Solution:
     system, feedback = topology.system, Feedback()
     assumptions = replace(assumptions)  # with empty caches
     plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0
-    effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // max(1, len(system.tasks))))
+    effort = min(assumptions.effort, max(EFFORT // 10, 4 * EFFORT // max(1, len(system.tasks))))
     limits: dict[tuple[Stage, str], int] = {}
 
     def fresh() -> Guests:

@@ -34,12 +34,22 @@ def random_question(number):
     if number % 10 == 8:
         server = {"budget": "10us", "period": f"{SERVER_PERIOD_US}us"}
         vms = {"a": _tasks(random, random.uniform(0.15, 0.45)) | server}
-        document = {"platform": platform, "hypervisor": {"scheduler": "edf"}, "vms": vms}
+        document = {
+            "duration": "1s",
+            "platform": platform,
+            "hypervisor": {"scheduler": "edf"},
+            "vms": vms,
+        }
         return Scenario.from_document(document), PATHS[0], {"by": "bound", "keep": ["periods"]}
     others = random.randint(1, 3) + (not path.endswith("count")) * (platform["cores"] - 1)
     vms = {"a": _tasks(random, random.uniform(0.2, 0.45), path.endswith("rate"))}
     vms |= {name: _tasks(random, random.uniform(0.15, 0.5)) for name in "bcdef"[:others]}
-    document = {"platform": platform, "hypervisor": {"scheduler": "fp"}, "vms": vms}
+    document = {
+        "duration": "1s",
+        "platform": platform,
+        "hypervisor": {"scheduler": "fp"},
+        "vms": vms,
+    }
     return Scenario.from_document(document), path, {}
 
 

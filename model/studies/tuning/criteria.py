@@ -36,6 +36,8 @@ HardPhasings = dict[tuple[str, ...], list[Phasing]]
 SEARCH_EVENTS, SEARCH_PHASINGS = 2_000, 24
 CONFIRM_EVENTS, CONFIRM_PHASINGS = 40_000, 300
 MOST_EVENTS = 10**8
+_EFFORT = 10_000
+"""Many settings that are tried nearly fill a core. Their exact bounds are slow, and useless."""
 _LONG_RUNS = 2
 _CLIMB = 12
 _REMEMBERED = 4
@@ -81,8 +83,10 @@ class Analyses:
     def of(self, scenario: Scenario, estimates: bool = False) -> Analysis:
         key = f"{estimates} {scenario.to_document()}"
         if key not in self._known:
-            profile = self.system.costs.profile
-            self._known[key] = analyze(scenario, profile, supply=self.supply, estimates=estimates)
+            profile, effort = self.system.costs.profile, _EFFORT + len(self.system.tasks) ** 2
+            self._known[key] = analyze(
+                scenario, profile, supply=self.supply, estimates=estimates, effort=effort
+            )
         return self._known[key]
 
     def distance_from_bound(self, scenario: Scenario, vms: Collection[str]) -> tuple[int, int]:
