@@ -1,6 +1,6 @@
 """`tune --maximize` against exhaustive search, on small random systems.
 
-    python benchmarks/capacity.py [SYSTEMS] [FIRST_SEED]
+python benchmarks/capacity.py [SYSTEMS] [FIRST_SEED]
 """
 
 import sys

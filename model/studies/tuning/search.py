@@ -23,9 +23,8 @@ from hyperlag.model.studies.tuning.criteria import (
     CriterionName,
     SupplyName,
 )
-from hyperlag.model.studies.tuning.tuner import Tuner, provisional_budgets
+from hyperlag.model.studies.tuning.tuner import Tuner
 
-_provisional = provisional_budgets
 MARGIN = 0.1
 _MARGIN_STEPS = 4
 """Colouring must gain one such part of the wanted margin to be worth its cost."""
