@@ -41,7 +41,8 @@ class Foci:
         instants = self.first + np.rint(step * np.arange(self.count)).astype(np.int64)
         clocks = {(c.period, c.offset) for c in self.timing.clocks if c.period and c.steady}
         slow = sorted((clock for clock in clocks if clock[0] > before + after), reverse=True)
-        rarity, ways = np.zeros(self.count), []
+        rarity = np.zeros(self.count)
+        ways: list[Floats] = []
         for period, offset in slow:
             age = (instants + after - offset) % period
             rarity += (age <= before + after) * math.log2(period / (before + after))
@@ -65,7 +66,7 @@ class Foci:
         """Foci and their weights. `seen` holds the foci of long responses, with their shares."""
         chances = self._spread(None)
         if seen is not None:
-            learnt = self._spread(np.bincount(*seen, self.count))
+            learnt = self._spread(np.bincount(*seen, self.count).astype(float))
             chances = _DEFENSIVE_SHARE * chances + (1 - _DEFENSIVE_SHARE) * learnt
         # Evenly spaced along the classes, so that none with a fair share is passed over.
         order = np.lexsort((random.random(self.count), *self.classes[::-1]))

@@ -303,7 +303,7 @@ class Sampler:
         self.fitted = refit(self.fitted, defensive, self.sources, counts, weights)
         foci, places = np.unique(np.concatenate([e.foci for e in examples]), return_inverse=True)
         # Tempered, since one heavy window says little about its class.
-        self._seen = foci, np.bincount(places, weights) ** 0.7
+        self._seen = foci, np.bincount(places, weights).astype(float) ** 0.7
 
     def _look_further_back(self) -> None:
         longer = self.plan.with_past(round(2.5 * self.plan.past))
