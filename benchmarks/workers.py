@@ -1,0 +1,78 @@
+"""What a short run costs, and what a second core gains.
+
+python benchmarks/workers.py [runs | cores]
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import median
+
+from hyperlag import load_scenario, simulate
+from hyperlag.model.machine.snapshot import Snapshot
+from hyperlag.model.simulation.run import prepare
+from hyperlag.model.simulation.search import drawn_phasings
+
+SCENARIOS = ("control-loop", "edf", "study-xen", "linux-deadline", "zcu104-drive")
+BUDGETS = " ".join(f"--variant b{n}:vms.control.budget={n}us" for n in range(500, 900, 100))
+COMMANDS = (
+    "simulate control-loop",
+    "check control-loop",
+    "simulate control-loop --set duration=1h",
+    f"compare control-loop {BUDGETS}",
+    "tune control-loop --by simulation --time-limit 600",
+)
+
+
+def cpu_seconds(work: Callable[[], object], times: int) -> float:
+    started = time.process_time()
+    for _ in range(times):
+        work()
+    return (time.process_time() - started) / times
+
+
+def short_runs(name: str) -> None:
+    """A reset is timed by its restoring alone, so the real one would cost more."""
+    scenario = load_scenario(name)
+    maker, lengths = prepare(scenario, None, None, keep_jobs=False)
+    phasing, found = drawn_phasings(lengths, 1, lengths.trial)[0], simulate(scenario).phasing
+    works = (
+        lambda: replace(maker).build(phasing),
+        lambda: maker.build(phasing),
+        Snapshot(maker.build(phasing).machine).restore,
+        lambda: maker.run(phasing),
+    )
+    rounds = [[cpu_seconds(work, 20) for work in works] for _ in range(5)]
+    first, later, reset, run = map(median, zip(*rounds, strict=True))
+    whole = cpu_seconds(lambda: simulate(scenario), 2)
+    print(
+        f"{name:15} simulate {whole:.2f} s for {found.drawn + found.trials} phasings; in us: first "
+        f"build {first * 1e6:.0f}, later {later * 1e6:.0f}, reset {reset * 1e6:.0f}, "
+        f"whole short run {run * 1e6:.0f}"
+    )
+
+
+def timed(command: str, processes: int) -> tuple[float, bytes]:
+    words = [sys.executable, "-m", "hyperlag.cli", *command.split(), "--json", f"-j{processes}"]
+    started = time.perf_counter()
+    done = subprocess.run(words, capture_output=True, check=False)
+    if done.returncode > 1:
+        sys.exit(done.stderr.decode())
+    return time.perf_counter() - started, done.stdout
+
+
+def two_cores(command: str) -> None:
+    (one, expected), (two, found) = timed(command, 1), timed(command, 2)
+    if found != expected:
+        sys.exit(f"{command}: the results on one core and on two differ")
+    print(f"{one / two:.2f} times as fast, {one:4.1f} s on one core: {command[:60]}", flush=True)
+
+
+if __name__ == "__main__":
+    parts = sys.argv[1:] or ["runs", "cores"]
+    for name in SCENARIOS if "runs" in parts else ():
+        short_runs(name)
+    for command in COMMANDS if "cores" in parts else ():
+        two_cores(command)
