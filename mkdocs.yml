@@ -18,6 +18,7 @@ nav:
       - how-to/traces.md
       - how-to/exporting.md
       - how-to/studies.md
+      - how-to/scaling-out.md
       - how-to/study-xen.md
       - how-to/study-camera.md
       - how-to/study-hellfire.md

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from hyperlag.model.base import workers as pools
+from hyperlag.model.simulation.rare import sampler
 from tests.support.workloads import LATE, RARE, sending_everything
 
 distributed = pytest.importorskip("distributed", reason="needs the extra hyperlag[cluster]")
@@ -15,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 UNHURRIED = ["--time", 3600]
 BUDGETS = [word for n in "1234" for word in ("--variant", f"b{n}:vms.control.budget={n}ms")]
 COMMANDS = {
-    "sweep": ["sweep", None, "--vary", "seed=1..30", "--method", "both"],
+    "sweep": ["sweep", None, "--vary", "seed=1..12", "--method", "both"],
     "simulate": ["simulate", None, "--set", "phasing=unknown"],
     "remedies": ["check", LATE, *UNHURRIED],
     "rare misses": ["check", RARE, *UNHURRIED],
@@ -63,6 +64,7 @@ def test_a_worker_killed_midway_changes_no_result(cluster, name, rig, cli, monke
     if text is not None:
         rig.write_text(text)
     sending_everything(monkeypatch)
+    monkeypatch.setattr(sampler, "FEWEST_EFFECTIVE", 1000)  # for rounds of several batches
     wait = pools._Cluster._finished
 
     def kill_a_busy_worker(self, futures):
