@@ -166,7 +166,8 @@ class ResolvedCost:
         share = min(1, max(0.1, 10 / self.samples))
         tail = self.distribution.quantile(np.linspace(1 - share, 1, 201))
         spread = float(tail.mean() - tail[0]) / max(float(tail[-1]), 1)
-        return max(SAMPLE_FACTOR, 1 - spread * math.log(self.samples * SAMPLE_RISK))
+        least = SAMPLE_FACTOR * max(1, 10 / self.samples)
+        return max(least, 1 - spread * math.log(self.samples * SAMPLE_RISK))
 
 
 def _stated(name: str, time: Distribution, scale: float, reason: str = "") -> ResolvedCost:

@@ -25,6 +25,7 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.warnings import (
     hypervisor_mismatches,
     ignored_classes,
+    ignored_guest_settings,
     ignored_settings,
 )
 from hyperlag.model.scenario.workload import (
@@ -74,6 +75,8 @@ class System:
     warnings: tuple[str, ...]
     neighbours: Neighbours
     requirements: tuple[Requirement, ...]
+    crowded_at: int | None = None
+    """In a search: the instant at which the arrivals that come by chance are brought together."""
 
     @property
     def unknowns(self) -> list[str]:
@@ -199,6 +202,7 @@ def resolve(scenario: Scenario, profile: Profile | None = None) -> System:
     _check_devices(scenario)
     tasks = resolve_tasks(scenario, costs)
     warnings += ignored_classes(tasks.values())
+    warnings += ignored_guest_settings(scenario)
     lines = _lines(scenario, costs, vms, vcpus, tasks)
     costs.stalls  # noqa: B018  looked up now, so that their warnings are in the list
     vwfi = scenario.hypervisor.vwfi or profile.vwfi

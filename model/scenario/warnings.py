@@ -55,6 +55,20 @@ def ignored_settings(scenario: Scenario, pool: ResolvedPool) -> Iterator[str]:
         yield f"{key}: {scheduler.label} ignores {names}" + (f"; {remedy}" if remedy else "")
 
 
+def ignored_guest_settings(scenario: Scenario) -> Iterator[str]:
+    """As for the host: a warning, or an error if the guest names no scheduler."""
+    for name, vm in scenario.vms.items():
+        ignored = set(vm.scheduler_settings or ()) - SCHEDULERS[vm.scheduler].model_fields.keys()
+        where, names = f"vms.{name}.scheduler_settings", ", ".join(sorted(ignored))
+        if ignored and "scheduler" not in vm.model_fields_set:
+            raise InputError(
+                f"{scenario.where}: {where}: no scheduler is named to read {names}; set "
+                f"vms.{name}.scheduler"
+            )
+        if ignored:
+            yield f"{where}: the {vm.scheduler} scheduler ignores {names}"
+
+
 def ignored_classes(tasks: Iterable[ResolvedTask]) -> Iterator[str]:
     stating = (task for task in tasks if task.given.model_fields_set & CLASS_KEYS)
     if names := [task.name for task in stating if task.scheduling_class is None]:

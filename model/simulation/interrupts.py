@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from hyperlag.model.base.distributions import Exponential
 from hyperlag.model.machine import state
+from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.outcomes import LineOutcomes
 from hyperlag.model.machine.timers import NEVER
@@ -15,6 +17,7 @@ from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.system import ResolvedInterrupt, System, thread_name
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.simulation import streams
+from hyperlag.model.simulation.crowding import crowded_arrivals
 from hyperlag.model.simulation.groundwork import Groundwork
 
 PATH = (
@@ -99,8 +102,7 @@ class LineBuilder:
             target.sleeps = True
         if given.period:
             arrivals = partial(
-                streams.arrivals,
-                self.seed,
+                self._arrivals,
                 line.name,
                 gap=given.period,
                 extra_gap=given.extra_gap,
@@ -175,6 +177,13 @@ class LineBuilder:
         self._set_arrivals(line, device)
         return line
 
+    def _arrivals(
+        self, source: str, starts_with_gap: bool = False, **pattern: Any
+    ) -> tuple[int, Draws]:
+        if self.system.crowded_at is not None:
+            return crowded_arrivals(streams.ArrivalLaw(source, **pattern), self.system.crowded_at)
+        return streams.arrivals(self.seed, source, starts_with_gap=starts_with_gap, **pattern)
+
     def _set_arrivals(self, line: state.InterruptSourceState, device: ResolvedInterrupt) -> None:
         given = device.given
         pattern = given if isinstance(given, Interrupt) else Interrupt.model_construct()
@@ -182,8 +191,7 @@ class LineBuilder:
             return
         poisson = pattern.arrival == "poisson"
         arrivals = partial(
-            streams.arrivals,
-            self.seed,
+            self._arrivals,
             f"interrupt {device.name}",
             gap=pattern.min_gap if poisson else device.period,
             extra_gap=exponential(device.period - pattern.min_gap) if poisson else None,

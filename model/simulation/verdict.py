@@ -6,15 +6,16 @@ long enough, and if either a bound proves it or a search under the highest costs
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from random import Random
 
 from hyperlag.model.base.units import format_duration as time
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.system import System
-from hyperlag.model.simulation import stress
+from hyperlag.model.simulation import crowding, stress
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.miss_ratios import count_misses
-from hyperlag.model.simulation.runs import FinishedRun, RunMaker, Subject
+from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject
 from hyperlag.model.simulation.search import PhasingSearch
 
 TRIALS = 80
@@ -228,7 +229,23 @@ def _gaps_without_bound(evidence: SimulatedEvidence, hard: Sequence[Requirement]
             "or let simulate() cover the phasings, with classes in place of policy objects"
         }
     if hard:
+        yield _drifting_joins(evidence.system, hard)
         yield _under_stress(evidence, hard)
+        yield _under_crowding(evidence, hard)
+
+
+def _drifting_joins(system: System, required: Sequence[Requirement]) -> Gaps:
+    """A join pairs jobs by their numbers, so those of a faster input wait ever longer."""
+    gaps: Gaps = {}
+    for requirement in (each for each in required if each.table == "chains" and each.is_plain):
+        head, *rest = system.tasks_of(requirement)
+        for other in (system.tasks[name] for name in system.before(task.name for task in rest)):
+            if head.period and other.period and other.period > head.period:
+                gaps[Subject.of(requirement)] = (
+                    f"chain {requirement.name} waits for {other.name}, which falls ever further "
+                    f"behind {head.name}; give them the same period"
+                )
+    return gaps
 
 
 def _overloads(evidence: SimulatedEvidence) -> Iterator[str]:
@@ -329,18 +346,23 @@ def _under_stress(evidence: SimulatedEvidence, required: Sequence[Requirement]) 
     what = f"{subject} is beyond its limit" if subject.quantity else what
     what = "interrupts are lost" if run.lost else what
     high = replace(maker, system=stress.with_assumed_costs_high(system))
+    unpressed = replace(high, system=replace(high.system, neighbours=system.neighbours))
     typical = replace(maker, system=replace(maker.system, neighbours=system.neighbours))
     if lengths.drifts and usual.run(run.phasing).failed:
         reason = (
             "in a phasing that periods which never quite repeat may drift into; "
             "leave the offsets out to see it"
         )
-    elif system.neighbours.act and not typical.run(run.phasing).failed:
+    elif system.neighbours.act and (
+        not typical.run(run.phasing).failed
+        or (high.run(run.phasing).failed and not unpressed.run(run.phasing).failed)
+    ):
         advice = system.neighbours.advice(system.names_of(broken[0]) if broken else [subject.name])
         reason = f"with interference at its worst; {advice}"
     elif uncertain and high.run(run.phasing).failed:
-        used = evidence.drawn[0].counts.assumed_costs
-        names = ", ".join(name for name, cost in used.items() if stress.is_uncertain(cost))
+        used = evidence.drawn[0].counts.assumed_costs.values()
+        ranged = [cost.name for cost in used if stress.is_uncertain(cost)]
+        names = ", ".join(ranged or (cost.name for cost in costs if stress.is_uncertain(cost)))
         reason = f"with assumed costs at the top of their ranges; measure them ({names})"
     else:
         reason = (
@@ -348,3 +370,48 @@ def _under_stress(evidence: SimulatedEvidence, required: Sequence[Requirement]) 
             "room, or state a max for each cost that has none"
         )
     return {subject if broken and not run.lost else None: f"{what} {reason}"}
+
+
+def _under_crowding(evidence: SimulatedEvidence, required: Sequence[Requirement]) -> Gaps:
+    """Run the worst phasings again, with what comes by chance falling on one job after another.
+
+    An age or a reaction is left out, since a source that starts late would lengthen it."""
+    required = [each for each in required if each.kind not in ("age", "reaction")]
+    system, lengths, search = evidence.system, evidence.lengths, evidence.search
+    if not (required and crowding.jitters(system)):
+        return {}
+    if not evidence.maker.repeatable:
+        return {None: "the run cannot be repeated with its random arrivals closer together"}
+    system = stress.with_highest_costs(replace(system, requirements=tuple(required)))
+    movable = {clock.key: clock.period for clock in search.movable}
+    subjects = [each for each in search.ranked if each in set(map(Subject.of, required))]
+    random = Random(f"{system.scenario.seed}/crowding")
+    maker = replace(evidence.maker, system=system, keep_jobs=False)
+    latest: dict[Subject, tuple[Phasing, int]] = {}
+    for trial in range(lengths.trials(TRIALS)):
+        subject = subjects[trial % len(subjects)]
+        if first := subject not in latest:
+            phasing = search.worst[subject].phasing
+            length = max([0, *phasing.offsets.values()]) + lengths.sufficient
+            run = maker.run(replace(phasing, duration=min(phasing.duration, length)))
+            latest[subject] = run.phasing, run.showings[subject].due or 0
+        phasing, instant = latest[subject]
+        if not first:  # another of its jobs, and perhaps a moment at which it is under way
+            step = system.tasks[subject.name].period if subject.kind == "tasks" else None
+            step = step if step and random.random() < 0.8 else 1
+            instant = instant % step + random.randrange(phasing.duration // step + 1) * step
+            longest = max(search.worst[subject].showings[subject].longest, 1)
+            instant += random.choice([0, 0, random.randrange(longest)])
+        offsets = {**phasing.offsets, **crowding.aimed_offsets(system, movable, instant)}
+        aimed = replace(phasing, offsets=offsets, duration=instant + lengths.trial)
+        run = replace(maker, system=replace(system, crowded_at=instant)).run(aimed)
+        if run.failed:
+            late = next((each for each in subjects if run.showings[each].failed), None)
+            what = f"{late} misses" if late else "interrupts or jobs are lost"
+            return {
+                late: f"{what} when random arrivals fall together, which no run happened to draw; "
+                "leave more room, or state max_miss_probability to learn how often"
+            }
+        if maker.out_of_time:
+            break
+    return {}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hyperlag import parse_scenario, simulate
+from hyperlag import InputError, parse_scenario, simulate
 from hyperlag.model.simulation.intervals import over_batches, over_phasings
 
 IDEAL = 'platform.profile = "ideal"\n'
@@ -118,3 +118,61 @@ def test_an_interval_leaves_room_for_a_phasing_that_only_the_search_found():
     assert (
         over_phasings(ratios, 10**6, 0.002)[1] < 0.002 < 0.04 < over_phasings(ratios, 10**6, 1)[1]
     )
+
+
+def rivals(count, keys):
+    task = 'vms.a.tasks.h{0} = {{ cost = "100us", priority = {0}, {1} }}\n'
+    return "".join(task.format(n + 2, keys.format(n=n + 1)) for n in range(count))
+
+
+VICTIM = 'vms.a.tasks.t = { period = "10ms", offset = "4ms", cost = "100us", priority = 1 }\n'
+SPORADIC = 'extra_gap = {{ distribution = "exponential", mean = "100ms" }}'
+POISSON = 'interrupts.i = { vm = "a", arrival = "poisson", period = "2ms", handler = "40us" }\n'
+
+
+@pytest.mark.parametrize(
+    ("others", "too_tight", "enough"),
+    [
+        (rivals(4, 'period = "10ms", offset = "0ms", jitter = "5ms"'), "450us", "500us"),
+        (rivals(4, 'period = "10ms", offset = "{n}ms", ' + SPORADIC), "450us", "500us"),
+        (rivals(3, 'sleep = "9.{n}3ms", offset = "{n}ms"'), "380us", "400us"),
+        (POISSON, "260us", "500us"),  # five come within 260 us for one job in 3 million
+    ],
+)
+def test_random_arrivals_can_fall_together(others, too_tight, enough):
+    given = parse_scenario(IDEAL + BRIEF + VICTIM + others)
+    for deadline, met in ((too_tight, False), (enough, True)):
+        result = simulate(given.with_settings({"vms.a.tasks.t.deadline": deadline}))
+        assert (result.verdict == "met") == met, result.reason
+
+
+def test_jitter_that_cannot_reach_a_job_leaves_it_met():
+    others = rivals(4, 'period = "10ms", offset = "0ms", jitter = "3ms"')
+    given = parse_scenario(IDEAL + BRIEF + VICTIM + others)
+    assert simulate(given.with_settings({"vms.a.tasks.t.deadline": "100us"})).verdict == "met"
+
+
+def test_the_inputs_of_a_join_that_drift_apart_are_never_met():
+    text = """
+    vms.a.tasks.x = { period = "1ms", cost = "10us" }
+    vms.a.tasks.y = { period = "1.00001ms", cost = "10us" }
+    vms.a.tasks.vote = { waits_for = ["x", "y"], cost = "10us" }
+    chains.c = { tasks = ["a.x", "a.vote"], deadline = "5ms" }
+    """
+    result = simulate(parse_scenario(IDEAL + BRIEF + text))
+    assert result.verdict == "inconclusive"
+    assert "a.y, which falls ever further behind a.x" in result.reason
+
+
+def test_a_single_sample_needs_much_room():
+    for sample, verdict in (("400us", "inconclusive"), ("40us", "met")):
+        cost = f'{{ distribution = "samples", values = ["{sample}"] }}'
+        assert simulate(parse_scenario(IDEAL + BRIEF + lone(cost=cost))).verdict == verdict
+
+
+def test_a_guests_settings_need_a_scheduler_that_reads_them():
+    text = IDEAL + BRIEF + lone() + 'vms.a.scheduler_settings.rt_runtime = "10ms"\n'
+    with pytest.raises(InputError, match="no scheduler is named to read rt_runtime"):
+        simulate(parse_scenario(text))
+    (warning,) = simulate(parse_scenario(text + 'vms.a.scheduler = "fp"')).warnings
+    assert "ignores rt_runtime" in warning
