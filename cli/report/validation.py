@@ -101,7 +101,7 @@ def draw_times(axes: Axes, suites: Sequence[SuiteResult]) -> None:
         if own := [(case.measured, case.predicted) for case in cases if case.verdict == verdict]:
             size = 5 if verdict == "fail" else 3.5
             small: dict[str, Any] = look | {"markersize": size, "mew": 0.6}
-            axes.plot(*np.array(own).T, mew=0.6, **small)
+            axes.plot(*np.array(own).T, **small)
     _diagonal(axes, cases)
 
 
