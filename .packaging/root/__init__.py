@@ -29,6 +29,7 @@ _EXPORTS = {
     "model.studies.compare": ["Comparison", "compare"],
     "model.studies.grid": ["grid"],
     "model.studies.sweep": ["sweep"],
+    "model.studies.tuning.capacity": ["maximize"],
     "model.studies.tuning.search": ["tune"],
     "model.measurements.runs": ["Run", "Series", "save_run"],
     "calibration.readers": ["read_measurements"],
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
     from hyperlag.model.studies.sweep import sweep as sweep
     from hyperlag.model.studies.tasksets import TaskSetParameters as TaskSetParameters
     from hyperlag.model.studies.tasksets import acceptance as acceptance
+    from hyperlag.model.studies.tuning.capacity import maximize as maximize
     from hyperlag.model.studies.tuning.search import tune as tune
     from hyperlag.model.uncertainty import perturbed as perturbed
     from hyperlag.validation.run import validate as validate

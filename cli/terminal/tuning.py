@@ -24,6 +24,8 @@ def _show_capacity(result: Capacity) -> None:
     evidence = "by analytical bound"
     if result.criterion == "simulation":
         evidence = "in simulation, which is no guarantee"
+    if result.verdict != "met":
+        evidence = "but that is not shown to be safe"
     say(f"{result.path} can be {result.value}, {evidence} ({result.tried} settings tried):")
     _show_changes(result.changes)
     _show_margin(result.margin)

@@ -3,8 +3,10 @@
 import copy
 import fnmatch
 import glob
+import json
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hyperlag.model.base import limits
@@ -14,13 +16,17 @@ _NAMED_TABLES = {"vms", "tasks", "interrupts", "cameras", "chains", "pools"}
 
 
 def parse_value(text: str) -> object:
-    """A value as typed on a command line: TOML if it reads as such, else plain text."""
+    """A value as typed on a command line: TOML if it reads as such, else plain text.
+
+    A list or a table may also be in JSON, as results give them."""
     word = text.strip()
     if word.casefold() in ("true", "false"):
         return word.casefold() == "true"
     try:
         value = tomllib.loads(f"value = {word}")["value"]
     except (ValueError, RecursionError):
+        with suppress(ValueError, RecursionError):
+            return json.loads(word) if word.startswith(("[", "{")) else word
         return word
     return value if isinstance(value, str | int | float | list | dict) else word
 

@@ -5,7 +5,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from hyperlag.model.base.errors import InputError
@@ -30,6 +31,8 @@ from hyperlag.model.studies.tuning.packing import Packer
 
 Goal = Literal["cheapest", "fitting", "fitting cheaply"]
 """The last two are for capacity, and keep each VM within its stated affinity."""
+Parts = dict[str, tuple[Sizing | None, str]]
+"""What was found for the VMs of one core, or why nothing was. Other values can reuse it."""
 _WORTH_A_CHANGE = 0.2
 """A candidate further from the user's settings must gain this much over the nearest."""
 _WORTH_ANOTHER = 0.05
@@ -51,6 +54,7 @@ class SettingsSearch:
     """Orders the candidates without budgets. One that passes wins over all of a later rank."""
     goal: Goal = "cheapest"
     workers: Workers = HERE
+    parts: Parts = field(default_factory=dict)
     last_failure: str = ""
 
     def __post_init__(self) -> None:
@@ -123,27 +127,31 @@ class SettingsSearch:
             yield from self._packed(planner, rejected)
 
     def _packed(self, planner: Planner, rejected: list[Candidate]) -> Iterator[Sizing | None]:
-        def settle(part: Scenario) -> Sizing | None:
-            try:
-                system = resolve(part.with_settings(changes := admitted(part)))
-            except InputError:
-                return None
-            search = replace(self, system=system, keep=self.keep | {"pinning"})
-            own = next(p for p in search._planners() if p.pool.name == planner.pool.name)
-            found = search._cheapest_in(own, [] if not changes else [Candidate()])
-            self.last_failure = search.last_failure
-            return found
-
         if not planner.may_pin:
             return
-        if packed := Packer(
-            planner, self.system.scenario.with_settings(self._settled), settle
-        ).packed():
+        scenario = self.system.scenario.with_settings(self._settled)
+        if packed := Packer(planner, scenario, partial(self._settle, planner.pool.name)).packed():
             pinning, start = packed
             if start.candidate not in rejected:
                 yield self._finished(size(start, self._test, math.inf, _PRECISION))
             # The cores can also delay each other: through the cache, or by interrupts.
             yield from self._with(planner, [pinning], rejected)
+
+    def _settle(self, pool: str, part: Scenario) -> Sizing | None:
+        try:
+            system = resolve(part.with_settings(changes := admitted(part)))
+        except InputError:
+            return None
+        margins = [self.wanted.get(each, 0) for each in system.requirements]
+        key = f"{self.criterion.name} {self.criterion.cautious} {self.goal} {margins} "
+        key += json.dumps(part.to_document())
+        if key not in self.parts:
+            search = replace(self, system=system, keep=self.keep | {"pinning"})
+            planner = next(each for each in search._planners() if each.pool.name == pool)
+            found = search._cheapest_in(planner, [Candidate()] if changes else [])
+            self.parts[key] = found, search.last_failure
+        found, self.last_failure = self.parts[key]
+        return found
 
     def _with(
         self, planner: Planner, pinnings: Iterable[Candidate], rejected: list[Candidate]
@@ -212,7 +220,7 @@ class SettingsSearch:
         """Take starts for as long as each gives what it would have given here, in its turn.
 
         Workers all begin with what is known now, so one that learns something outdates the rest."""
-        bare = replace(self, limit=CpuLimit(0), rank=None, last_failure="")
+        bare = replace(self, limit=CpuLimit(0), rank=None, parts={}, last_failure="")
         bare._settled, bare._known = self._settled, dict(self._known)
         trials = ((bare, start, below, self.limit.left) for start in list(starts))
         for done in self.workers.map(_sized_apart, trials):

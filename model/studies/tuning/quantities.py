@@ -1,6 +1,7 @@
 """What `--maximize` raises: a key of the scenario, with its values numbered from low to high."""
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,9 +12,11 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import matching_paths
 from hyperlag.model.studies.grid import Settings
 
+Value = int | float | str
 _PER_DECADE = 9000
 """Values of four digits."""
 _SECOND = 10**9
+_TUNED = ("budget", "period", "deadline", "weight", "cap")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Quantity:
     def scaled(self, step: int, factor: float) -> int:
         return self._step(self._amount(step) * (1 / factor if self.kind == "period" else factor))
 
-    def value(self, step: int) -> int | float | str:
+    def value(self, step: int) -> Value:
         """As a file would hold it."""
         amount = self._amount(step)
         if self.kind in ("time", "period"):
@@ -61,60 +64,62 @@ class Quantity:
 
 def _at(document: Any, path: str) -> Any:
     for part in path.split("."):
-        if isinstance(document, list):
-            document = dict(zip(map(str, range(len(document))), document, strict=True))
-        keys = (
-            [k for k in document if k.casefold() == part.casefold()]
-            if isinstance(document, dict)
-            else []
-        )
-        document = document[part if part in keys else keys[0]] if keys else None
+        items = dict(enumerate(document)) if isinstance(document, list) else document
+        items = {str(k): v for k, v in items.items()} if isinstance(items, dict) else {}
+        document = items.get(part, items.get(part.casefold()))
     return document
 
 
 def quantity_at(scenario: Scenario, path: str) -> Quantity:
     """It starts from the value that the scenario states, or from the default."""
     path, written = path.strip(), scenario.as_written()
-    above, _, key = path.rpartition(".")
-    key, parts = key.casefold(), path.casefold().split(".")
     first = matching_paths(written, path, scenario.where)[0]
-    table = first.rpartition(".")[0]
-    # The same without `count`, so that its defaults are found under the names as written.
-    single = {f"vms.{name}.count": None for name, vm in written["vms"].items() if "count" in vm}
-    source = scenario
-    if len(parts) > 2 and _at(written, ".".join(first.split(".")[:2])) is not None:
-        with suppress(InputError):  # something names one of the copies
-            source = scenario.with_settings(single)
-    effective = source.model_dump(mode="json")
-    owner = _at(written, table) or _at(effective, table)
-    is_device = len(parts) == 3 and parts[0] in ("interrupts", "cameras")
-    is_task = len(parts) == 5 and parts[2] == "tasks"
-    if key in ("period", "rate") and (is_device or is_task) and isinstance(owner, dict):
-        if (period := owner.get("period") or owner.get("rate")) is None:
-            raise InputError(
-                f"--maximize {path}: {table} has no period; name the interrupt or the task that "
-                "releases it, or state one to start from"
-            )
-        other: Settings = {f"{above}.{'rate' if key == 'period' else 'period'}": None}
-        if key == "period":
-            return Quantity(path, "period", parse_duration(period), other if is_device else {})
-        rate = _SECOND / parse_duration(period)
-        return (
-            Quantity(path, "rate", rate, other)
-            if is_device
-            else Quantity(f"{above}.period", "rate", rate)
+    parts = first.casefold().split(".")
+    table, key = parts[0], parts[-1]
+    is_of_vm = table == "vms" and len(parts) == 3
+    if table in ("hypervisor", "pools") or key == "priority" or (is_of_vm and key in _TUNED):
+        raise InputError(
+            f"--maximize {path}: `tune` chooses that itself; name a count, a cost or a rate. "
+            "Without --maximize, it gives most to the VMs that have no deadline"
         )
-    stated, typed = _at(written, first), _at(effective, first)
-    if key == "count" and len(parts) == 3 and parts[0] == "vms" and owner is not None:
-        return Quantity(path, "count", stated or 1)
-    value = typed if stated is None else stated
+    if is_of_vm and key == "count":
+        scenario.with_settings({path: 1})  # so that a misspelt name gets its usual message
+        return Quantity(path, "count", _at(written, first) or 1)
+    value = _value(scenario, first)
+    is_device = table in ("interrupts", "cameras") and len(parts) == 3
+    if key in ("period", "rate") and (is_device or parts[2::2] == ["tasks", key]):
+        return _frequency(path, _value(scenario, first.rpartition(".")[0]), is_device)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return Quantity(path, "count" if isinstance(value, int) else "number", value or 1)
     with suppress(ValueError):
         if isinstance(value, str):
             return Quantity(path, "time", parse_duration(value) or 1000)
     if value is None:
-        scenario.with_settings({path: "1ms"})  # so that a misspelt name gets its usual message
+        scenario.with_settings({path: "1ms"})
         raise InputError(f"--maximize {path}: it has no value to start from; give one with --set")
     inner = f", such as {path}.max" if isinstance(value, dict) and "max" in value else ""
     raise InputError(f"--maximize {path}: it is no number, time or rate; name a key that is{inner}")
+
+
+def _value(scenario: Scenario, path: str) -> Any:
+    """With defaults. What has copies is found under its first copy's name."""
+    document = scenario.model_dump(mode="json")
+    first_copy = re.sub(r"^([^.]*\.[^.]*)", r"\g<1>0", path)
+    value = _at(document, path)
+    return _at(document, first_copy) if value is None else value
+
+
+def _frequency(path: str, table: Any, has_rate_key: bool) -> Quantity:
+    """Either name will do, whichever the file uses. A task's `period` holds its rate."""
+    above, _, key = path.rpartition(".")
+    if not (period := table and (table.get("period") or table.get("rate"))):
+        raise InputError(
+            f"--maximize {path}: {above} has no period; name the interrupt or the task that has one"
+        )
+    is_rate = key.casefold() == "rate"
+    other = "period" if is_rate else "rate"
+    replaced: Settings = {f"{above}.{other}": None} if has_rate_key and table[other] else {}
+    if not is_rate:
+        return Quantity(path, "period", parse_duration(period), replaced)
+    path = path if has_rate_key else f"{above}.period"
+    return Quantity(path, "rate", _SECOND / parse_duration(period), replaced)

@@ -14,7 +14,7 @@ from hyperlag.model.schedulers.base import Candidate
 from hyperlag.model.simulation import stress
 from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import criteria
-from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own
+from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own, reserved
 from hyperlag.model.studies.tuning.cpu_limit import CpuLimit, OutOfTimeError
 from hyperlag.model.studies.tuning.criteria import (
     Analyses,
@@ -29,7 +29,7 @@ from hyperlag.model.studies.tuning.criteria import (
     SupplyName,
     TooLongError,
 )
-from hyperlag.model.studies.tuning.pools import Goal, SettingsSearch
+from hyperlag.model.studies.tuning.pools import Goal, Parts, SettingsSearch
 
 _HEADROOM = (0, 0.03, 0.1, 0.25, 0.6)
 _SHARE_OF_TIME = 0.6
@@ -132,12 +132,19 @@ class Tuner:
                 break
         return slacks
 
-    def search(self, criterion: Criterion, wanted: Margins, prefers_bounds: bool) -> Answer | None:
+    def search(
+        self,
+        criterion: Criterion,
+        wanted: Margins,
+        prefers_bounds: bool,
+        parts: Parts | None = None,
+    ) -> Answer | None:
+        parts = {} if parts is None else parts
         rank = self.analyses.distance_from_bound if prefers_bounds else None
         seconds = _SHARE_OF_TIME * max(self._seconds_left[criterion.name], self.seconds / 2)
         limit = CpuLimit(seconds, self._on_test)
         search = SettingsSearch(
-            self.system, criterion, wanted, self.keep, limit, rank, self.goal, self.workers
+            self.system, criterion, wanted, self.keep, limit, rank, self.goal, self.workers, parts
         )
         try:
             return self._confirmed(search)
@@ -239,6 +246,14 @@ class Tuner:
             return
         if answer.criterion.name == "simulation" and self.binding.get("bound"):
             yield f"no settings were found by bound ({self.binding['bound'][-1]})"
+        if answer.criterion.name == "bound" and len(system.vms) > len(self.needs):
+            taken = reserved(resolve(self.scenario.with_settings(answer.settings)), self.needs)
+            cores, load = self.scenario.platform.cores, sum(n.load for n in self.needs.values())
+            if taken and cores - taken < (cores - load) / 4:
+                yield (
+                    f"a bound takes {taken:.2g} cores for {load:.2g} of work; --by simulation "
+                    "guarantees nothing, but may leave far more to the other VMs"
+                )
         if answer.headroom:
             yield f"budgets were raised by {answer.headroom:.0%} to pass in further phasings"
         if answer.tightest.margin + 1e-12 < margin:

@@ -1,0 +1,79 @@
+"""What gives way first when the value is raised past the capacity."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.verdicts import Verdict
+from hyperlag.model.scenario.requirements import Kind
+from hyperlag.model.scenario.schema import Scenario
+from hyperlag.model.scenario.system import resolve
+from hyperlag.model.studies.check import Check, check
+from hyperlag.model.studies.grid import Settings
+from hyperlag.model.studies.tuning.candidates import needs, pinned
+from hyperlag.model.studies.tuning.climb import Climb, Fit
+from hyperlag.model.studies.tuning.quantities import Value
+
+_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """What gives way first at the next value, under the same settings."""
+
+    value: Value
+    verdict: Verdict
+    """It can be met, where that rests on less margin or weaker evidence than was asked for."""
+    subject: str | None
+    """None where the host refuses the value, or the system fails as a whole."""
+    kind: Kind | None
+    reason: str
+
+
+def beyond_capacity(climb: Climb, step: int, found: Fit, refuted: dict[int, Check]) -> Beyond:
+    following = min(n for n in (*climb.fits, *refuted) if n > step)
+    value, scenario = climb.quantity.value(following), climb.question.scenario
+    try:
+        if following not in refuted:
+            last = scenario.with_settings(climb.quantity.settings(step))
+            larger = scenario.with_settings(climb.quantity.settings(following))
+            settings = dict(found.settings or {})
+            for name in larger.vms.keys() - last.vms.keys():
+                settings |= _like_its_copies(name, last.with_settings(settings), larger, settings)
+            larger, workers = larger.with_settings(settings), climb.question.workers
+            refuted[following] = check(larger, seconds=_SECONDS, remedies=False, workers=workers)
+    except InputError as error:
+        reason = climb.fits[following].reason or str(error)
+        return Beyond(value, "failed", None, None, reason)
+    return first_to_fail(value, refuted[following])
+
+
+def _like_its_copies(name: str, tuned: Scenario, larger: Scenario, settings: Settings) -> Settings:
+    """A further copy goes on the emptiest cores, with the settings of a copy that is there."""
+    system, vm = resolve(tuned), larger.vms[name]
+    loads, needed = Counter[int](), needs(system)
+    for other, vcpus in system.vcpus.items():
+        load = needed[other].load / len(vcpus) if other in needed else 1
+        loads.update({core: load for vcpu in vcpus for core in vcpu.cores})
+    stem = name.rstrip("0123456789")
+    copies = [other for other in tuned.vms if other.rstrip("0123456789") == stem]
+    cores = sorted(vm.cores or system.pool_of(copies[0]).cores, key=loads.__getitem__)[: vm.vcpus]
+    model = max(copies, key=lambda other: system.vcpus[other][0].cores == (cores[0],))
+    own = {
+        path.replace(f"vms.{model}.", f"vms.{name}.", 1): value
+        for path, value in settings.items()
+        if path.startswith(f"vms.{model}.")
+    }
+    return own | (pinned(name, cores) if f"vms.{name}.cores" in own and not vm.pinning else {})
+
+
+def first_to_fail(value: Value, checked: Check) -> Beyond:
+    ranked = sorted(checked.requirements, key=lambda each: each.margin or 0)
+    if (first := next((e for e in ranked if e.verdict == checked.verdict), None)) is None:
+        return Beyond(value, checked.verdict, None, None, checked.reason)
+    reason = first.named_conclusion.reason
+    if checked.verdict == "met":
+        first = next((each for each in ranked if each.evidence != "bound"), first)
+        evidence = "a bound" if first.evidence == "bound" else f"{first.evidence}, without a bound"
+        reason = f"{first.subject} keeps only {first.margin or 0:.1%} of its limit, by {evidence}"
+    return Beyond(value, checked.verdict, first.subject, first.kind, reason)
