@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml constraints.txt .packaging/hook.py \
+BUILD_INPUTS := pyproject.toml constraints.txt $(wildcard .packaging/*.py .packaging/*.h) \
 	$(wildcard model/machine/*.py model/machine/policies/*.py)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 

@@ -14,17 +14,17 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MACHINE = Path("model/machine")
 SETUP = """
-import sys
+import runpy, sys
 from pathlib import Path
 from mypyc.build import mypycify
 from setuptools import setup
+compiler = runpy.run_path(sys.argv.pop(1))
 sources = sorted(str(p) for p in Path("hyperlag/model/machine").rglob("[!_]*.py"))
-modules = mypycify(sources, group_name="hyperlag.model.machine._native", debug_level="0")
-if sys.platform == "linux":
-    # The first module holds all the code. Error paths make its small functions look large to
-    # GCC, which then would not inline them.
-    inlining = ["--param=max-inline-insns-auto=150", "--param=inline-unit-growth=60"]
-    modules[0].extra_compile_args = [*modules[0].extra_compile_args, *inlining]
+code = compiler["generate"](sources)
+modules = mypycify(sources, debug_level="0", skip_cgen_input=code, **compiler["SETTINGS"])
+if sys.platform != "win32":
+    # Reading two fields as one vector stalls if they have just been written apart.
+    modules[0].extra_compile_args = [*modules[0].extra_compile_args, "-fno-tree-slp-vectorize"]
 setup(packages=[], ext_modules=modules)
 """
 
@@ -37,7 +37,8 @@ def compile_machine(root: Path, destination: Path) -> bool:
         shutil.copytree(root / MACHINE, staged, ignore=skipped)
         for package in staged.parents[:2]:
             (package / "__init__.py").touch()
-        command = [sys.executable, "-c", SETUP, "-q", "build_ext", "--inplace", "--parallel=2"]
+        command = [sys.executable, "-c", SETUP, root / ".packaging/compiler.py"]
+        command += ["-q", "build_ext", "--inplace", "--parallel=2"]
         if subprocess.run(command, cwd=folder, check=False).returncode:
             return False
         digest = runpy.run_path(str(staged / "__init__.py"))["source_digest"]()

@@ -2,9 +2,10 @@
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
-_BYTE_LENGTHS: Final = bytes([byte.bit_length() for byte in range(256)])
+_HALF_WORD: Final = 31
 
 
 def larger(one: i64, other: i64) -> i64:
@@ -16,9 +17,16 @@ def smaller(one: i64, other: i64) -> i64:
 
 
 def bit_length(value: i64) -> i64:
-    length: i64 = 0
-    while value >> 8:
-        value >>= 8
-        length += 8
-    low: i64 = _BYTE_LENGTHS[value]
-    return length + low
+    """Of a value that is not negative. Compiled, it is one instruction; see .packaging/hints.h."""
+    return i64(int(value).bit_length())
+
+
+def add_to(totals: vec[i64], index: i64, amount: i64) -> None:
+    totals[index] += amount
+
+
+def scaled(value: i64, part: i64, whole: i64) -> i64:
+    """`value * part // whole`, even if the product passes 64 bits."""
+    if (value | part) >> _HALF_WORD:
+        return i64(int(value) * int(part) // int(whole))
+    return value * part // whole

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine.arithmetic import smaller
+from hyperlag.model.machine.arithmetic import add_to, scaled, smaller
 from hyperlag.model.machine.ledger import INTERFERENCE, STALL
 from hyperlag.model.machine.pressure import FULL_SPEED, SPEED_BITS, WHOLE, PressureState
 from hyperlag.model.machine.state import Agenda, Core, RaisedInterrupt, Trace, Vcpu
@@ -70,37 +70,44 @@ def _delay_interrupts(core: Core, lost: i64) -> None:
 
 def _share_out(core: Core, pressure: PressureState, lost: i64) -> None:
     """By the weights of the other cores' loads. A delay can outlast the load that caused it."""
-    left = lost - i64(int(lost) * int(core.activity.own_share) // WHOLE)
-    _blame(core, pressure, 0, lost - left)
-    own = pressure.loads[core.number]
+    core.accounts[INTERFERENCE].total += lost
+    vcpu = core.vcpu
+    if vcpu is not None:
+        vcpu.waits.interference += lost
+        vcpu.held += lost
+    serving = core.serving
+    halted = None if serving is None else serving.vcpu
+    if halted is not None and halted.home is core and _is_asleep(halted):
+        halted.waits.interrupt_path -= lost  # `update_waits` puts all its time there
+        halted.waits.interference += lost
+    else:
+        halted = None
+    left = lost - scaled(lost, core.activity.own_share, WHOLE)
+    _blame(core, halted, pressure, 0, lost - left)
+    own = core.load
     weight = pressure.weight if own is None else pressure.weight - own.weight
     number: i64 = 0
     for load in pressure.loads:
         if load is not None and number != core.number:
-            part = i64(int(left) * int(load.weight) // int(weight))
-            _blame(core, pressure, load.source, part)
+            part = scaled(left, load.weight, weight)
+            _blame(core, halted, pressure, load.source, part)
             left -= part
             weight -= load.weight
         number += 1  # noqa: SIM113  enumerate would count in a Python integer
-    _blame(core, pressure, pressure.last_source, left)
+    _blame(core, halted, pressure, pressure.last_source, left)
 
 
-def _blame(core: Core, pressure: PressureState, source: i64, time: i64) -> None:
+def _blame(
+    core: Core, halted: Vcpu | None, pressure: PressureState, source: i64, time: i64
+) -> None:
     if not time:
         return
-    core.accounts[INTERFERENCE].total += time
-    core.blame[source].total += time
+    add_to(core.blame, source, time)
     vcpu = core.vcpu
     if vcpu is not None:
-        vcpu.waits.interference += time
-        vcpu.waits.blame[source].total += time
-        vcpu.held += time
-    serving = core.serving
-    halted = None if serving is None else serving.vcpu
-    if halted is not None and halted.home is core and _is_asleep(halted):
-        halted.waits.interrupt_path -= time  # `update_waits` puts all its time there
-        halted.waits.interference += time
-        halted.waits.blame[source].total += time
+        add_to(vcpu.waits.blame, source, time)
+    if halted is not None:
+        add_to(halted.waits.blame, source, time)
     trace = core.trace
     if trace is not None:
         _add_span(trace, core, core.since + time, INTERFERENCE, pressure.sources[source])

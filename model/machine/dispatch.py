@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine import guests, host, interrupts, jobs
+from hyperlag.model.machine import guests, host, interrupts, jobs, pacing
 from hyperlag.model.machine.cores import charge
 from hyperlag.model.machine.ledger import (
     BACK_END,
@@ -21,11 +21,10 @@ from hyperlag.model.machine.ledger import (
     Activity,
 )
 from hyperlag.model.machine.state import Agenda, Core, Vcpu
-from hyperlag.model.machine.timers import NEVER
 
 
-def finish(agenda: Agenda, core: Core) -> i64:
-    """The core's activity has run to its end. Return when the next one ends, if that is plain."""
+def finish(agenda: Agenda, core: Core) -> None:
+    """The core's activity has run to its end."""
     charge(core, agenda.now)
     activity = core.activity
     vcpu = core.vcpu
@@ -36,8 +35,8 @@ def finish(agenda: Agenda, core: Core) -> i64:
     elif activity is core.host:
         _continue_host_work(agenda, core)
         if activity.left:
-            _note_change(agenda, core)
-            return agenda.now + activity.left
+            pacing.set_end(agenda, core)
+            return
         agenda.interrupted_cores.raise_(core.number)
     elif activity is core.stall:
         agenda.interrupted_cores.raise_(core.number)
@@ -47,7 +46,6 @@ def finish(agenda: Agenda, core: Core) -> i64:
         elif activity is vcpu.kernel and vcpu.handling is not None:
             guests.advance_handler(agenda, vcpu, vcpu.handling)
     agenda.changed_cores.raise_(core.number)
-    return NEVER
 
 
 def _continue_host_work(agenda: Agenda, core: Core) -> None:
@@ -66,16 +64,8 @@ def resume(agenda: Agenda, core: Core) -> None:
         agenda.changed_cores.raise_(core.number)
         return
     core.activity = activity
-    ends = NEVER if activity is core.idle else agenda.now + activity.left
-    agenda.completions.set(core.completion, ends)
-    _note_change(agenda, core)
-
-
-def _note_change(agenda: Agenda, core: Core) -> None:
-    """Pressure may put off the end that was just set."""
-    pressure = agenda.pressure
-    if pressure is not None:
-        pressure.changed_cores.raise_(core.number)
+    pacing.note_load(agenda, core)
+    pacing.set_end(agenda, core)
 
 
 def _next_activity(agenda: Agenda, core: Core) -> Activity | None:
@@ -169,10 +159,10 @@ def _guest_activity(agenda: Agenda, vcpu: Vcpu) -> Activity | None:
     task = vcpu.task
     if task is None:
         return vcpu.idle
-    if task is not vcpu.loaded:
-        if vcpu.loaded is not None:
+    if task.index != vcpu.loaded:
+        if vcpu.loaded >= 0:
             vcpu.switch.left = vcpu.switch_costs.next()
-        vcpu.loaded = task
+        vcpu.loaded = task.index
     if vcpu.switch.left:
         return vcpu.switch
     jobs.note_start(agenda, task)

@@ -13,8 +13,8 @@ def schedule(agenda: Agenda, guest: GuestState) -> None:
     """Give each vCPU its task. The guest does not know which of its vCPUs hold a core."""
     policy = guest.policy
     now = agenda.now
-    policy.plan(now)
-    while policy.attention.count:
+    policy.prepare(now)
+    while policy.attention.raised:
         processor = policy.next_change(now)
         vcpu = guest.vcpus[processor.index]
         unit = processor.unit
@@ -28,8 +28,8 @@ def schedule(agenda: Agenda, guest: GuestState) -> None:
             vcpu.task = None
             if vcpu.handling is None and vcpu.injected.first is None and vcpu.arrived.first is None:
                 host.halt(agenda, vcpu)
-        if not policy.attention.count:
-            policy.plan(now)  # whoever was displaced may displace another
+        if not policy.attention.raised:
+            policy.prepare(now)  # whoever was displaced may displace another
     if policy.alarm != guest.alarm.when:
         agenda.timers.set(guest.alarm, larger(policy.alarm, now + 1))
 
@@ -57,7 +57,7 @@ def end_work(agenda: Agenda, core: Core, task: TaskState) -> None:
         return
     chain_start = task.oldest.chain_start
     jobs.complete(agenda, task)
-    if agenda.now == task.outcomes.horizon:
+    if not task.is_linked or agenda.now == task.outcomes.horizon:
         return
     for successor in task.successors:
         jobs.release(agenda, successor, jobs.arrive(agenda, successor, chain_start))

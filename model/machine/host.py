@@ -75,8 +75,8 @@ def schedule(agenda: Agenda, pool: PoolState) -> None:
     """Let the policy decide for one processor; the pool comes back if more are tickled."""
     policy = pool.policy
     now = agenda.now
-    policy.plan(now)
-    if policy.attention.count:
+    policy.prepare(now)
+    if policy.attention.raised:
         processor = policy.next_change(now)
         core = pool.cores[processor.index]
         unit = processor.unit
@@ -90,9 +90,9 @@ def schedule(agenda: Agenda, pool: PoolState) -> None:
             processor.owes_tick = False
             processor.reload = False
         agenda.timers.set(core.slice_end, larger(processor.until, now + 1))
-        if not policy.attention.count:
-            policy.plan(now)  # whoever was displaced may displace another
-    if policy.attention.count:
+        if not policy.attention.raised:
+            policy.prepare(now)  # whoever was displaced may displace another
+    if policy.attention.raised:
         agenda.changed_pools.raise_(pool.index)
     elif pool.polling:
         _yield_polled_cores(agenda, pool)

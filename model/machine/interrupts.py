@@ -59,9 +59,22 @@ def fire(
         line.threaded.push(interrupt)
         fire(agenda, back_end)
     elif interrupt.wire:
-        agenda.timers.set(interrupt.timer, agenda.now + interrupt.wire)
+        line.on_wire.push_by_landing(interrupt)
+        _watch_wire(agenda, line)
     else:
         land(agenda, interrupt)
+
+
+def leave_wire(agenda: Agenda, line: InterruptSourceState) -> None:
+    interrupt = line.on_wire.pop()
+    assert interrupt is not None
+    _watch_wire(agenda, line)
+    land(agenda, interrupt)
+
+
+def _watch_wire(agenda: Agenda, line: InterruptSourceState) -> None:
+    first = line.on_wire.first
+    agenda.timers.set(line.wire_end, NEVER if first is None else first.lands_at)
 
 
 def _target(task: TaskState) -> Vcpu:
@@ -78,8 +91,7 @@ def draw(agenda: Agenda, line: InterruptSourceState) -> RaisedInterrupt:
     """A new interrupt with all its costs, drawn together whichever of them will apply."""
     interrupt = line.spare.pop()
     if interrupt is None:
-        interrupt = RaisedInterrupt(len(agenda.interrupts), line)
-        agenda.interrupts.append(interrupt)
+        interrupt = _allocate(agenda, line)
     line.under_way += 1
     interrupt.raised_at = agenda.now
     interrupt.stage = IDLE
@@ -100,6 +112,11 @@ def draw(agenda: Agenda, line: InterruptSourceState) -> RaisedInterrupt:
     interrupt.guest_handler = costs.next()
     interrupt.guest_wakeup = costs.next()
     return interrupt
+
+
+def _allocate(agenda: Agenda, line: InterruptSourceState) -> RaisedInterrupt:
+    agenda.interrupts.append(RaisedInterrupt(line))
+    return agenda.interrupts[-1]
 
 
 def discard(interrupt: RaisedInterrupt) -> None:
@@ -254,7 +271,7 @@ def announce(agenda: Agenda, interrupt: RaisedInterrupt, ended: i64) -> None:
     while interrupt.announced < ended:
         interrupt.announced += 1
         stage = CAUSES[interrupt.announced]
-        agenda.notices.append((interrupt.line.name, stage, interrupt.raised_at))
+        agenda.notify(interrupt.line.name, stage, interrupt.raised_at)
 
 
 def record(agenda: Agenda, interrupt: RaisedInterrupt) -> None:

@@ -9,6 +9,11 @@ from hyperlag.model.machine.state import Agenda, Job, TaskState, Vcpu
 from hyperlag.model.machine.timers import NEVER
 
 
+def is_linked(task: TaskState) -> bool:
+    links = (task.successors, task.feeds, task.messages, task.ends_chains, task.data_links)
+    return any(links) or task.serves is not None
+
+
 def arrive(agenda: Agenda, task: TaskState, chain_start: i64, jitter: i64 = 0) -> i64:
     """A job arrives, due `jitter` ago. Return its number, or -1 if the task drops it."""
     outcomes = task.outcomes
@@ -108,20 +113,19 @@ def complete(agenda: Agenda, task: TaskState) -> None:
     job = task.oldest
     outcomes = task.outcomes
     now = agenda.now
-    outcomes.count_completion(job.due, now)
-    if outcomes.focus is not None:
-        outcomes.focus.add(job.due + job.jitter, now - job.due)
+    outcomes.count_completion(job.due, job.jitter, now)
     outcomes.start_to_finish.add(now - task.started_at)
     late = now - job.due > task.deadline
     if late:
         outcomes.late += 1
-    if job.chain_start >= 0:
-        for chain in task.ends_chains:
-            chain.complete(job.chain_start, now)
-    for link in task.data_links:
-        link.complete(job.due, task.started_at, task.deadline, now)
+    if task.is_linked:
+        if job.chain_start >= 0:
+            for chain in task.ends_chains:
+                chain.complete(job.chain_start, now)
+        for link in task.data_links:
+            link.complete(job.due, task.started_at, task.deadline, now)
     if task.watched:
-        agenda.notices.append((task.unit.name, "completion", job.due))
+        agenda.notify(task.unit.name, "completion", job.due)
     _retire(agenda, task, late, True)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from hyperlag.model.machine.pressure import FULL_SPEED, Sensitivity
@@ -100,7 +101,7 @@ class Waits:
         self.exits: i64 = 0
         self.stalls: i64 = 0
         self.interference: i64 = 0
-        self.blame: list[RunningTotal] = []  # the interference by its source
+        self.blame: vec[i64] = vec[i64]()  # the interference by its source
 
     def add(self, cause: i64, time: i64) -> None:
         if cause == WORK or cause == BACK_END:  # noqa: SIM109  a tuple is slower
@@ -126,8 +127,7 @@ class Waits:
         self.exits = other.exits
         self.stalls = other.stalls
         self.interference = other.interference
-        for own, theirs in zip(self.blame, other.blame):  # noqa: B905  strict is not compiled
-            own.total = theirs.total
+        _copy(self.blame, other.blame)
 
     def subtract_from(self, other: Waits) -> None:
         """Become `other` less this."""
@@ -140,5 +140,14 @@ class Waits:
         self.exits = other.exits - self.exits
         self.stalls = other.stalls - self.stalls
         self.interference = other.interference - self.interference
-        for own, theirs in zip(self.blame, other.blame):  # noqa: B905
-            own.total = theirs.total - own.total
+        _subtract_from(self.blame, other.blame)
+
+
+def _copy(own: vec[i64], other: vec[i64]) -> None:
+    for index in range(len(own)):
+        own[index] = other[index]
+
+
+def _subtract_from(own: vec[i64], other: vec[i64]) -> None:
+    for index in range(len(own)):
+        own[index] = other[index] - own[index]

@@ -32,7 +32,7 @@ from hyperlag.model.machine.state import (
     MOST_VCPUS,
     POLICY_ALARM,
     SLICE_END,
-    STALL_START,
+    WIRE_END,
     Agenda,
     Core,
     GuestState,
@@ -41,9 +41,13 @@ from hyperlag.model.machine.state import (
     StallState,
     TaskState,
 )
-from hyperlag.model.machine.timers import NEVER, Timer
+from hyperlag.model.machine.timers import NEVER
 
 _MOST_DECISIONS: Final = 1_000_000  # at one instant
+
+
+def _give_up() -> None:
+    raise RuntimeError("the host's policy keeps changing its mind at one instant")
 
 
 @final
@@ -70,6 +74,8 @@ class Machine:
                 vcpu.home = pool.cores[vcpu.unit.last.index]  # the policy may have moved it
                 if vcpu.guest.never_blocks:  # it has wanted a core ever since it booted
                     host.wake(self.agenda, vcpu)
+        for task in self.tasks:
+            task.is_linked = jobs.is_linked(task)
         for line in self.lines:
             timers.set(line.timer, line.first)
         for stall in self.stalls:
@@ -80,7 +86,7 @@ class Machine:
         agenda = self.agenda
         self._complete(now)
         while agenda.timers.first.when <= now:
-            self._ring(agenda.timers.first)
+            self._ring(agenda.timers.first.kind, agenda.timers.first.index)
         self._settle()
         pressure = agenda.pressure
         if pressure is not None:
@@ -120,51 +126,57 @@ class Machine:
         agenda = self.agenda
         agenda.now = now
         completions = agenda.completions
-        while completions.first.when <= now:
+        more = completions.first.when <= now
+        while more:
             core = self.cores[completions.first.index]
-            completions.set(core.completion, dispatch.finish(agenda, core))
+            more = completions.is_tied(core.completion)
+            if more:  # else it can wait to be set until the core knows its next end
+                completions.set(core.completion, NEVER)
+            dispatch.finish(agenda, core)
 
-    def _ring(self, timer: Timer) -> None:
+    def _ring(self, kind: i64, index: i64) -> None:
+        """Each branch sets the timer anew."""
         agenda = self.agenda
         now = agenda.now
-        kind = timer.kind
         if kind == LINE:
-            line = self.lines[timer.index]
-            agenda.timers.set(timer, NEVER if line.is_paced else now + line.gaps.next())
+            line = self.lines[index]
+            agenda.timers.set(line.timer, NEVER if line.is_paced else now + line.gaps.next())
             jitter: i64 = 0
             if line.nominal != NEVER:
                 jitter = now - line.nominal
                 line.nominal += line.nominal_gaps.next()
             interrupts.fire(agenda, line, -1, jitter)
-            return
-        agenda.timers.set(timer, NEVER)
-        if kind == SLICE_END:
-            core = self.cores[timer.index]
+        elif kind == WIRE_END:
+            interrupts.leave_wire(agenda, self.lines[index])
+        elif kind == SLICE_END:
+            core = self.cores[index]
+            agenda.timers.set(core.slice_end, NEVER)
             core.processor.until = NEVER
             core.pool.policy.expire(core.processor, now)
             agenda.changed_pools.raise_(core.pool.index)
         elif kind == POLICY_ALARM:
-            pool = self.pools[timer.index]
+            pool = self.pools[index]
+            agenda.timers.set(pool.alarm, NEVER)
             pool.policy.alarm = NEVER
             pool.policy.on_alarm(now)
-            agenda.changed_pools.raise_(pool.index)
+            agenda.changed_pools.raise_(index)
         elif kind == GUEST_SLICE_END:
-            guest = self.guests[timer.index // MOST_VCPUS]
-            processor = guest.vcpus[timer.index % MOST_VCPUS].processor
-            processor.until = NEVER
-            guest.policy.expire(processor, now)
+            guest = self.guests[index // MOST_VCPUS]
+            vcpu = guest.vcpus[index % MOST_VCPUS]
+            agenda.timers.set(vcpu.slice_end, NEVER)
+            vcpu.processor.until = NEVER
+            guest.policy.expire(vcpu.processor, now)
             agenda.changed_guests.raise_(guest.index)
         elif kind == GUEST_ALARM:
-            guest = self.guests[timer.index]
+            guest = self.guests[index]
+            agenda.timers.set(guest.alarm, NEVER)
             guest.policy.alarm = NEVER
             guest.policy.on_alarm(now)
-            agenda.changed_guests.raise_(guest.index)
+            agenda.changed_guests.raise_(index)
         elif kind == DEADLINE:
-            jobs.abort(agenda, self.tasks[timer.index])
-        elif kind == STALL_START:
-            self._stall(self.stalls[timer.index])
+            jobs.abort(agenda, self.tasks[index])
         else:
-            interrupts.land(agenda, agenda.interrupts[timer.index])
+            self._stall(self.stalls[index])
 
     def _stall(self, source: StallState) -> None:
         """Stalls that overlap queue up, so that their total is what was calibrated."""
@@ -183,16 +195,16 @@ class Machine:
         agenda = self.agenda
         decisions: i64 = 0
         while True:
-            if agenda.interrupted_cores.count:
+            if agenda.interrupted_cores.raised:
                 interrupts.serve(agenda, self.cores[agenda.interrupted_cores.take()])
-            elif agenda.changed_guests.count:
+            elif agenda.changed_guests.raised:
                 guests.schedule(agenda, self.guests[agenda.changed_guests.take()])
-            elif agenda.changed_pools.count:
+            elif agenda.changed_pools.raised:
                 host.schedule(agenda, self.pools[agenda.changed_pools.take()])
                 decisions += 1
                 if decisions > _MOST_DECISIONS:
-                    raise RuntimeError("the host's policy keeps changing its mind at one instant")
-            elif agenda.changed_cores.count:
+                    _give_up()
+            elif agenda.changed_cores.raised:
                 dispatch.resume(agenda, self.cores[agenda.changed_cores.take()])
             else:
                 return

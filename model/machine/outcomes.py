@@ -89,11 +89,17 @@ class TaskOutcomes:
             if len(misses) > self.worst_window:
                 self.worst_window = len(misses)
 
-    def count_completion(self, due: i64, now: i64) -> None:
+    def count_completion(self, due: i64, jitter: i64, now: i64) -> None:
         self.responses.add(now - due)
+        if self.samples is not None or self.focus is not None or self.intervals is not None:
+            self._keep_details(due, jitter, now)
+
+    def _keep_details(self, due: i64, jitter: i64, now: i64) -> None:
         if self.samples is not None:
             self.samples.append(due)
             self.samples.append(now - due)
+        if self.focus is not None:
+            self.focus.add(due + jitter, now - due)
         if self.intervals is not None:
             if self.last_completion >= 0:
                 self.intervals.add(now - self.last_completion)

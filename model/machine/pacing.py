@@ -23,20 +23,35 @@ from hyperlag.model.machine.pressure import (
 from hyperlag.model.machine.state import Agenda, Core
 
 
+def set_end(agenda: Agenda, core: Core) -> None:
+    """Call when the core begins an activity, or goes on with one."""
+    pressure = agenda.pressure
+    if pressure is None:
+        agenda.completions.set(core.completion, agenda.now + core.activity.left)
+    else:
+        pressure.unpaced_cores.raise_(core.number)
+
+
+def note_load(agenda: Agenda, core: Core) -> None:
+    pressure = agenda.pressure
+    if pressure is not None and _load_on(core) is not core.load:
+        pressure.changed_cores.raise_(core.number)
+
+
 def pace_cores(agenda: Agenda, cores: list[Core], pressure: PressureState) -> None:
     moved = False
-    while pressure.changed_cores.count:
+    while pressure.changed_cores.raised:
         core = cores[pressure.changed_cores.take()]
-        pressure.unpaced_cores.raise_(core.number)
         load = _load_on(core)
-        if load is not pressure.loads[core.number]:
+        if load is not core.load:
             if not moved:
                 moved = True
-                for each in cores:  # the time so far passed under the old loads
-                    charge(each, agenda.now)
-                    pressure.unpaced_cores.raise_(each.number)
-            _replace_load(pressure, core.number, load)
-    while pressure.unpaced_cores.count:
+                for each in cores:
+                    if each.pressure is not None:  # the time so far passed under the old loads
+                        charge(each, agenda.now)
+                        pressure.unpaced_cores.raise_(each.number)
+            _replace_load(pressure, core, load)
+    while pressure.unpaced_cores.raised:
         _pace(agenda, cores[pressure.unpaced_cores.take()], pressure)
 
 
@@ -47,8 +62,8 @@ def _load_on(core: Core) -> TaskLoad | None:
     return None if task is None else task.load
 
 
-def _replace_load(pressure: PressureState, number: i64, load: TaskLoad | None) -> None:
-    old = pressure.loads[number]
+def _replace_load(pressure: PressureState, core: Core, load: TaskLoad | None) -> None:
+    old = core.load
     if old is not None:
         pressure.mix -= old.key
         pressure.weight -= old.weight
@@ -56,7 +71,7 @@ def _replace_load(pressure: PressureState, number: i64, load: TaskLoad | None) -
     if load is not None:
         pressure.mix += load.key
         pressure.weight += load.weight
-    pressure.loads[number] = load
+    core.load = pressure.loads[core.number] = load
 
 
 def _pace(agenda: Agenda, core: Core, pressure: PressureState) -> None:
@@ -64,9 +79,10 @@ def _pace(agenda: Agenda, core: Core, pressure: PressureState) -> None:
     sensitivity = _sensitivity(core, activity)
     if sensitivity is None or not activity.left:
         core.pressure = None
+        agenda.completions.set(core.completion, agenda.now + activity.left)
         return
     core.pressure = pressure
-    own = pressure.loads[core.number]
+    own = core.load
     pace = sensitivity.under(pressure.mix if own is None else pressure.mix - own.key)
     if not activity.begun:
         activity.begun = True

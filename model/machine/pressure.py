@@ -13,6 +13,7 @@ SPEED_BITS: Final = 30
 FULL_SPEED: Final = 1073741824  # 2 ** SPEED_BITS
 WHOLE: Final = 4096  # shares and multiples count in parts of this
 WORST_SPREAD: Final = -1
+_RECENT: Final = 16
 
 
 @final
@@ -24,6 +25,7 @@ class Pace:
         self.added: i64 = added  # the mean delay before a stage
         self.most: i64 = most
         self.own_share: i64 = own_share  # of the loss, what would remain with no neighbour
+        self.mix: int = -1
 
 
 @final
@@ -33,11 +35,20 @@ class Sensitivity:
     def __init__(self, find: Callable[[int], Pace]) -> None:
         self.find: Callable[[int], Pace] = find
         self.paces: dict[int, Pace] = {}
+        self.recent: list[Pace | None] = [None] * _RECENT  # by the mix's last bits, to save hashing
 
     def under(self, mix: int) -> Pace:
-        pace = self.paces.get(mix)
-        if pace is None:
-            pace = self.paces[mix] = self.find(mix)
+        place: i64 = mix & (_RECENT - 1)
+        recent = self.recent[place]
+        if recent is not None and recent.mix == mix:
+            return recent
+        return self._look_up(mix, place)
+
+    def _look_up(self, mix: int, place: i64) -> Pace:
+        if mix not in self.paces:
+            self.paces[mix] = self.find(mix)
+        pace = self.recent[place] = self.paces[mix]
+        pace.mix = mix
         return pace
 
 

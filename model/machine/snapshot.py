@@ -6,8 +6,11 @@ from collections import deque
 from types import FunctionType, ModuleType
 from typing import Any, Final, final
 
+from librt.vecs import vec
+
 from hyperlag.model.machine.draws import Draws
 
+_VECTOR: Final[Any] = vec
 _STATELESS: Final = frozenset({int, bool, float, str, type(None), type, FunctionType, ModuleType})
 
 
@@ -23,6 +26,7 @@ class Snapshot:
         self.objects: list[tuple[Any, Any]] = []  # the function that loads a state, and the state
         self.lists: list[tuple[list[Any], list[Any]]] = []
         self.containers: list[tuple[Any, Any, Any]] = []  # each with its filler and its content
+        self.vectors: list[tuple[Any, list[Any]]] = []
         self.draws: list[Draws] = []
         ignored = _STATELESS | skipped
         seen: set[int] = set()
@@ -47,6 +51,9 @@ class Snapshot:
         if isinstance(item, deque):
             self.containers.append((item, item.extend, item.copy()))
             return list(item)
+        if isinstance(item, _VECTOR):
+            self.vectors.append((item, list(item)))
+            return []
         if isinstance(item, tuple):
             return list(item)
         parts: list[Any] = []
@@ -67,6 +74,9 @@ class Snapshot:
             load(state)
         for items, saved in self.lists:
             items[:] = saved
+        for vector, saved in self.vectors:
+            for index, value in enumerate(saved):
+                vector[index] = value
         for container, fill, content in self.containers:
             container.clear()
             fill(content)

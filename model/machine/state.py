@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from hyperlag.model.machine import ledger
@@ -52,6 +53,9 @@ class Agenda:
         self.joined: i64 = 0  # jobs so far of tasks that wait for several others
         self.pressure: PressureState | None = None  # None where interference cannot act
         self.paid: i64 = 0  # a bit for each cause of the ledger whose cost came into play
+
+    def notify(self, name: str, what: str, start: i64) -> None:
+        self.notices.append((name, what, start))
 
 
 @final
@@ -113,7 +117,8 @@ class Core:
 
         self.sensitivities: list[Sensitivity | None] = []  # of the host's work, by cause
         self.spreads: Draws = Draws([0])
-        self.blame: list[RunningTotal] = []  # its interference by source
+        self.blame: vec[i64] = vec[i64]()  # its interference by source
+        self.load: TaskLoad | None = None
         self.pressure: PressureState | None = None  # set while its activity is sensitive
 
 
@@ -161,7 +166,7 @@ class Vcpu:
         self.core: Core | None = None
         self.home: Core = pool.cores[unit.last.index]  # where it runs, or last ran
         self.task: TaskState | None = None
-        self.loaded: TaskState | None = None
+        self.loaded: i64 = -1  # the index of the last task to run
         self.rescheduled_at: i64 = -1
         self.owes_entry: bool = False
         self.masked: bool = False
@@ -211,6 +216,7 @@ class TaskState:
     """Its jobs run one at a time, oldest first."""
 
     def __init__(self, index: i64, guest: GuestState, unit: Unit, outcomes: TaskOutcomes) -> None:
+        self.index: i64 = index
         self.guest: GuestState = guest
         self.unit: Unit = unit
         self.outcomes: TaskOutcomes = outcomes
@@ -232,6 +238,7 @@ class TaskState:
         self.in_chains: list[ChainOutcomes] = []
         self.ends_chains: list[ChainOutcomes] = []
         self.data_links: list[DataLink] = []
+        self.is_linked: bool = False  # whether the end of a job concerns any of the above
         self.watched: bool = False
         self.abort_timer: Timer = Timer(DEADLINE, index)
 
@@ -279,6 +286,7 @@ class InterruptSourceState:
         self.nominal: i64 = NEVER  # the next arrival before jitter, if its task counts from there
         self.nominal_gaps: Draws = self.gaps
         self.timer: Timer = Timer(LINE, index)
+        self.wire_end: Timer = Timer(WIRE_END, index)
         self.vcpu: Vcpu | None = None  # None: its task's vCPU, or with no task the host
         self.core: Core | None = None
         self.task: TaskState | None = None
@@ -300,6 +308,7 @@ class InterruptSourceState:
         self.raised: i64 = 0
         self.lost: i64 = 0
         self.under_way: i64 = 0
+        self.on_wire: Interrupts = Interrupts()
         self.threaded: Interrupts = Interrupts()
         self.spare: Interrupts = Interrupts()
 
@@ -308,11 +317,8 @@ class InterruptSourceState:
 class RaisedInterrupt:
     """One interrupt on its way. A stage's field holds its cost, or 0 once it is skipped."""
 
-    def __init__(self, index: i64, line: InterruptSourceState) -> None:
+    def __init__(self, line: InterruptSourceState) -> None:
         self.line: InterruptSourceState = line
-        self.timer: Timer = Timer(WIRE_END, index)
-        # Those that leave their wires together do so in the order of their lines.
-        self.timer.order += line.timer.index - index
         self.following: RaisedInterrupt | None = None
         self.vcpu: Vcpu | None = None
         self.raised_at: i64 = 0
@@ -336,6 +342,10 @@ class RaisedInterrupt:
         self.has_spread: bool = False
         self.spread: i64 = 0
 
+    @property
+    def lands_at(self) -> i64:
+        return self.raised_at + self.wire
+
 
 @final
 class Interrupts:
@@ -352,6 +362,22 @@ class Interrupts:
         else:
             self.last.following = interrupt
         self.last = interrupt
+
+    def push_by_landing(self, interrupt: RaisedInterrupt) -> None:
+        """Behind all those that leave the wire no later."""
+        ahead: RaisedInterrupt | None = None
+        behind, last = self.first, self.last
+        if last is None or last.lands_at <= interrupt.lands_at:
+            self.push(interrupt)
+            return
+        while behind is not None and behind.lands_at <= interrupt.lands_at:
+            ahead = behind
+            behind = behind.following
+        interrupt.following = behind
+        if ahead is None:
+            self.first = interrupt
+        else:
+            ahead.following = interrupt
 
     def pop(self) -> RaisedInterrupt | None:
         interrupt = self.first

@@ -6,9 +6,10 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine.arithmetic import bit_length
+from hyperlag.model.machine.arithmetic import bit_length, smaller
 
 NEVER: Final[i64] = 1 << 61
+_INDEX_BITS: Final = 40
 _WORD: Final = 60
 
 
@@ -17,87 +18,93 @@ class Timer:
     """Timers that are due together fire by `kind`, then by `index`."""
 
     def __init__(self, kind: i64, index: i64) -> None:
-        self.kind: i64 = kind
-        self.index: i64 = index
-        self.order: i64 = (kind << 40) + index
         self.when: i64 = NEVER
-        self.position: i64 = -1
+        self.order: i64 = (kind << _INDEX_BITS) + index
+        self.rival: Timer | None = None
+        self.winner: Timer | None = None  # a copy of the earlier of this and its rival
+
+    @property
+    def kind(self) -> i64:
+        return self.order >> _INDEX_BITS
+
+    @property
+    def index(self) -> i64:
+        return self.order & ((1 << _INDEX_BITS) - 1)
 
 
 @final
 class Timers:
-    """A binary heap whose members stay in it, so that setting a timer allocates nothing."""
+    """A knockout tournament, whose last winner is `first`.
+
+    Unlike a heap, it takes the same steps whatever the times, so the processor guesses no branch.
+    """
 
     def __init__(self) -> None:
-        self.first: Timer = Timer(0, 0)  # stands in until a timer is set
-        self.heap: list[Timer] = []
-        self.size: i64 = 0
+        self.absent: Timer = Timer(0, 0)  # the rival of whoever has none
+        self.first: Timer = self.absent
+        self.members: list[Timer] = []
+        self.unpaired: list[Timer] = []
 
     def set(self, timer: Timer, when: i64) -> None:
         """Move a timer; NEVER stops it."""
-        if when > NEVER:
-            when = NEVER
-        before = timer.when
+        when = smaller(when, NEVER)
+        if timer is self.first:  # the only one
+            timer.when = when
+        elif when != timer.when:
+            self._replay(timer, when)
+
+    def _replay(self, timer: Timer, when: i64) -> None:
+        if timer.winner is None:
+            self._admit(timer)
         timer.when = when
-        if when != before and (self.size > 1 or timer.position < 0):
-            self._move(timer, before)
+        order = timer.order
+        winner, rival = timer.winner, timer.rival
+        while winner is not None and rival is not None:
+            lost = i64(rival.when < when + i64(rival.order < order))
+            order += (rival.order - order) & -lost  # an `if` would be guessed wrong half the time
+            when = smaller(when, rival.when)
+            winner.when = when
+            winner.order = order
+            rival = winner.rival
+            winner = winner.winner
 
-    def _move(self, timer: Timer, before: i64) -> None:
-        if timer.position < 0:
-            timer.position = self.size
-            self.heap.append(timer)
-            self.size += 1
-            self.first = self.heap[0]
-        if timer.when < before:
-            self._rise(timer)
+    def is_tied(self, timer: Timer) -> bool:
+        """Whether another is due as early as this one, which is the first."""
+        when = timer.when
+        rival, winner = timer.rival, timer.winner
+        while rival is not None and winner is not None:
+            if rival.when == when:
+                return True
+            rival = winner.rival
+            winner = winner.winner
+        return False
+
+    def _admit(self, timer: Timer) -> None:
+        if self.members:
+            if not self.unpaired:
+                self._add_round()
+            rival = self.unpaired.pop()
+            rival.rival = timer
+            timer.rival = rival
+            timer.winner = rival.winner
         else:
-            self._sink(timer)
+            self.first = timer
+        self.members.append(timer)
 
-    def _rise(self, timer: Timer) -> None:
-        heap = self.heap
-        position = timer.position
-        while position > 0:
-            above = (position - 1) >> 1
-            parent = heap[above]
-            if not _earlier(timer, parent):
-                break
-            heap[position] = parent
-            parent.position = position
-            position = above
-        if position != timer.position:
-            heap[position] = timer
-            timer.position = position
-            if position == 0:
-                self.first = timer
-
-    def _sink(self, timer: Timer) -> None:
-        heap = self.heap
-        position = timer.position
-        below = 2 * position + 1
-        while below < self.size:
-            child = heap[below]
-            if below + 1 < self.size:
-                sibling = heap[below + 1]
-                if _earlier(sibling, child):
-                    child = sibling
-                    below += 1
-            if not _earlier(child, timer):
-                break
-            heap[position] = child
-            child.position = position
-            if position == 0:
-                self.first = child
-            position = below
-            below = 2 * position + 1
-        if position != timer.position:
-            heap[position] = timer
-            timer.position = position
-
-
-def _earlier(one: Timer, other: Timer) -> bool:
-    if one.when != other.when:
-        return one.when < other.when
-    return one.when != NEVER and one.order < other.order
+    def _add_round(self) -> None:
+        """Each member leaves its place to the winner of a new first round."""
+        for member in self.members:
+            winner = Timer(member.kind, member.index)
+            winner.when = member.when
+            winner.winner = member.winner
+            winner.rival = rival = member.rival
+            if rival is None:
+                self.first = winner
+            else:
+                rival.rival = winner
+            member.winner = winner
+            member.rival = self.absent
+            self.unpaired.append(member)
 
 
 @final
@@ -105,37 +112,34 @@ class Flags:
     """The indices of things that need attention, as bits. The lowest is served first."""
 
     def __init__(self) -> None:
-        self.count: i64 = 0
-        self.bits: i64 = 0
+        self.raised: i64 = 0  # bit number _WORD stands for all of `higher`
         self.higher: Flags | None = None
 
     def raise_(self, index: i64) -> None:
         if index >= _WORD:
             self._raise_higher(index - _WORD)
-        elif not self.bits >> index & 1:
-            self.bits |= 1 << index
-            self.count += 1
+        else:
+            self.raised |= 1 << (index & 63)  # the mask spares a check of the shift
 
     def _raise_higher(self, index: i64) -> None:
         higher = self.higher
         if higher is None:
             higher = self.higher = Flags()
-        self.count -= higher.count
         higher.raise_(index)
-        self.count += higher.count
+        self.raised |= 1 << _WORD
 
     def take(self) -> i64:
-        """Lower a flag and return its index. `count` must not be zero."""
-        self.count -= 1
-        if self.bits & 1:  # the usual case, kept small enough for the C compiler to inline
-            self.bits -= 1
-            return 0
-        return self._take_later()
+        """Lower a flag and return its index. One must be raised."""
+        raised = self.raised
+        if raised == 1 << _WORD:
+            return _WORD + self._take_higher()
+        self.raised = raised & (raised - 1)
+        return bit_length(raised & -raised) - 1
 
-    def _take_later(self) -> i64:
-        bits = self.bits
-        if not bits:
-            assert self.higher is not None
-            return _WORD + self.higher.take()
-        self.bits = bits & (bits - 1)
-        return bit_length(bits & -bits) - 1
+    def _take_higher(self) -> i64:
+        higher = self.higher
+        assert higher is not None
+        index = higher.take()
+        if not higher.raised:
+            self.raised = 0
+        return index

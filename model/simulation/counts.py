@@ -1,7 +1,7 @@
 """What a finished machine has counted, as plain values that outlive it and that pickle."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -140,10 +140,10 @@ def recorded(recorder: Recorder) -> RecordedTimes:
     return RecordedTimes(recorder.count, recorder.total(), *extremes, middles, counts)
 
 
-def _blame(build: Build, accounts: list[ledger.RunningTotal]) -> Counter[str] | None:
+def _blame(build: Build, accounts: Iterable[int]) -> Counter[str] | None:
     if (pressure := build.machine.agenda.pressure) is None:
         return None
-    return Counter({vm: each.total for vm, each in zip(pressure.sources, accounts, strict=True)})
+    return Counter(dict(zip(pressure.sources, accounts, strict=True)))
 
 
 def by_source(blames: Sequence[Counter[str] | None]) -> dict[str, int]:

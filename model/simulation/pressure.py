@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.machine import state
-from hyperlag.model.machine.ledger import CAUSES, RunningTotal
+from hyperlag.model.machine.ledger import CAUSES
 from hyperlag.model.machine.machine import Machine
 from hyperlag.model.machine.pressure import (
     FULL_SPEED,
@@ -86,8 +88,8 @@ class PressureBuilder:
         task.waits_before.blame = self._accounts()
         task.outcomes.worst.waits.blame = self._accounts()
 
-    def _accounts(self) -> list[RunningTotal]:
-        return [RunningTotal() for _ in self.sources]
+    def _accounts(self) -> vec[i64]:
+        return vec[i64]([0] * len(self.sources))
 
     def _by_cause(
         self, names: Sequence[str], colouring: Colouring | None

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 from numpy.typing import NDArray
 
 from hyperlag.model.base.distributions import Distribution, Floats
@@ -21,13 +23,18 @@ Integers = NDArray[np.int64]
 Column = Sequence[ResolvedCost]
 """Costs that add up to one number of a row. Empty for zero."""
 
-_FIRST_BATCH = 16
-_LARGEST_BATCH = 512
+_FIRST_BATCH = 32
+_LARGEST_BATCH = 2048
 _BEYOND_ANY_RUN = 2 * LONGEST_TIME
 
 
 def whole(times: Floats) -> Integers:
     return np.rint(np.minimum(times, _BEYOND_ANY_RUN)).astype(np.int64)
+
+
+def packed(table: Integers) -> vec[i64]:
+    """Row by row, as a `Draws` reads it. This copies memory, and makes no Python integers."""
+    return vec[i64](table.ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +66,11 @@ class Batches:
     """Refills a `Draws`. Batches start small, so that a short run of many tasks draws little."""
 
     def __init__(self, law: RowLaw | ArrivalLaw, make: Callable[[int], Integers]) -> None:
-        self.law, self._make, self._rows = law, make, _FIRST_BATCH // 2
+        self.law, self._make, self._rows = law, make, _FIRST_BATCH // 4
 
-    def __call__(self) -> list[int]:
-        self._rows = min(2 * self._rows, _LARGEST_BATCH)
-        values: list[int] = self._make(self._rows).ravel().tolist()
-        return values
+    def __call__(self) -> vec[i64]:
+        self._rows = min(4 * self._rows, _LARGEST_BATCH)
+        return packed(self._make(self._rows))
 
 
 def law_of(draws: Draws) -> RowLaw | ArrivalLaw | None:

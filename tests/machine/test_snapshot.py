@@ -1,5 +1,6 @@
 """A restored machine has the future that it had when the snapshot was taken."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from support.generated import SCHEDULERS, scenarios
@@ -7,7 +8,7 @@ from support.generated import SCHEDULERS, scenarios
 from hyperlag.model.machine.snapshot import Snapshot
 from hyperlag.model.scenario.system import resolve
 from hyperlag.model.simulation.build import Build
-from hyperlag.model.simulation.streams import law_of
+from hyperlag.model.simulation.streams import law_of, packed
 
 
 def future(build, now):
@@ -25,7 +26,7 @@ def test_a_restored_machine_repeats_itself(scheduler):
     def check(scenario):
         build = Build(resolve(scenario))
         for draws in filter(law_of, Snapshot(build.machine).draws):
-            values = [value for _ in range(8) for value in draws.refill()]
+            values = packed(np.concatenate([draws.refill() for _ in range(8)]))
             draws.load(values, 0, len(values))
             draws.refill = None
         now = build.machine.run(0, 40)

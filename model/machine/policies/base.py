@@ -76,7 +76,10 @@ class Unit:
         self.throttled_before: i64 = 0
 
     def may_run_on(self, processor: Processor) -> bool:
-        return self.anywhere or int(processor.index) in self.allowed_indices
+        return self.anywhere or self._allows(processor)
+
+    def _allows(self, processor: Processor) -> bool:
+        return int(processor.index) in self.allowed_indices
 
     def throttle(self, throttled: bool, now: i64) -> None:
         """Say whether it waits for budget or for its slot, so that results can name that cause."""
@@ -104,6 +107,10 @@ class Policy:
         # When `on_alarm` is to be called. Any hook may move it.
         self.alarm: i64 = NEVER
         self.attention: Flags = Flags()
+        # A policy may clear this for as long as `plan` has nothing to do.
+        self.needs_plan: bool = True
+        # It may clear this in `start` if it needs neither `charge` nor `switched`.
+        self.keeps_accounts: bool = True
         # The mean time from a host's timer to the scheduler's call.
         self.timer_latency: i64 = 0
 
@@ -175,7 +182,7 @@ class Policy:
     def account(self, processor: Processor, now: i64) -> None:
         """Bring the running unit's charge up to now."""
         ran = now - processor.charged_until
-        if ran:
+        if self.keeps_accounts and ran:
             processor.charged_until = now
             unit = processor.unit
             if unit is not None:
@@ -198,14 +205,18 @@ class Policy:
         self.block(unit, now)
 
     @final
+    def prepare(self, now: i64) -> None:
+        if self.needs_plan:
+            self.plan(now)
+
+    @final
     def next_change(self, now: i64) -> Processor:
         """Decide for the next processor in `attention`, and return it."""
         processor = self.processors[self.attention.take()]
         if not processor.tickled or processor.held:
             return processor
         processor.tickled = False
-        if processor.charged_until != now:
-            self.account(processor, now)
+        self.account(processor, now)
         processor.until = NEVER
         previous = processor.unit
         unit = self.choose(processor, now)
@@ -220,8 +231,10 @@ class Policy:
                 former.unit = None
                 self.tickle(former)
             unit.processor = processor
-            unit.last = processor
+            if unit.last is not processor:
+                unit.last = processor
         processor.unit = unit
         processor.since = now
-        self.switched(processor, previous, now)
+        if self.keeps_accounts:
+            self.switched(processor, previous, now)
         return processor

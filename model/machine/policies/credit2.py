@@ -103,7 +103,7 @@ class Credit2(XenPolicy):
 
         That takes two cores deciding at the very same time: common with round numbers, not in Xen.
         """
-        if self.left_waiting and not self.attention.count:
+        if self.left_waiting and not self.attention.raised:
             self.left_waiting = False
             unit = self.waiting.head
             while unit is not None:

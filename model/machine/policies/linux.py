@@ -136,7 +136,7 @@ class Linux(Policy):
     def plan(self, now: i64) -> None:
         """Once every tickled core has chosen, find a core for the most urgent thread that waits."""
         unit = self.urgent.head
-        while unit is not None and not self.attention.count:
+        while unit is not None and not self.attention.raised:
             processor = self._weakest(unit, now)
             if processor is not None and not processor.tickled:
                 self.tickle(processor)

@@ -8,6 +8,9 @@ from hyperlag.model.machine.policies.base import Policy, Processor, Unit
 class Null(Policy):
     """Each unit's affinity is the one processor that it owns."""
 
+    def start(self) -> None:
+        self.needs_plan = self.keeps_accounts = False
+
     def wake(self, unit: Unit, now: i64) -> None:
         unit.last.planned = unit
         self.tickle(unit.last)

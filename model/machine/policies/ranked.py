@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import final
+
 from mypy_extensions import i64, mypyc_attr
 
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
@@ -39,6 +41,7 @@ class RankedPolicy(Policy):
         if not unit.throttled:
             unit.rank = self.rank_of(unit)
             self.waiting.add(unit)
+            self.needs_plan = True
 
     def block(self, unit: Unit, now: i64) -> None:
         self._withdraw(unit)
@@ -47,6 +50,7 @@ class RankedPolicy(Policy):
 
     def reconsider(self, unit: Unit, now: i64) -> None:
         unit.rank = self.rank_of(unit)
+        self.needs_plan = True
 
     def charge(self, unit: Unit, ran: i64, now: i64) -> None:
         unit.remaining -= ran
@@ -61,6 +65,7 @@ class RankedPolicy(Policy):
             unit.throttle(True, now)
 
     def on_alarm(self, now: i64) -> None:
+        self.needs_plan = True
         while self.refills.first.when <= now:
             unit = self.units[self.refills.first.index]
             self._refill(unit, now)
@@ -73,6 +78,7 @@ class RankedPolicy(Policy):
                 self.tickle(unit.planned)
 
     def plan(self, now: i64) -> None:
+        self.needs_plan = False
         unit = self.waiting.head
         while unit is not None:
             processor = self._weakest(unit)
@@ -101,6 +107,7 @@ class RankedPolicy(Policy):
             processor.until = now + unit.remaining
         return unit
 
+    @final
     def _weakest(self, unit: Unit) -> Processor | None:
         """An idle processor, the unit's last for choice; else the one with the worst rank."""
         if unit.last.planned is None:
@@ -116,15 +123,18 @@ class RankedPolicy(Policy):
                 worst = rival.rank
         return weakest
 
+    @final
     def _withdraw(self, unit: Unit) -> None:
         processor = unit.planned
         if processor is not None:
             processor.planned = None
             unit.planned = None
             self.tickle(processor)
+            self.needs_plan = self.waiting.head is not None
         elif unit.queued:
             self.waiting.remove(unit)
 
+    @final
     def _refill(self, unit: Unit, now: i64) -> None:
         if unit.processor is not None:
             self.account(unit.processor, now)
@@ -132,19 +142,28 @@ class RankedPolicy(Policy):
         unit.deadline = (now // unit.period + 1) * unit.period
         unit.rank = self.rank_of(unit)
 
+    @final
     def _await_refill(self, unit: Unit, when: i64) -> None:
         self.refills.set(self.refill_timers[unit.index], when)
         self.alarm = self.refills.first.when
 
 
-class FixedPriority(RankedPolicy):
+class BuiltInRanking(RankedPolicy):
+    """Unlike a user's subclass, these are known to count time only against budgets."""
+
+    def start(self) -> None:
+        super().start()
+        self.keeps_accounts = any(unit.budget for unit in self.units)
+
+
+class FixedPriority(BuiltInRanking):
     """A unit in a section runs at the section's ceiling, from the moment that it enters."""
 
     def rank_of(self, unit: Unit) -> i64:
         return -unit.ceiling if unit.ceiling > unit.priority else -unit.priority
 
 
-class EarliestDeadline(RankedPolicy):
+class EarliestDeadline(BuiltInRanking):
     """Deadlines have no ceiling to rise to, so a unit in any section is not preempted."""
 
     def rank_of(self, unit: Unit) -> i64:

@@ -41,6 +41,7 @@ from hyperlag.model.simulation.rare.windows import (
     subject_in,
 )
 from hyperlag.model.simulation.results import Span
+from hyperlag.model.simulation.streams import packed
 
 WINDOWS_PER_START = 20
 ELITE = 0.15
@@ -203,7 +204,7 @@ class Brancher:
         """How many rows each free cost takes in an ordinary window, by start and part."""
         length = 4 * round(self.plan.events + 25)
         tables = [rows.ordinary(length, self.random) for rows in self.rows]
-        self._ordinary = [(table.ravel().tolist(), table.shape[1]) for table in tables]
+        self._ordinary = [(packed(table), table.shape[1]) for table in tables]
         positions, draws = [], [rows.draws for rows in self.free]
         for focus, now, snapshot in self.starts:
             snapshot.restore()
@@ -293,7 +294,7 @@ class Brancher:
         for rows, (windows, parts) in zip(self.rows, places, strict=True):
             table = rows.draw(chance, windows, parts)
             bounds = np.searchsorted(windows, np.arange(size + 1)) * table.shape[1]
-            tapes.append(Tape(rows.draws, table.ravel().tolist(), bounds.tolist()))
+            tapes.append(Tape(rows.draws, packed(table), bounds.tolist()))
             widths.append(table.shape[1])
             old = plan.edges[parts] < plan.oldest - plan.past
             np.maximum.at(old_draws, windows[old], table[old].sum(axis=1))
@@ -301,7 +302,7 @@ class Brancher:
         responses, read = [], []
         for window in range(size):
             responses.append(self._finish(window, self._begin(window)))
-            read.append([t.draws.position if t.draws.values is t.values else NEVER for t in tapes])
+            read.append([t.draws.position if t.draws.loaded else NEVER for t in tapes])
         for index, ends in enumerate(np.array(read).T):
             self.rows[index].count(chance, places[index][0], ends // widths[index])
         return responses, old_draws

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from hyperlag.model.base.distributions import Exponential, Floats
 from hyperlag.model.machine.draws import Draws
@@ -19,7 +21,7 @@ from hyperlag.model.machine.state import InterruptSourceState, TaskState
 from hyperlag.model.machine.timers import NEVER, Timer
 from hyperlag.model.simulation.rare.densities import Densities, Indices, densities_for
 from hyperlag.model.simulation.rare.windows import PARTS, arrivals_of, set_off_by
-from hyperlag.model.simulation.streams import ArrivalLaw, Integers, RowLaw, law_of, whole
+from hyperlag.model.simulation.streams import ArrivalLaw, Integers, RowLaw, law_of, packed, whole
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Tape:
     """What one `Draws` reads in each window of a batch."""
 
     draws: Draws
-    values: list[int]
+    values: vec[i64]
     bounds: list[int]
 
 
@@ -128,7 +130,7 @@ class DrawnArrivals:
         gaps = np.diff(times, append=0)
         gaps[bounds[1:][np.diff(bounds) > 0] - 1] = NEVER
         firsts = np.where(np.diff(bounds) > 0, np.append(times, 0)[bounds[:-1]], int(NEVER))
-        return firsts.tolist(), Tape(draws, gaps.tolist(), bounds.tolist())
+        return firsts.tolist(), Tape(draws, packed(gaps), bounds.tolist())
 
 
 @dataclass(frozen=True, eq=False)

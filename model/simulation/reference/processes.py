@@ -104,7 +104,7 @@ class SchedulerProcess:
             yield OrderedTimeout(env, order, index)
             now = int(env.now)
             policy.plan(now)
-            while policy.attention.count:
+            while policy.attention.raised:
                 apply(policy.next_change(now))
                 policy.plan(now)
             due = max(now + 1, min(policy.alarm, *(each.until for each in policy.processors)))
