@@ -159,3 +159,12 @@ def test_a_storm_is_reported():
     result = run(HALTED, storm)
     assert result.interrupts["irq"].lost > 0
     assert any("storm" in warning for warning in result.warnings)
+
+
+def test_a_burst_leaves_its_wire_in_order():
+    handler = {"distribution": "uniform", "min": "1us", "max": "50us"}
+    burst = {"interrupts.irq.burst": 5, "interrupts.irq.handler": handler}
+    direct = latencies(run(HALTED, burst), "irq")
+    wired = latencies(run(HALTED, burst | {"platform.costs.wire": "5us"}), "irq")
+    assert len(set(direct)) > 10
+    assert wired == pytest.approx([latency + 5 for latency in direct])

@@ -36,3 +36,24 @@ def test_a_restored_machine_repeats_itself(scheduler):
         assert future(build, now) == first
 
     check()
+
+
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+def test_a_running_machine_lets_go_of_no_part(scheduler):
+    """The compiled code relies on this, and does not count references from local variables."""
+
+    def parts(machine):
+        return {id(load.__self__): load for load, _ in Snapshot(machine).objects}
+
+    @settings(max_examples=3)
+    @given(scenarios(scheduler))
+    def check(scenario):
+        machine, now = Build(resolve(scenario)).machine, 0
+        before = parts(machine)
+        for steps in (1, 2, 5, 10, 30, 1000):
+            now = machine.run(now, steps)
+            after = parts(machine)
+            assert before.keys() <= after.keys()
+            before = after
+
+    check()
