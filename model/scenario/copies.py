@@ -52,9 +52,9 @@ def names_a_copy(document: Mapping[str, Any], path: str) -> bool:
     return any(name.startswith(key) and name[len(key) :].isdecimal() for key in entries)
 
 
-def _vm_of(task: str) -> str | None:
+def _vm_of(task: str) -> str:
     """A task named without its VM is in the VM of whatever names it."""
-    return task.partition(".")[0] if "." in task else None
+    return task.partition(".")[0] if "." in task else ""
 
 
 def _in_copy(task: str, number: int) -> str:
@@ -64,7 +64,7 @@ def _in_copy(task: str, number: int) -> str:
 def _with_every_copy(table: Mapping[str, Any], counts: Mapping[str, int]) -> Table:
     """Lists of VMs and of their slots take each copy in turn."""
 
-    def suffixes(vm: str | None) -> list[str]:
+    def suffixes(vm: str) -> list[str]:
         return [str(number) for number in range(counts[vm])] if vm in counts else [""]
 
     written = dict(table)
@@ -74,7 +74,7 @@ def _with_every_copy(table: Mapping[str, Any], counts: Mapping[str, int]) -> Tab
         written["slots"] = [
             slot | {"vm": slot["vm"] + suffix} if suffix else slot
             for slot in table["slots"]
-            for suffix in suffixes(slot.get("vm"))
+            for suffix in suffixes(slot.get("vm", ""))
         ]
     return written
 
@@ -102,7 +102,7 @@ def _vms(name: str, vm: Table, counts: Mapping[str, int]) -> Iterator[tuple[str,
 def _others(entry: Table, counts: Mapping[str, int], where: str) -> Iterator[tuple[str, Table]]:
     """An interrupt, camera or chain, once for each copy of the VMs that it names."""
     tasks = entry.get("tasks") or [entry.get("releases", "")]
-    named = [*(entry.get(key) for key in _NAMES_A_VM), *map(_vm_of, tasks)]
+    named = [*(entry.get(key, "") for key in _NAMES_A_VM), *map(_vm_of, tasks)]
     copied = {vm: counts[vm] for vm in named if vm in counts}
     if not copied:
         yield "", entry
