@@ -15,24 +15,32 @@ def assess_estimate(requirement: Requirement, found: RareMisses) -> Assessment:
         how += ", with extrapolated tails"
     sure = interval.converged or interval.low > requirement.limit
     assessed = requirement.estimated(replace(interval, converged=sure), "estimate", how)
-    reason = assessed.reason
-    if assessed.verdict == "inconclusive":
-        reason = found.doubt or f"{reason}; {_advice(requirement, found)}"
-    return replace(assessed, reason=reason, miss_probability=interval)
-
-
-def _advice(requirement: Requirement, found: RareMisses) -> str:
-    if (
-        found.data_limits
-        and found.measured_down_to
-        and found.measured_down_to > requirement.limit / 3
-    ):
-        fewest = min(found.data_limits, key=lambda limit: limit.samples)
-        length = f" ({format_duration(fewest.measuring_ns)})" if fewest.measuring_ns else ""
-        return (
-            f"measure {fewest.cost} for longer: it has {fewest.samples:,} samples, and "
-            f"{fewest.samples_needed:.1e}{length} would need no extrapolation"
+    reason, value = assessed.reason, assessed.value
+    if assessed.verdict == "inconclusive" and found.doubt:
+        lacking = _lacking_samples(requirement, found)
+        reason, value = (
+            found.doubt + f", or {lacking}" * bool(lacking and "; " in found.doubt),
+            None,
         )
+    elif assessed.verdict == "inconclusive":
+        reason += f"; {_lacking_samples(requirement, found) or _advice(found)}"
+    margin = None if value is None else assessed.margin
+    return replace(assessed, reason=reason, value=value, margin=margin, miss_probability=interval)
+
+
+def _lacking_samples(requirement: Requirement, found: RareMisses) -> str | None:
+    fewest = min(found.data_limits, key=lambda limit: limit.samples, default=None)
+    if fewest is None or fewest.samples >= fewest.samples_needed:
+        return None
+    length = f" ({format_duration(fewest.measuring_ns)})" if fewest.measuring_ns else ""
+    return (
+        f"measure {fewest.cost} for longer: it has {fewest.samples:,} samples, and "
+        f"{fewest.samples_needed:.1e}{length} would need no extrapolation to "
+        f"{requirement.limit:g}"
+    )
+
+
+def _advice(found: RareMisses) -> str:
     if found.rests_on_assumptions:
         return "measure the assumed costs and the interference, and state deadline_from for jitter"
     return "raise --time, since it lies close to the limit"

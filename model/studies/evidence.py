@@ -12,6 +12,7 @@ from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.requirements import Assessment, Requirement, conclude, decide
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation import stress
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import cover_phasings, prepare
@@ -130,7 +131,9 @@ def _estimated(
         mapper=maker.workers.map,
     )
     assessed = [assess_estimate(requirement, estimate)] if estimate else []
-    if not settled and (estimate is None or estimate.doubt == NO_MISS_FOUND):
+    # That search gives samples a safety factor, which stands for no probability.
+    sampled = any(c.is_open_ended and not c.sample_limit for c in stress.costs_of(maker.system))
+    if not settled and (estimate.doubt == NO_MISS_FOUND if estimate else not sampled):
         hard = replace(requirement, kind="deadline", probability=None)
         strict = replace(
             maker, system=replace(maker.system, requirements=(hard,)), until=limit.until

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from hyperlag.model.analysis.run import proved
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.base.workers import HERE, Workers
-from hyperlag.model.platform.profile import Profile
+from hyperlag.model.platform.profile import STAGES, Profile
 from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.model.scenario.system import System
+from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.studies.evidence import Findings, TimeLimit, gather
 from hyperlag.model.studies.grid import Settings
@@ -24,6 +25,7 @@ _LEAST_SECONDS = 0.2
 _MOST_REQUIREMENTS = 8
 """To try settings of their own for. Those that `tune` finds serve all."""
 _ROOM = (1.0, 1.25, 2.5)
+_SAMPLE_LIMITS = (100, 10, 2)
 _Trial = tuple[Scenario | None, Profile, TimeLimit, Workers]
 
 
@@ -82,6 +84,7 @@ def with_remedies(
         return any(found[_key(each)].remedy is None for each in unmet)
 
     first = unmet[:_MOST_REQUIREMENTS]
+    attempt((remedy, [each]) for each in first for remedy in _sample_limit(system, each))
     attempt((remedy, [each]) for each in first for remedy in _changes(system, each.requirement))
     if any_open() and has_time():
         attempt((remedy, unmet) for remedy in _tuned(system, limit.part(0.4), workers))
@@ -143,6 +146,23 @@ def _changes(system: System, requirement: Requirement) -> Iterator[Remedy]:
     hosts = [system.pool_of(vm).scheduler for vm in vms]
     if system.vwfi == "trap" and any(h.dedicated and h.keeps_idle_vcpus(True) for h in hosts):
         yield Remedy("let idle guests keep their cores", {"hypervisor.vwfi": "native"})
+
+
+def _sample_limit(system: System, assessment: Assessment) -> Iterator[Remedy]:
+    """The highest that settles a probability which hangs on the tails of the profile's samples."""
+    if (
+        assessment.verdict == "inconclusive"
+        and assessment.requirement.probability
+        and not system.scenario.platform.sample_limit
+        and any(system.costs[name].is_open_ended for name in STAGES)
+    ):
+        for factor in _SAMPLE_LIMITS:
+            change: Settings = {"platform.sample_limit": factor}
+            changed = resolve(system.scenario.with_settings(change), system.costs.profile)
+            if assessment.requirement in proved(changed):
+                known = f"no overhead passes {factor} times its largest sample"
+                yield Remedy(f"if you know that {known}, state it", change)
+                return
 
 
 def _most_urgent(system: System, name: str) -> Iterator[Remedy]:

@@ -1,5 +1,6 @@
 """Requirements through every command. Times are generous, so that no verdict depends on them."""
 
+import time
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,8 @@ from hyperlag import (
     tune,
 )
 from hyperlag.model.scenario.requirements import ProbabilityInterval, Requirement, decide
+from hyperlag.model.studies.evidence import TimeLimit, gather
+from hyperlag.model.studies.remedies import with_remedies
 
 US = 1000
 FLOW = """
@@ -217,6 +220,16 @@ def test_a_probability_on_a_board_claims_no_more_than_its_samples_show(
     assert (found.verdict, found.evidence) == (verdict, evidence)
     assert words in found.reason
     assert (found.miss_probability.high <= limit) == (verdict == "met")
+
+
+def test_too_few_samples_of_a_board_come_with_what_would_settle_it():
+    text = 'vms.a.tasks.loop = { period = "1ms", cost = "300us", max_miss_probability = 1e-9 }'
+    given = scenario(text, {"platform.profile": "zcu104-xen", "duration": "20ms"})
+    findings = gather(given, None, TimeLimit(0))
+    assert findings.conclusion.verdict == "inconclusive"
+    assert "it has 200 samples, and 3.0e+09" in findings.conclusion.reason
+    (found,) = with_remedies(findings, TimeLimit(time.monotonic() + 600))
+    assert found.remedy_settings == {"platform.sample_limit": 100}
 
 
 def test_the_interval_of_a_met_probability_is_within_its_limit():
