@@ -16,6 +16,7 @@ SupplyModel = Literal["scheduler", "periodic", "workload"]
 Stage = Literal["queued", "delay", "handled", "response"]
 """From the instant when it is due: a line reaches its thread, an interrupt reaches its vCPU, its
 handler has ended, a job has completed."""
+Figures = dict[tuple[Stage, str], int | NoBound]
 STALL_RISK = 1e-9
 ESTIMATE_QUANTILE = 0.999
 _BINS = 256
@@ -139,8 +140,8 @@ class Feedback:
     """Bounds that other bounds depend on, as the previous round found them; at first zero."""
 
     def __init__(self) -> None:
-        self.values: dict[tuple[Stage, str], int | NoBound] = {}
-        self.read: dict[tuple[Stage, str], int | NoBound] = {}
+        self.values: Figures = {}
+        self.read: Figures = {}
         self.settled: Callable[[Stage, str], int] | None = None
         """After the last round: finds a figure which that round did not read, and so not check."""
         self.known: Callable[[Stage, str], int | NoBound | None] = lambda kind, name: None

@@ -33,8 +33,8 @@ class HostWork:
     def __init__(self, workload: Workload) -> None:
         self.topology, self.workload = workload.topology, workload
         self.system, self.feedback = workload.system, workload.feedback
-        self._loads: dict[Cores, list[Load] | NoBound] = {}
-        self._busy: dict[Cores, int | NoBound] = {}
+        self._loads: dict[Cores, list[Load] | NoBound] = workload.memory()
+        self._busy: dict[Cores, int | NoBound] = workload.memory()
 
     def path(self, source: InterruptSource) -> dict[str, int]:
         """The dearest way through the host, on the core where it lands."""

@@ -32,8 +32,8 @@ class Sharing:
     def __init__(self, host: HostWork) -> None:
         self.host, self.topology, self.workload = host, host.topology, host.workload
         self.system, self.feedback = host.system, host.feedback
-        self._guarantees: dict[ResolvedVcpu, Guarantee | NoBound] = {}
-        self._rivals: dict[tuple[str, int, bool], Rival | NoBound] = {}
+        self._guarantees: dict[ResolvedVcpu, Guarantee | NoBound] = self.workload.memory()
+        self._rivals: dict[tuple[str, int, bool], Rival | NoBound] = self.workload.memory()
 
     def guarantee(self, vcpu: ResolvedVcpu) -> Guarantee:
         """What its host scheduler promises it, or an estimate where that is nothing."""

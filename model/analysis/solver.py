@@ -7,9 +7,10 @@ that it read is sound, by induction on the first instant at which one would be e
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import groupby
 
 from hyperlag.model.analysis import classes, joins
-from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Stage
+from hyperlag.model.analysis.assumptions import Assumptions, Feedback, Figures, Stage
 from hyperlag.model.analysis.cores import HostWork
 from hyperlag.model.analysis.guests import Guests
 from hyperlag.model.analysis.multiprocessor import multiprocessor_bound
@@ -25,6 +26,7 @@ from hyperlag.model.theory.supply import OVERLOAD
 MOST_SOURCES = 2000
 """Tasks and interrupts that can meet on a core. The search is quadratic in them."""
 _PLAIN_ROUNDS = 3
+_RETRIES = 4
 _PATIENT_ROUNDS = 12
 _DOUBLINGS = 5
 _RUNAWAY = 8
@@ -171,59 +173,105 @@ def _figure(solution: Solution, stage: Stage, name: str) -> int:
 def solve(topology: Topology, assumptions: Assumptions) -> Solution:
     system, feedback = topology.system, Feedback()
     assumptions = replace(assumptions)  # with empty caches
-    plain, rounds = _PLAIN_ROUNDS + _longest_chain(system), 0
-    effort = min(assumptions.effort, max(EFFORT // 10, 4 * EFFORT // max(1, len(system.tasks))))
-    limits: dict[tuple[Stage, str], int] = {}
+    plain = _PLAIN_ROUNDS + _longest_chain(system)
+    effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // max(1, len(system.tasks))))
 
     def fresh() -> Guests:
+        feedback.read.clear()
         return Guests(Sharing(HostWork(Workload(topology, assumptions, feedback))), effort)
 
-    while True:
-        if not rounds:
-            _guess_delays(fresh(), feedback)
-        feedback.read.clear()
-        solution = _round(fresh())
-        if not (grown := _grown(solution, feedback)):
-            feedback.settled = partial(_figure, solution)
-            return solution
-        rounds += 1
-        if rounds == plain:
+    # Delays are cheap and much rests on them, so settling them first saves whole rounds.
+    growth = _Growth(feedback, plain)
+    while grown := _grown_delays(fresh()):
+        growth.accept(grown)
+    growth = _Growth(feedback, plain)
+    while grown := _grown(solution := _round(fresh()), feedback):
+        growth.accept(grown)
+        if growth.rounds == plain:
             effort //= 10
+    feedback.settled = partial(_figure, solution)
+    return solution
+
+
+class _Growth:
+    """Hands the figures that a round exceeded to the next."""
+
+    def __init__(self, feedback: Feedback, plain_rounds: int) -> None:
+        self.feedback, self.plain_rounds, self.rounds = feedback, plain_rounds, 0
+        self._limits: dict[tuple[Stage, str], int] = {}
+
+    def accept(self, grown: Figures) -> None:
+        self.rounds += 1
         for key, figure in grown.items():
-            if isinstance(figure, int) and rounds > plain:
-                figure = _widen(figure, rounds - plain, limits.setdefault(key, _RUNAWAY * figure))
-            feedback.values[key] = figure
+            if isinstance(figure, int) and self.rounds > self.plain_rounds:
+                limit = self._limits.setdefault(key, _RUNAWAY * figure)
+                figure = _widen(figure, self.rounds - self.plain_rounds, limit)
+            self.feedback.values[key] = figure
 
 
-def _guess_delays(guests: Guests, feedback: Feedback) -> None:
-    """Delays are cheap and much rests on them, so finding them first often saves a round."""
+def _grown_delays(guests: Guests) -> Figures:
+    """Those that other delays rest on. The rest are final, and are stored at once."""
+    feedback, grown = guests.feedback, Figures()
     for name, source in guests.topology.sources.items():
-        feedback.values["delay", name] = attempt(guests.delay, source)
+        key: tuple[Stage, str] = "delay", name
+        figure = attempt(guests.delay, source)
+        if _exceeds(figure, feedback.values.get(key, 0)):
+            (grown if key in feedback.read else feedback.values)[key] = figure
+    return grown
+
+
+def _exceeds(figure: int | NoBound, former: int | NoBound) -> bool:
+    return isinstance(former, int) and (isinstance(figure, NoBound) or figure > former)
 
 
 def _round(guests: Guests) -> Solution:
     """The most urgent VMs go first, as the others' bounds rest on theirs."""
     solution, topology, finished = Solution(guests, {}), guests.topology, set[str | None]()
+    feedback = guests.feedback
 
     def known(stage: Stage, name: str) -> int | NoBound | None:
         if stage == "handled" and topology.sources[name].vm in finished:
-            guests.feedback.known = lambda stage, name: None  # what it reads may lead back here
+            feedback.known = lambda stage, name: None  # what it reads may lead back here
             figure = attempt(_figure, solution, stage, name)
-            guests.feedback.known = known
+            feedback.known = known
             return figure
         done = stage == "response" and name in solution.responses
         return attempt(_figure, solution, stage, name) if done else None
 
-    guests.feedback.known = known
-    for vm in sorted(topology.tasks_of, key=topology.ranks.__getitem__, reverse=True):
-        for task in topology.tasks_of[vm]:
-            solution.responses[task.name] = attempt(_response, guests, task.name)
-        finished.add(vm)
-    guests.feedback.known = lambda stage, name: None
+    feedback.known = known
+    ranked = sorted(topology.tasks_of, key=topology.ranks.__getitem__, reverse=True)
+    for _, equals in groupby(ranked, topology.ranks.__getitem__):
+        vms = list(equals)
+        # VMs of one rank rest on each other. Left to the next round, each rank would need its own.
+        for retries in range(_RETRIES * (1 < len(vms) < len(ranked)), -1, -1):
+            undo, before = guests.workload.checkpoint(solution.responses), len(feedback.read)
+            for vm in vms:
+                for task in topology.tasks_of[vm]:
+                    solution.responses[task.name] = attempt(_response, guests, task.name)
+                finished.add(vm)
+            if not (grown := retries and _grown_among(solution, vms, before)):
+                break
+            undo()
+            finished.difference_update(vms)
+            feedback.values |= grown
+    feedback.known = lambda stage, name: None
     for source in guests.topology.sources.values():
         if source.line:  # so that what its latency rests on is checked too
             attempt(_figure, solution, "handled" if source.targets else "delay", source.name)
     return solution
+
+
+def _grown_among(solution: Solution, vms: Sequence[str], first: int) -> Figures:
+    """The figures of these VMs that were exceeded, from the `first` that was read on."""
+    guests, grown = solution.guests, Figures()
+    for (stage, name), read in list(guests.feedback.read.items())[first:]:
+        if stage in ("response", "handled"):
+            owners = guests.system.tasks if stage == "response" else guests.topology.sources
+            if owners[name].vm in vms and _exceeds(
+                figure := attempt(_figure, solution, stage, name), read
+            ):
+                grown[stage, name] = figure
+    return grown
 
 
 def _widen(figure: int, rounds: int, limit: int) -> int | NoBound:
@@ -233,15 +281,13 @@ def _widen(figure: int, rounds: int, limit: int) -> int | NoBound:
     return 2 * figure if rounds > _PATIENT_ROUNDS else figure
 
 
-def _grown(solution: Solution, feedback: Feedback) -> dict[tuple[Stage, str], int | NoBound]:
+def _grown(solution: Solution, feedback: Feedback) -> Figures:
     """The figures that this round read and then exceeded. Checking one can read others."""
     grown, checked = {}, 0
     while checked < len(feedback.read):
         fresh = list(feedback.read.items())[checked:]
         checked += len(fresh)
         for key, read in fresh:
-            if isinstance(read, int):
-                figure = attempt(_figure, solution, *key)
-                if isinstance(figure, NoBound) or figure > read:
-                    grown[key] = figure
+            if isinstance(read, int) and _exceeds(figure := attempt(_figure, solution, *key), read):
+                grown[key] = figure
     return grown

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hyperlag.model.analysis.assumptions import ESTIMATE_QUANTILE, Assumptions, Feedback, least
 from hyperlag.model.analysis.topology import InterruptSource, Topology
@@ -53,9 +53,10 @@ class Workload:
         self.topology, self.system = topology, topology.system
         self.assumptions, self.feedback = assumptions, feedback
         self.by_vm, self.loops, self.threads = topology.tasks_of, topology.loops, topology.threads
-        self._arrivals: dict[str, Arrivals | NoBound] = {}
+        self._memories: list[dict[Any, Any]] = [feedback.read]
+        self._arrivals: dict[str, Arrivals | NoBound] = self.memory()
         self._costs: dict[str, int] = {}
-        self._known: dict[tuple[str, object], object] = {}
+        self._known: dict[tuple[str, object], object] = self.memory()
         self.pressed = assumptions.interference and self.system.neighbours.act
 
     def once(self, kind: str, key: object, compute: Callable[[], T]) -> T:
@@ -63,6 +64,22 @@ class Workload:
         if (found := self._known.get((kind, key), self)) is self:
             found = self._known[kind, key] = attempt(compute)
         return need(found)  # type: ignore[return-value]
+
+    def memory(self) -> dict[Any, Any]:
+        """For what is found in this round and asked for too often to go through `once`."""
+        self._memories.append({})
+        return self._memories[-1]
+
+    def checkpoint(self, *others: dict[Any, Any]) -> Callable[[], None]:
+        """Gives a function that forgets all that is read or found from now on, also in `others`."""
+        sizes = [(each, len(each)) for each in (*self._memories, *others)]
+
+        def undo() -> None:
+            for each, size in sizes:
+                while len(each) > size:
+                    each.popitem()
+
+        return undo
 
     def price(self, cores: frozenset[int], *names: str) -> int:
         """The sum of these costs of the profile on any of these cores, each at its worst."""

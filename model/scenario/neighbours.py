@@ -191,9 +191,10 @@ class Neighbours:
         if self._is_immune or name not in PRESSED_COSTS:
             return _UNDELAYED
         if (name, cores) not in self._known:
-            colourings = {self.colouring_on(core) for core in cores}
+            unlike = {tuple(self._vms_on[core]): core for core in cores}
+            colourings = {self.colouring_on(core) for core in unlike.values()}
             if name not in HOST_COSTS:
-                colourings |= {self.colouring(vm) for core in cores for vm in self._vms_on[core]}
+                colourings |= {self.colouring(vm) for vms in unlike for vm in vms}
             paths = (partial(self.path_effect, name, one) for one in sorted(colourings, key=str))
             effects = (path(self.heaviest(path, cores, None)) for path in paths)
             self._known[name, cores] = max(effects, key=lambda effect: effect.worst)

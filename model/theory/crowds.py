@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
@@ -57,14 +57,17 @@ class LoadSum:
     def __init__(self, cause: str, columns: Integers, rate: Fraction, burst: Fraction) -> None:
         self.cause, self.rate, self.burst = cause, rate, burst
         self.columns, self._fits = (*columns,), _longest_window(rate, burst)
+        self._known: dict[int, int] = {}
 
     def within(self, window: int) -> int:
         if window <= 0:
             return 0
-        start, period, cost = self.columns
-        if window > self._fits:
-            start, period, cost = (column.astype(object) for column in self.columns)
-        return int((start - window) // period @ cost)
+        if window not in self._known:
+            start, period, cost = self.columns
+            if window > self._fits:
+                start, period, cost = (column.astype(object) for column in self.columns)
+            self._known[window] = int(((start - window) // period).dot(cost))
+        return self._known[window]
 
 
 class LoadTable:
@@ -139,10 +142,14 @@ class GlobalInterference:
     cause: str
     rivals: tuple[Rival, ...]
     processors: int
+    _known: dict[int, int] = field(default_factory=dict, compare=False)
 
     def within(self, window: int) -> int:
-        if window <= 0:
-            return 0
+        if window not in self._known:
+            self._known[window] = self._find(window) if window > 0 else 0
+        return self._known[window]
+
+    def _find(self, window: int) -> int:
         if len(self.rivals) < MANY or window > self._fits:
             return spread([rival.within(window) for rival in self.rivals], self.processors)
         (start, period, cost), firsts, others = self._table

@@ -191,6 +191,8 @@ def spread(amounts: Sequence[int], processors: int) -> int:
         return 0
     rest = sum(amounts)
     longest = rest // processors
+    if max(amounts) <= longest:
+        return longest
     for taken, amount in enumerate(sorted(amounts, reverse=True)[: processors - 1], start=1):
         if amount <= longest:  # it fits on one processor, and so do all that follow
             break

@@ -83,7 +83,11 @@ def _throttling(
 def _stays_below_limit(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> bool:
     runtime, period = linux.real_time_limit()
     uses = (demand.within(period) for demand in _real_time_use(linux, sharing, vcpu))
-    return all(used <= runtime for used in accumulate(uses, initial=linux.tick))
+    undo = sharing.workload.checkpoint()
+    if all(used <= runtime for used in accumulate(uses, initial=linux.tick)):
+        return True
+    undo()  # a no is safe whatever it read, so none of that needs another round
+    return False
 
 
 def _real_time_use(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVcpu) -> Iterator[Demand]:
