@@ -1,5 +1,6 @@
 """`hyperlag simulate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -89,7 +90,7 @@ def command(
     from hyperlag.model.analysis.run import stated_bounds
     from hyperlag.model.base.serialization import plain
     from hyperlag.model.platform.profile import load_profile
-    from hyperlag.model.simulation.run import simulate
+    from hyperlag.model.simulation.run import cover_phasings, prepare
 
     if window is not None and trace is None:
         raise InputError("--window says what to trace; add --trace FILE")
@@ -98,16 +99,12 @@ def command(
     profile = load_profile(scenario.platform.profile)
     check_outputs(Output(report, PAGE), Output(trace, TRACE), force=force)
     workers = options.choose_workers(jobs, cluster)
+    maker, lengths = prepare(scenario, profile, None, keep_jobs=False)
     with output.progress("Simulating") as progress:
-        result = simulate(
-            scenario,
-            profile,
-            engine=engine,
-            search_phasing=search_phasing,
-            workers=workers,
-            progress=progress,
+        result = cover_phasings(
+            replace(maker, workers=workers), lengths, engine, None, search_phasing, progress
         )
-    bounds = stated_bounds(scenario, profile)
+    bounds = stated_bounds(maker.system)
     spreads = None
     if uncertainty:
         from hyperlag.model.studies.uncertainty import propagate

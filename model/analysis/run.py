@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import get_args
 
 from hyperlag.model.analysis import sizing as sizes
@@ -333,18 +333,23 @@ def analyze(
     )
 
 
+@lru_cache(maxsize=1)
+def _beside_simulation(system: System) -> AnalysisBuilder:
+    """A simulation's verdict and the bounds that are shown with it rest on one solution."""
+    return AnalysisBuilder(Topology(system), Assumptions(stall_risk=STALL_RISK), False)
+
+
 def proved(system: System) -> dict[Requirement, Assessment]:
     """The requirements that `analyze` would call met. It spends nothing on explaining the rest."""
-    builder = AnalysisBuilder(Topology(system), Assumptions(stall_risk=STALL_RISK), False)
+    builder = _beside_simulation(system)
     stated = builder.with_stalls
     hopeful = [r for r in system.requirements if r.probability is not None or holds(stated, r)]
     return {each.requirement: each for each in builder.assess(hopeful) if each.verdict == "met"}
 
 
-def stated_bounds(scenario: Scenario, profile: Profile | None = None) -> StatedBounds:
+def stated_bounds(system: System) -> StatedBounds:
     """The bounds that `analyze` would give, without its verdicts, margins and means."""
-    system = resolve(scenario, profile)
-    solution = solve(Topology(system), Assumptions(stall_risk=STALL_RISK))
+    scenario, solution = system.scenario, _beside_simulation(system).with_stalls
     data = [name for name, chain in scenario.chains.items() if chain.shares_data]
     ages, reactions = (
         {name: _figure(attempt(bound, solution, name)) for name in data}

@@ -61,7 +61,7 @@ class ResolvedInterrupt:
         return self.given.deadline if isinstance(self.given, Interrupt) else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class System:
     scenario: Scenario
     costs: Costs
