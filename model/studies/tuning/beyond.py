@@ -68,12 +68,15 @@ def _like_its_copies(name: str, tuned: Scenario, larger: Scenario, settings: Set
 
 
 def first_to_fail(value: Value, checked: Check) -> Beyond:
-    ranked = sorted(checked.requirements, key=lambda each: each.margin or 0)
-    if (first := next((e for e in ranked if e.verdict == checked.verdict), None)) is None:
-        return Beyond(value, checked.verdict, None, None, checked.reason)
+    """A failure, or else a requirement that has lost its bound, or else the least margin."""
+    failed = [each for each in checked.requirements if each.verdict == "failed"]
+    if checked.verdict == "failed" and not failed:
+        return Beyond(value, "failed", None, None, checked.reason)
+    unbounded = [each for each in checked.analysis.requirements if each.verdict != "met"]
+    first = min(failed or unbounded or checked.requirements, key=lambda each: each.margin or 0)
     reason = first.named_conclusion.reason
-    if checked.verdict == "met":
-        first = next((each for each in ranked if each.evidence != "bound"), first)
-        evidence = "a bound" if first.evidence == "bound" else f"{first.evidence}, without a bound"
-        reason = f"{first.subject} keeps only {first.margin or 0:.1%} of its limit, by {evidence}"
+    if checked.verdict == "met" and unbounded:
+        reason = f"{first.subject} has no bound within its limit, though no miss was found"
+    elif checked.verdict == "met":
+        reason = f"{first.subject} keeps {first.margin or 0:.1%} of its limit, below the margin"
     return Beyond(value, checked.verdict, first.subject, first.kind, reason)

@@ -22,7 +22,7 @@ from hyperlag.model.studies.tuning.quantities import Quantity, Value, quantity_a
 from hyperlag.model.studies.tuning.search import MARGIN, Change, changes_between
 from hyperlag.model.studies.tuning.tuner import Tuner
 
-_MOST_CHECKS = 3
+_MOST_CHECKS = 5
 _STARVED = 0.05
 
 
@@ -134,7 +134,7 @@ def maximize(
         checked.reason,
         beyond,
         tried=sum(each.tried for c in climbs for each in c.fits.values()),
-        notes=tuple(_notes(climbs, checked)),
+        notes=tuple(_notes(own[own.index(best) :], checked)),
         criterion=best.question.by,
         margin=found.margin,
         by_bound=None if proved is None else quantity.value(proved),
@@ -170,32 +170,38 @@ def _checked(
     """The largest value that `check` bears out."""
     for climb in reversed(climbs):
         question = climb.question
-        for step in climb.passed[:_MOST_CHECKS]:
+        for _ in range(_MOST_CHECKS):
+            if not climb.passed:
+                break
             climb.tick()
-            value = climb.quantity.settings(step)
-            found = _roomiest(climb, step)
-            tuned = question.scenario.with_settings(value).with_settings(found.settings or {})
-            checked = check(tuned, remedies=False, workers=question.workers)
-            if checked.verdict == "met" or not (provable or checked.verdict == "failed"):
-                return climb, step, found, checked
-            refuted[step] = checked
+            step = climb.passed[0]
+            climb.fits[step] = found = _confirmed(climb, step)
+            if found.settings is not None:
+                valued = question.scenario.with_settings(climb.quantity.settings(step))
+                tuned = valued.with_settings(found.settings)
+                checked = check(tuned, remedies=False, workers=question.workers)
+                if checked.verdict == "met" or not (provable or checked.verdict == "failed"):
+                    return climb, step, found, checked
+                refuted[step] = checked
+                climb.fits[step] = replace(found, settings=None, reason=checked.reason)
+            if climb.passed:
+                climb.narrow()
     return None
 
 
-def _roomiest(climb: Climb, step: int) -> Fit:
-    """A count seldom fills the cores, so its settings can have a margin that was not asked for."""
+def _confirmed(climb: Climb, step: int) -> Fit:
+    """In further phasings, and with the least budgets. A count seldom fills the cores, so its
+    settings can also have a margin that was not asked for."""
     found, question = climb.fits[step], replace(climb.question, goal="fitting cheaply")
-    margins = [question.margin] * found.has_budgets
-    if (
-        climb.quantity.kind == "count"
-        and (found.margin or 0) + 1e-9 < MARGIN
-        and not question.margin
-    ):
+    simulated = question.by == "simulation"
+    margins = [question.margin] * (found.has_budgets or simulated)
+    is_tight = not question.margin and (found.margin or 0) + 1e-9 < MARGIN
+    if climb.quantity.kind == "count" and is_tight and not simulated:
         margins.insert(0, MARGIN)
     for margin in margins:
         other = fit(replace(question, margin=margin), climb.quantity.settings(step), None)
-        if other.settings is not None:
-            return other
+        if other.settings is not None or simulated:
+            return replace(other, tried=found.tried + other.tried)
     return found
 
 
@@ -203,18 +209,19 @@ def _nothing(quantity: Quantity, climbs: list[Climb], refuted: dict[int, Check])
     last = climbs[-1]
     least = min(last.fits)
     # A bound beyond the deadline shows nothing, and nor does a search that was cut short.
-    shown = last.question.by == "simulation" and not last.fits[least].ran_out
+    shown = last.question.by == "simulation" and not (last.passed or last.fits[least].ran_out)
     verdict: Verdict = "failed" if shown else "inconclusive"
     beyond = Beyond(quantity.value(least), verdict, None, None, last.fits[least].reason)
-    if last.passed:
-        beyond = first_to_fail(quantity.value(min(refuted)), refuted[min(refuted)])
+    if least in refuted:
+        beyond = first_to_fail(beyond.value, refuted[least])
     reason = f"no settings were found even for {beyond.value}: {beyond.reason}"
     tried = sum(each.tried for climb in climbs for each in climb.fits.values())
-    return Capacity(None, quantity.path, None, verdict, reason, beyond, tried, (*_notes(climbs),))
+    return Capacity(None, quantity.path, None, verdict, reason, beyond, tried, (*_notes([last]),))
 
 
 def _notes(climbs: list[Climb], checked: Check | None = None) -> Iterator[str]:
-    if any(each.ran_out for climb in climbs for each in climb.fits.values()):
+    limiting = (min(c.fits.keys() - c.passed) for c in climbs)
+    if any(climb.fits[step].ran_out for climb, step in zip(climbs, limiting, strict=True)):
         yield "a search was cut short, so more may fit; raise --time-limit to go on"
     for name, vm in checked.scenario.vms.items() if checked else ():
         share = checked.simulation.vms[name].cpu_share if checked else 0

@@ -81,7 +81,7 @@ def fit(question: Question, value: Settings, former: Fit | None, search: bool = 
     return Fit(None, reason, tried=tried, ran_out=ran_out)
 
 
-@dataclass
+@dataclass(eq=False)
 class Climb:
     """Over the values, by one criterion."""
 
@@ -117,6 +117,11 @@ class Climb:
         while not any(step > low for step in self.fits):
             low = higher if self.passes(higher := self._up(low, factor)) else low
             factor = min(factor**2, 2 if quantity.kind == "count" else 100)
+        self.narrow()
+
+    def narrow(self) -> None:
+        """Bisect between the highest value that passed and the next that did not."""
+        quantity, by_bound, low = self.quantity, self.question.by == "bound", self.passed[0]
         high = min(step for step in self.fits if step > low)
         while high - low > 1:
             close = quantity.kind != "count" and high <= self._up(low, _COARSE)

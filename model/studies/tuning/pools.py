@@ -30,7 +30,8 @@ from hyperlag.model.studies.tuning.criteria import (
 from hyperlag.model.studies.tuning.packing import Packer
 
 Goal = Literal["cheapest", "fitting", "fitting cheaply"]
-"""The last two are for capacity, and keep each VM within its stated affinity."""
+"""The last two are for capacity, and keep each VM within its stated affinity. "fitting" takes the
+first settings that pass, and leaves them unconfirmed."""
 Parts = dict[str, tuple[Sizing | None, str]]
 """What was found for the VMs of one core, or why nothing was. Other values can reuse it."""
 _WORTH_A_CHANGE = 0.2
@@ -116,12 +117,13 @@ class SettingsSearch:
     ) -> Iterator[Sizing | None]:
         """The answer of each way to place the vCPUs. The first that has one wins."""
         few = len(planner.needs) <= _FEW_VMS
+        floating_pays = few and not planner.pool.scheduler.needs_budget
         packs_first = not own_passes and not (few and self.goal == "cheapest")
         if packs_first:
             yield from self._packed(planner, rejected)
         if self.goal == "cheapest":
             yield from self._with(planner, planner.pinnings(), rejected)
-        elif self._may_float(planner) and (few or own_passes or not planner.may_pin):
+        elif self._may_float(planner) and (floating_pays or own_passes or not planner.may_pin):
             yield from self._with(planner, [Candidate()], rejected)
         if not packs_first and not own_passes:
             yield from self._packed(planner, rejected)

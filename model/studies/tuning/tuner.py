@@ -181,7 +181,7 @@ class Tuner:
         criterion, wanted = search.criterion, search.wanted
         self._seed = (self._seed + 1) % 2**63
         fresh = self.scenario.with_settings(settings | {"seed": self._seed})
-        if isinstance(criterion, BySimulation):
+        if isinstance(criterion, BySimulation) and self.goal != "fitting":
             slacks, may_miss = criterion.thorough_slacks(fresh, wanted), criterion.miss_ratio > 0
         else:
             slacks, may_miss = criterion.slacks(fresh, wanted, self.needs), False
