@@ -11,7 +11,6 @@ from dataclasses import replace
 from statistics import median
 
 from hyperlag import load_scenario, simulate
-from hyperlag.model.machine.snapshot import Snapshot
 from hyperlag.model.simulation.run import prepare
 from hyperlag.model.simulation.search import drawn_phasings
 
@@ -34,23 +33,20 @@ def cpu_seconds(work: Callable[[], object], times: int) -> float:
 
 
 def short_runs(name: str) -> None:
-    """A reset is timed by its restoring alone, so the real one would cost more."""
     scenario = load_scenario(name)
     maker, lengths = prepare(scenario, None, None, keep_jobs=False)
     phasing, found = drawn_phasings(lengths, 1, lengths.trial)[0], simulate(scenario).phasing
     works = (
         lambda: replace(maker).build(phasing),
-        lambda: maker.build(phasing),
-        Snapshot(maker.build(phasing).machine).restore,
+        lambda: maker.borrow(phasing),
         lambda: maker.run(phasing),
     )
     rounds = [[cpu_seconds(work, 20) for work in works] for _ in range(5)]
-    first, later, reset, run = map(median, zip(*rounds, strict=True))
+    build, reset, run = map(median, zip(*rounds, strict=True))
     whole = cpu_seconds(lambda: simulate(scenario), 2)
     print(
-        f"{name:15} simulate {whole:.2f} s for {found.drawn + found.trials} phasings; in us: first "
-        f"build {first * 1e6:.0f}, later {later * 1e6:.0f}, reset {reset * 1e6:.0f}, "
-        f"whole short run {run * 1e6:.0f}"
+        f"{name:15} {whole:.2f} s for {found.drawn + found.trials} phasings; a reset takes "
+        f"{reset / build:.0%} of a build, and {reset / run:.0%} of a run of {run * 1e3:.1f} ms"
     )
 
 

@@ -9,9 +9,11 @@ from hyperlag.model.machine import ledger, state
 from hyperlag.model.machine.data_flow import DataFlow, DataLink
 from hyperlag.model.machine.draws import Draws
 from hyperlag.model.machine.machine import Machine
-from hyperlag.model.machine.outcomes import ChainOutcomes, TaskOutcomes
+from hyperlag.model.machine.outcomes import BATCHES, ChainOutcomes, TaskOutcomes
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
+from hyperlag.model.machine.pressure import Sensitivity
 from hyperlag.model.machine.recorder import Recorder
+from hyperlag.model.machine.snapshot import Snapshot
 from hyperlag.model.machine.timers import NEVER
 from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.scenario.back_ends import back_end_name, with_kernel_threads
@@ -44,13 +46,13 @@ def populate(policy: Policy, system: System, pool: ResolvedPool) -> None:
         unit.last = min(allowed, key=starting.__getitem__)  # hosts spread new vCPUs out
         starting[unit.last] += 1
         policy.units.append(unit)
-    _start_at_worst(policy, system, pool.scheduler)
+    _start_at_worst(policy, system.scenario.seed, pool.scheduler)
 
 
-def _start_at_worst(policy: Policy, system: System, scheduler: Scheduler) -> None:
+def _start_at_worst(policy: Policy, seed: int, scheduler: Scheduler) -> None:
     """Nobody states where a thread starts, so it must not be where that does least harm."""
     for unit, starts in scheduler.worst_starts(policy.units):
-        unit.last = Random(f"{system.scenario.seed}/{unit.name}").choice(starts)
+        unit.last = Random(f"{seed}/{unit.name}").choice(starts)
 
 
 def add_unit(policy: Policy, system: System, task: ResolvedTask) -> Unit:
@@ -75,6 +77,7 @@ class Build:
         system: System,
         policies: Mapping[str, Policy] | None = None,
         groundwork: Groundwork | None = None,
+        restartable: bool = False,
     ) -> None:
         self._groundwork = groundwork = groundwork or Groundwork()
         self.system = with_kernel_threads(system)
@@ -98,6 +101,7 @@ class Build:
             for section in task.given.sections
         }
 
+        self._guest_schedulers = {vm: self.system.guest_scheduler(vm) for vm in self.system.vms}
         self._tasks_of: dict[str, list[ResolvedTask]] = {name: [] for name in self.system.vms}
         for _, task in sorted(self.system.tasks.items()):
             self._tasks_of[task.vm].append(task)
@@ -114,10 +118,7 @@ class Build:
         self.machine.cores.sort(key=lambda core: core.number)
         for name in sorted(self.system.tasks):
             self._add_task(self.system.tasks[name])
-        for name, guest in self.guests.items():
-            _start_at_worst(guest.policy, self.system, self.system.guest_scheduler(name))
-            for started in guest.tasks:
-                started.vcpu = guest.vcpus[started.unit.last.index]
+        self._place_tasks()
         self._add_lines()
         self._add_chains()
         self._add_stalls()
@@ -125,7 +126,41 @@ class Build:
             pressure = groundwork.part("pressure", lambda: PressureBuilder(self.system))
             lines = self.line_builder.work
             pressure.install(self.machine, self.seed, self.guests, self.tasks, lines)
+        self._unstarted = Snapshot(self.machine, frozenset({Sensitivity})) if restartable else None
         self.machine.start()
+
+    def restart(self, duration: int, seed: int, offsets: Mapping[str, int]) -> None:
+        """Become what a new build would be with these changes, in a fraction of the time."""
+        assert self._unstarted is not None
+        self._unstarted.restore()
+        self.seed, self.trace, self.machine.horizon = seed, None, duration
+        for draws in self._unstarted.draws:
+            if isinstance(law := streams.law_of(draws), streams.RowLaw):
+                draws.refill = streams.batches_of(seed, law)
+        batch_length = duration // BATCHES + 1
+        for task in self.machine.tasks:
+            task.outcomes.horizon, task.outcomes.batch_length = duration, batch_length
+        for line in self.devices.values():
+            assert line.outcomes is not None
+            line.outcomes.batch_length = batch_length
+        for pool, given in zip(self.machine.pools, self.system.pools, strict=True):
+            _start_at_worst(pool.policy, seed, given.scheduler)
+        self._place_tasks()
+        self.line_builder.restart(seed, offsets)
+        self.machine.start()
+
+    @property
+    def has_bundled_policies(self) -> bool:
+        """A user's policy may keep state where no snapshot finds it."""
+        policies = [each.policy for each in self.machine.pools]
+        policies += [each.policy for each in self.machine.guests]
+        return all(type(policy).__module__.startswith("hyperlag.") for policy in policies)
+
+    def _place_tasks(self) -> None:
+        for name, guest in self.guests.items():
+            _start_at_worst(guest.policy, self.seed, self._guest_schedulers[name])
+            for task in guest.tasks:
+                task.vcpu = guest.vcpus[task.unit.last.index]
 
     def keep_samples(self) -> None:
         for task in self.tasks.values():
@@ -149,7 +184,7 @@ class Build:
 
     def _add_guest(self, name: str, policy: Policy | None) -> None:
         vm = self.system.vms[name]
-        policy = policy or self.system.guest_scheduler(name).guest_policy(self._tasks_of[name])
+        policy = policy or self._guest_schedulers[name].guest_policy(self._tasks_of[name])
         guest = state.GuestState(len(self.guests), policy)
         guest.virtualized = vm.kind == "vm"
         guest.never_blocks = self.system.never_blocks(name)
@@ -254,6 +289,7 @@ class Build:
         line.back_end, task.serves, task.work.cause = physical, line, ledger.BACK_END
         # The device's own line keeps the arrivals, since its job is due from then on.
         physical.first, physical.needs_job = NEVER, False
+        self.line_builder.clocks.pop(physical, None)
         if line.task is not None:
             line.task.forwarded = 0
 

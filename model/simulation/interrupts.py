@@ -1,6 +1,6 @@
 """Builds the machine's interrupt lines: devices, timers, ticks, IPIs and messages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from hyperlag.model.platform.costs import ResolvedCost
 from hyperlag.model.platform.interference import TaskSlowdown
 from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.system import ResolvedInterrupt, System, thread_name
-from hyperlag.model.scenario.workload import ResolvedTask
+from hyperlag.model.scenario.workload import ResolvedTask, task_key
 from hyperlag.model.simulation import streams
+from hyperlag.model.simulation.clocks import device_key
 from hyperlag.model.simulation.crowding import crowded_arrivals
 from hyperlag.model.simulation.groundwork import Groundwork
 
@@ -62,6 +63,19 @@ class LineBuilder:
         self.costs: dict[state.InterruptSourceState, dict[str, Sequence[ResolvedCost]]] = {}
         """For each line, the costs of each part of its path."""
         self.work: dict[state.InterruptSourceState, LineWork] = {}
+        self.clocks: dict[state.InterruptSourceState, tuple[str, int, Callable[[int], None]]] = {}
+        """For each line that has an offset: its path, its value, and what sets the arrivals."""
+
+    def restart(self, seed: int, offsets: Mapping[str, int]) -> None:
+        self.seed = seed
+        for key, stated, begin in self.clocks.values():
+            begin(offsets.get(key, stated))
+
+    def _add_clock(
+        self, line: state.InterruptSourceState, key: str, offset: int, begin: Callable[[int], None]
+    ) -> None:
+        self.clocks[line] = key, offset, begin
+        begin(offset)
 
     def _add(self, name: str, **replaced: Sequence[ResolvedCost]) -> state.InterruptSourceState:
         """A line that takes the profile's costs, without a wire, but for those `replaced`."""
@@ -94,23 +108,19 @@ class LineBuilder:
         line.task, line.needs_job = target, True
         line.is_free = line.costs.fixed == 0
         line.is_direct = self._is_direct(task.vm, timer=True)
-        line.first = given.offset
         if given.paces_itself:
             line.is_paced, target.pacer = True, line
         if given.sleep is not None:
             line.gaps = streams.rows(self.seed, line.name, [[ResolvedCost("sleep", given.sleep)]])
             target.sleeps = True
-        if given.period:
-            arrivals = partial(
-                self._arrivals,
-                line.name,
-                gap=given.period,
-                extra_gap=given.extra_gap,
-                offset=given.offset,
-            )
-            line.first, line.gaps = arrivals(jitter=given.jitter)
-            if task.counted_jitter:
-                line.nominal, line.nominal_gaps = arrivals()
+
+        def begin(offset: int) -> None:
+            line.first = offset
+            if given.period:
+                pattern = {"gap": given.period, "extra_gap": given.extra_gap, "offset": offset}
+                self._set_gaps(line, line.name, given.jitter, task.counted_jitter > 0, pattern)
+
+        self._add_clock(line, f"{task_key(task.name)}.offset", given.offset, begin)
 
     def for_vcpu(self, vm: str, vcpu: state.Vcpu) -> None:
         """Its tick, and the IPI by which its siblings and its scheduler's timers reach it.
@@ -123,7 +133,8 @@ class LineBuilder:
             self.work[tick] = LineWork(vm, own_handler=given.tick_handler is not None)
             tick.is_direct = self._is_direct(vm, timer=True)
             first = given.tick if given.tick_offset is None else given.tick_offset
-            tick.first, tick.gaps = streams.arrivals(self.seed, "", gap=given.tick, offset=first)
+            tick.gaps = Draws([given.tick])
+            self._add_clock(tick, f"vms.{vm}.tick_offset", first, partial(setattr, tick, "first"))
         if given.vcpus > 1 or self.system.guest_scheduler(vm).orders_tasks_by == "class":
             ipi = self._add(f"ipi {vcpu.unit.name}", guest_wakeup=())
             ipi.vcpu, ipi.capacity = vcpu, 1
@@ -184,22 +195,35 @@ class LineBuilder:
             return crowded_arrivals(streams.ArrivalLaw(source, **pattern), self.system.crowded_at)
         return streams.arrivals(self.seed, source, starts_with_gap=starts_with_gap, **pattern)
 
+    def _set_gaps(
+        self,
+        line: state.InterruptSourceState,
+        source: str,
+        jitter: int,
+        counts_jitter: bool,
+        pattern: Mapping[str, Any],
+    ) -> None:
+        line.first, line.gaps = self._arrivals(source, jitter=jitter, **pattern)
+        if counts_jitter:
+            line.nominal, line.nominal_gaps = self._arrivals(source, **pattern)
+
     def _set_arrivals(self, line: state.InterruptSourceState, device: ResolvedInterrupt) -> None:
         given = device.given
         pattern = given if isinstance(given, Interrupt) else Interrupt.model_construct()
         if device.period is None or pattern.arrival == "external":
             return
         poisson = pattern.arrival == "poisson"
-        arrivals = partial(
-            self._arrivals,
-            f"interrupt {device.name}",
-            gap=pattern.min_gap if poisson else device.period,
-            extra_gap=exponential(device.period - pattern.min_gap) if poisson else None,
-            offset=given.offset,
-            burst=pattern.burst,
-            burst_gap=pattern.burst_gap,
-            starts_with_gap=poisson,
-        )
-        line.first, line.gaps = arrivals(jitter=given.jitter)
-        if device.task and self.system.tasks[device.task].counted_jitter:
-            line.nominal, line.nominal_gaps = arrivals()
+        counts_jitter = bool(device.task and self.system.tasks[device.task].counted_jitter)
+        gaps = {
+            "gap": pattern.min_gap if poisson else device.period,
+            "extra_gap": exponential(device.period - pattern.min_gap) if poisson else None,
+            "burst": pattern.burst,
+            "burst_gap": pattern.burst_gap,
+            "starts_with_gap": poisson,
+        }
+
+        def begin(offset: int) -> None:
+            source = f"interrupt {device.name}"
+            self._set_gaps(line, source, given.jitter, counts_jitter, gaps | {"offset": offset})
+
+        self._add_clock(line, f"{device_key(self.system, device.name)}.offset", given.offset, begin)

@@ -25,6 +25,7 @@ Engine = Literal["native", "simpy"]
 Policies = Mapping[str, Policy | Callable[[], Policy]]
 Progress = Callable[[float], None]
 STEPS_BETWEEN_REPORTS = 100_000 if COMPILED else 5_000
+_KEPT_MACHINES = 25
 EVENTS_WORTH_SENDING = 1_000_000 if COMPILED else 50_000
 """Runs of fewer in all end before other processes would have paid for their start."""
 
@@ -257,6 +258,10 @@ class RunMaker:
         return Groundwork()
 
     @cached_property
+    def _kept(self) -> dict[tuple[str, ...], Build | None]:
+        return {}
+
+    @cached_property
     def _with_threads(self) -> System:
         return with_kernel_threads(self.system)
 
@@ -275,11 +280,29 @@ class RunMaker:
         return self.until is not None and time.monotonic() > self.until
 
     def build(self, phasing: Phasing, trace: tuple[int, int] | None = None) -> Build:
+        """A new machine, for the caller to keep."""
         policies = {
             name: given if isinstance(given, Policy) else given()
             for name, given in self.policies.items()
         }
         build = Build(phasing.applied_to(self.system), policies, self._groundwork)
+        return self._observed(build, trace)
+
+    def borrow(self, phasing: Phasing, trace: tuple[int, int] | None = None) -> Build:
+        """A machine that the next call may reset. One is kept for each order of VMs that recurs."""
+        order, kept = phasing.vm_order, self._kept
+        if order not in kept or self.policies:
+            build = self.build(phasing, trace)
+            if len(kept) < _KEPT_MACHINES and build.has_bundled_policies:
+                kept[order] = None
+            return build
+        if (reused := kept[order]) is None:
+            system = replace(phasing, offsets={}).applied_to(self.system)
+            reused = kept[order] = Build(system, None, self._groundwork, restartable=True)
+        reused.restart(phasing.duration, phasing.seed, phasing.offsets)
+        return self._observed(reused, trace)
+
+    def _observed(self, build: Build, trace: tuple[int, int] | None) -> Build:
         if self.keep_jobs:
             build.keep_samples()
         if trace is not None:
@@ -293,7 +316,7 @@ class RunMaker:
         trace: tuple[int, int] | None = None,
         progress: Progress | None = None,
     ) -> FinishedRun:
-        build = self.build(phasing, trace)
+        build = self.borrow(phasing, trace)
         if engine == "simpy":
             from hyperlag.model.simulation.process import MachineProcess
 

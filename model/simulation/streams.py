@@ -79,15 +79,17 @@ def law_of(draws: Draws) -> RowLaw | ArrivalLaw | None:
 
 
 def drawn(seed: int, law: RowLaw | list[int]) -> Draws:
-    if isinstance(law, list):
-        return Draws(law)
+    return Draws(law) if isinstance(law, list) else Draws([], batches_of(seed, law))
+
+
+def batches_of(seed: int, law: RowLaw) -> Batches:
     streams = [Stream(seed, f"{law.source}/{label}") for label in law.labels]
 
     def make(count: int) -> Integers:
         pairs = zip(streams, law.repeats, strict=True)
         return law.values([stream.uniform(count * times) for stream, times in pairs])
 
-    return Draws([], Batches(law, make))
+    return Batches(law, make)
 
 
 class Stream:

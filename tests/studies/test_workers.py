@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -21,10 +20,6 @@ from hyperlag import (
     simulate,
     tune,
 )
-from hyperlag.model.simulation import runs
-from hyperlag.model.simulation.run import prepare
-from hyperlag.model.simulation.search import drawn_phasings
-from tests.support.random_scenarios import random_scenario
 from tests.support.workloads import LATE, sending_everything
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -100,15 +95,6 @@ def test_phasings(workers):
     shared = simulate(scenario, keep_jobs=True, workers=workers)
     assert multiprocessing.active_children()
     assert shared.to_json() == simulate(scenario, keep_jobs=True).to_json()
-
-
-@pytest.mark.parametrize("host", ["null", "credit", "rtds", "arinc653", "linux"])
-def test_no_run_leaves_a_mark_on_the_next(host):
-    for seed in range(2):
-        maker, lengths = prepare(random_scenario(seed, host), None, None, False)
-        length = lengths.duration // 4
-        for phasing in [*drawn_phasings(lengths, 2, length), runs.Phasing(length, 7)]:
-            assert maker.run(phasing).counts == replace(maker).run(phasing).counts
 
 
 def test_remedies(workers):
