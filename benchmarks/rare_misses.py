@@ -142,6 +142,9 @@ def compare(number: int, seconds: float) -> Comparison:
     found = estimate_misses(system, requirement, SECONDS_TO_ESTIMATE, explain=False)
     assert found is not None
     spent, interval = time.process_time() - began, found.probability
+    if not (interval.converged and interval.low):
+        is_met = assess_estimate(requirement, found).verdict == "met"
+        return Comparison(ratio, bursts, interval.estimate, False, False, False, is_met, spent, 0)
     below, above = (abs(math.log(end / interval.estimate)) for end in (interval.low, interval.high))
     least, most = np.log(stats.gamma.ppf([0.025, 0.975], bursts) / bursts)
     apart = math.log(ratio / interval.estimate)
@@ -151,8 +154,8 @@ def compare(number: int, seconds: float) -> Comparison:
         bursts,
         interval.estimate,
         interval.converged,
-        interval.converged and -math.hypot(below, most) <= apart <= math.hypot(above, least),
-        interval.converged and interval.low <= ratio <= interval.high,
+        -math.hypot(below, most) <= apart <= math.hypot(above, least),
+        interval.low <= ratio <= interval.high,
         assess_estimate(requirement, found).verdict == "met",
         spent,
         # A plain run's variance falls in proportion to its time.
