@@ -185,5 +185,5 @@ def main(count: int, seconds: float, first: int) -> None:
 
 
 if __name__ == "__main__":
-    given = [*sys.argv[1:], *("100", "1.4", "0")[len(sys.argv) - 1 :]]
+    given = [*sys.argv[1:], *("100", "1.2", "144")[len(sys.argv) - 1 :]]
     main(int(given[0]), float(given[1]), int(given[2]))

@@ -24,7 +24,7 @@ from hyperlag.model.simulation.runs import Phasing
 from hyperlag.model.studies.check import check
 from hyperlag.model.studies.estimates import assess_estimate
 
-QUICK = ("two-stalls", "jitter", "slow-rival", "sporadic")
+QUICK = ("two-stalls", "jitter", "slow-rival", "hidden-tail")
 UNHURRIED = 3600
 
 

@@ -2,6 +2,7 @@
 
 from math import exp, log1p, sqrt
 
+import numpy as np
 from scipy import optimize, stats
 
 from hyperlag.model.scenario.schema import Scenario
@@ -47,6 +48,9 @@ def _loss(score):
 
 _SHAPE = sqrt(log1p(1))
 _LOGNORMAL = {"distribution": "lognormal", "mean": "10us", "std": "10us"}
+_OWN, _RIVAL = (stats.lognorm(_SHAPE, scale=mean / sqrt(2)) for mean in (10, 13))
+_GRID = np.arange(0.025, 600, 0.05)
+_HIDDEN = _OWN.sf(600) + 0.05 * _OWN.pdf(_GRID) @ _RIVAL.sf(600 - _GRID) / 5
 _BUSY = optimize.brentq(lambda x: x - exp(-(1 - x) / 0.6), 0, 0.99)
 _ABORTED = {"period": "1ms", "cost": "200us", "overrun": "abort"}
 _RELEASING = {"arrival": "poisson", "vm": "vm", "releases": "target"}
@@ -166,6 +170,14 @@ CASES = {
             rivals(1, "2s", "370us"),
         ),
         exp(-11) / 2000 + exp(-70 / 3),
+    ),
+    # Its own heavy tail gives warning, and hides that of a rival which few jobs meet.
+    "hidden-tail": (
+        document(
+            {"period": "1ms", "cost": _LOGNORMAL, "deadline": "600us", "overrun": "abort"},
+            rivals(1, "5ms", _LOGNORMAL | {"mean": "13us", "std": "13us"}),
+        ),
+        _HIDDEN,
     ),
     # One job of 50 ms makes 55 late.
     "long-shadow": (document({"period": "1ms", "cost": rarely(100, 50_000, 1e-9)}), 55e-9),

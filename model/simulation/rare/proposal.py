@@ -44,6 +44,7 @@ _SIGNIFICANT = 3.5
 _DISTINCT = 1.5
 """The mean gain in log-likelihood, over its own windows, for which a component stays."""
 _TRUSTED_WEIGHTS = 25
+_MOST_LEADS, _UNEXPLAINED = 4, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -347,6 +348,44 @@ def _begun_earlier(component: Component) -> Component:
     return replace(component, logs=logs)
 
 
+def _fitted_to_one(sources: Sequence[ChanceSource], counts: Counts) -> Component:
+    found = Component(np.zeros((3, len(sources), BINS)), _ANY_START, _ANY_END)
+    reaches = [_ANY_START[None], _ANY_END[None]]
+    for _ in range(2):
+        found = _fitted(found, sources, counts, np.ones(1), reaches)
+        reaches = Likelihoods(counts, [found]).reaches(0)
+    return found
+
+
+def leads(
+    fitted: Sequence[Component], sources: Sequence[ChanceSource], counts: Counts, weights: Floats
+) -> dict[int, Component]:
+    """Components for the misses that no fitted one explains, however little they weigh.
+
+    A defensive draw mostly lies much further out than a miss needs, so its weight says nothing of
+    how likely its cause is. The component throws the same draws to every depth.
+    """
+    explained = Likelihoods(counts, fitted).mixed
+    usual, found = weights @ explained, {}
+    for _ in range(_MOST_LEADS):
+        worst = int(explained.argmin())
+        if explained[worst] > usual - _UNEXPLAINED:
+            break
+        own = counts[worst * PARTS : (worst + 1) * PARTS]
+        lead = _fitted_to_one(sources, own)
+        draws = (acted_on(lead.starts, lead.ends) @ own).reshape(lead.logs.shape).sum(axis=2)
+        for zone, index in np.argwhere(lead.logs.any(axis=2)):
+            if densities := sources[index].densities:
+                chance = 0.7 / max(draws[zone, index], 1)
+                lead.logs[zone, index] = _padded(np.log(1 - chance + chance * densities.far))
+        gained = Likelihoods(counts, [lead]).mixed
+        if gained[worst] > explained[worst] + _UNEXPLAINED:
+            found[worst] = lead
+            explained = np.where(gained > explained + _UNEXPLAINED, np.inf, explained)
+        explained[worst] = np.inf
+    return found
+
+
 def refit(
     fitted: Sequence[Component],
     defensive: Sequence[Component],
@@ -365,12 +404,7 @@ def refit(
             break
         founders.add(worst)
         own = counts[worst * PARTS : (worst + 1) * PARTS]
-        blank = Component(np.zeros_like(fitted[0].logs), _ANY_START, _ANY_END)
-        reaches = [_ANY_START[None], _ANY_END[None]]
-        for _ in range(2):
-            blank = _fitted(blank, sources, own, np.ones(1), reaches)
-            reaches = Likelihoods(own, [blank]).reaches(0)
-        candidates = [blank, *defensive]
+        candidates = [_fitted_to_one(sources, own), *defensive]
         likelihoods = Likelihoods(own, candidates).logs[0]
         if likelihoods.max() < mixed[worst] + 2:
             break

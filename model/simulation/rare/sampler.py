@@ -26,6 +26,7 @@ from hyperlag.model.simulation.rare.proposal import (
     Counts,
     effective_count,
     first_component,
+    leads,
     refit,
 )
 from hyperlag.model.simulation.rare.windows import PARTS, PAST_PARTS, WindowPlan
@@ -46,6 +47,7 @@ _NEGLIGIBLE = 1e-13
 _EVENTS_PER_BATCH = 300_000
 _MOST_EVENTS_PER_WINDOW, _MOST_EVENTS_PER_RUN = 10_000, 5_000_000
 _MOST_BATCHES, _MOST_EXAMPLES, _REMEMBERED = 32, 300, 4
+_MOST_LEAD_ROUNDS, _LEADS_SHARE = 3, 0.3
 _PATIENCE = 6
 """Rounds in a row without a longer response, after which none is taken to exist."""
 
@@ -132,10 +134,11 @@ class Round:
         return float(masses @ shares / masses.sum()) if masses.any() else 0.0
 
     def examples(self, time: float, random: np.random.Generator) -> Examples:
-        """The windows with a longer response. Many are thinned out, but never of a heavy one."""
+        """The windows with a longer response. The fit's own light ones are thinned out."""
         weights = self.beyond(time)
         least = min(_MOST_EXAMPLES / np.count_nonzero(weights), 1)
         chances = np.clip(weights / weights.sum() * _MOST_EXAMPLES, least, 1)
+        chances[self.joined("is_fitted") == 0] = 1
         kept = np.flatnonzero((weights > 0) & (random.random(len(weights)) < chances))
         foci = self.joined("foci")[kept].astype(np.intp)
         return Examples(
@@ -163,6 +166,8 @@ class Sampler:
     """Rounds since the longest response last grew."""
     _seen: tuple[Indices, Floats] | None = None
     _misses: list[Examples] = field(default_factory=list)
+    _follows_leads: bool = False
+    _lead_rounds: int = 0
     _guess: float = 0
     _highest: float = -1
     _batches: int = 1
@@ -200,7 +205,7 @@ class Sampler:
     @property
     def converged(self) -> bool:
         """The last round is even and hardly cut off, and the one before agrees with it."""
-        if len(self.rounds) < 2 or not (last := self.rounds[1]).is_even:
+        if self._follows_leads or len(self.rounds) < 2 or not (last := self.rounds[1]).is_even:
             return False
         before = self.rounds[0]
         apart = (
@@ -301,6 +306,15 @@ class Sampler:
         counts = sparse.vstack([each.counts for each in examples], format="csr")
         defensive = [each for batch in found.batches[:3] for each in batch.defensive]
         self.fitted = refit(self.fitted, defensive, self.sources, counts, weights)
+        self._follows_leads = False
+        if self.rounds and self._lead_rounds < _MOST_LEAD_ROUNDS:
+            found_leads = leads(self.fitted, self.sources, counts, weights)
+            if found_leads:
+                self._follows_leads, self._lead_rounds = True, self._lead_rounds + 1
+                share = _LEADS_SHARE / len(found_leads)
+                self.fitted = [replace(c, share=c.share * (1 - _LEADS_SHARE)) for c in self.fitted]
+                self.fitted += [replace(lead, share=share) for lead in found_leads.values()]
+                weights[list(found_leads)] += share
         foci, places = np.unique(np.concatenate([e.foci for e in examples]), return_inverse=True)
         # Tempered, since one heavy window says little about its class.
         self._seen = foci, np.bincount(places, weights).astype(float) ** 0.7
