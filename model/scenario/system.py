@@ -77,6 +77,8 @@ class System:
     requirements: tuple[Requirement, ...]
     crowded_at: int | None = None
     """In a search: the instant at which the arrivals that come by chance are brought together."""
+    extreme_arrivals: bool = False
+    """In a search: each jitter is none or all, and random gaps are often at their longest."""
 
     @property
     def unknowns(self) -> list[str]:

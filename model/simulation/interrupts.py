@@ -20,6 +20,7 @@ from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.clocks import device_key
 from hyperlag.model.simulation.crowding import crowded_arrivals
 from hyperlag.model.simulation.groundwork import Groundwork
+from hyperlag.model.simulation.stress import often_longest
 
 PATH = (
     "wire",
@@ -193,6 +194,8 @@ class LineBuilder:
     ) -> tuple[int, Draws]:
         if self.system.crowded_at is not None:
             return crowded_arrivals(streams.ArrivalLaw(source, **pattern), self.system.crowded_at)
+        if self.system.extreme_arrivals:
+            pattern |= {"jitter_at_ends": True, "extra_gap": often_longest(pattern["extra_gap"])}
         return streams.arrivals(self.seed, source, starts_with_gap=starts_with_gap, **pattern)
 
     def _set_gaps(

@@ -174,6 +174,7 @@ def arrivals(
     burst: int = 1,
     burst_gap: int = 0,
     starts_with_gap: bool = False,
+    jitter_at_ends: bool = False,
 ) -> tuple[int, Draws]:
     """The first arrival's time, and the gaps from each arrival to the next.
 
@@ -196,7 +197,8 @@ def arrivals(
         gaps = nominal_gaps(max(1, count // burst))
         starts = np.cumsum(gaps) - gaps
         if jitter:
-            starts += whole(jitter * delays.uniform(len(gaps)))
+            parts = delays.uniform(len(gaps))
+            starts += whole(jitter * (np.rint(parts) if jitter_at_ends else parts))
         events = (starts[:, None] + burst_gap * np.arange(burst)).ravel()
         times = np.maximum.accumulate(np.append(ahead, events))
         ahead = max(int(times[-1]) - sum(gaps.tolist()), -2 * _BEYOND_ANY_RUN)

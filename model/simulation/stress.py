@@ -68,6 +68,23 @@ def _often_largest(cost: ResolvedCost) -> ResolvedCost:
     return replace(cost, distribution=mixture, scale=1)
 
 
+def _either(low: float, high: float) -> Distribution:
+    return quantiles([0, 0.5 - 1e-9, 0.5, 1], [low, low, high, high])
+
+
+def _least_or_largest(cost: ResolvedCost) -> ResolvedCost:
+    if not varies(cost):
+        return cost
+    least = cost.scale * cost.distribution.minimum
+    return replace(cost, distribution=_either(least, largest(cost)), scale=1)
+
+
+def often_longest(gap: Distribution | None) -> Distribution | None:
+    if gap is None or gap.is_constant:
+        return gap
+    return _either(gap.expectation, max(largest(ResolvedCost("gap", gap)), gap.expectation))
+
+
 @dataclass(frozen=True, kw_only=True)
 class _RaisedCosts(Costs):
     raised: Callable[[ResolvedCost], ResolvedCost]
@@ -133,3 +150,17 @@ def with_highest_costs(system: System) -> System:
         _always_largest,
         _often_largest,
     )
+
+
+def with_extremes(system: System) -> System:
+    """As above, but half of the jobs take their least cost, and arrivals are at their extremes.
+
+    A job that ends early can let a section begin sooner, or a reader miss its data."""
+    tasks = {
+        name: replace(task, given=task.given.model_copy(update={"sleep": sleep}))
+        for name, task in system.tasks.items()
+        if (sleep := often_longest(task.given.sleep))
+    }
+    pressed = replace(system.neighbours, at_worst=True)
+    system = replace(system, tasks=system.tasks | tasks, neighbours=pressed, extreme_arrivals=True)
+    return _raised(system, _least_or_largest, _often_largest)

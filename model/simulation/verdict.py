@@ -19,6 +19,7 @@ from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subje
 from hyperlag.model.simulation.search import PhasingSearch
 
 TRIALS = 80
+_PERIODS_AT_EXTREMES = 200
 _CLOSE = 0.7
 """A response past this share of its deadline earns a longer search."""
 UNEXAMINED = "the search ended at the first fault found elsewhere; `hyperlag check` goes on"
@@ -232,6 +233,7 @@ def _gaps_without_bound(evidence: SimulatedEvidence, hard: Sequence[Requirement]
         yield _drifting_joins(evidence.system, hard)
         yield _under_stress(evidence, hard)
         yield _under_crowding(evidence, hard)
+        yield _at_extremes(evidence, hard)
 
 
 def _drifting_joins(system: System, required: Sequence[Requirement]) -> Gaps:
@@ -414,4 +416,26 @@ def _under_crowding(evidence: SimulatedEvidence, required: Sequence[Requirement]
             }
         if maker.out_of_time:
             break
+    return {}
+
+
+def _at_extremes(evidence: SimulatedEvidence, required: Sequence[Requirement]) -> Gaps:
+    """The highest costs are not always the worst, so run the worst phasings with both ends."""
+    system, lengths = replace(evidence.system, requirements=tuple(required)), evidence.lengths
+    work = (cost for task in system.tasks.values() for cost in task.work)
+    if not (crowding.jitters(system) or any(map(stress.varies, work))):
+        return {}
+    maker = replace(evidence.maker, system=stress.with_extremes(system), keep_jobs=False)
+    subjects, search = dict.fromkeys(map(Subject.of, required)), evidence.search
+    runs = list(dict.fromkeys(search.worst[each] for each in search.ranked if each in subjects))[:4]
+    wanted = min(_PERIODS_AT_EXTREMES * lengths.timing.longest, lengths.duration // len(runs))
+    for known in runs:
+        length = max([0, *known.phasing.offsets.values()]) + max(lengths.sufficient, wanted)
+        run = maker.run(replace(known.phasing, duration=length))
+        for subject in (each for each in subjects if run.showings[each].failed):
+            what = "is beyond its limit" if subject.quantity else "misses"
+            return {
+                subject: f"{subject} {what} with costs and random arrivals at both ends of their "
+                "ranges, which no run happened to draw; leave more room"
+            }
     return {}

@@ -176,3 +176,35 @@ def test_a_guests_settings_need_a_scheduler_that_reads_them():
         simulate(parse_scenario(text))
     (warning,) = simulate(parse_scenario(text + 'vms.a.scheduler = "fp"')).warnings
     assert "ignores rt_runtime" in warning
+
+
+def seldom(rare, usual):
+    values = f'values = ["{rare}", "{usual}"], probabilities = [1e-6, 0.999999]'
+    return f'{{ distribution = "table", {values} }}'
+
+
+@pytest.mark.parametrize(
+    ("writer", "offset", "before_reader", "verdict"),
+    [
+        ('cost = "10us", jitter = "1ms"', "1009.9us", '"1ns"', "inconclusive"),
+        ('cost = "10us", jitter = "1ms"', "1010us", '"1ns"', "met"),
+        ('cost = "1ms"', "0us", seldom("100us", "2ms"), "inconclusive"),
+        ('cost = "1ms"', "0us", seldom("1ms", "2ms"), "met"),
+        (
+            f'cost = {seldom("11ms", "1ms")}, overrun = "abort", max_miss_probability = 0.1',
+            "1ms",
+            '"1ns"',
+            "inconclusive",
+        ),
+    ],
+)
+def test_a_reader_that_seldom_misses_its_data_is_not_met(writer, offset, before_reader, verdict):
+    text = f"""
+    platform.cores = 2
+    vms.a.tasks.write = {{ period = "10ms", offset = "0us", {writer} }}
+    vms.b.tasks.first = {{ period = "10ms", offset = "{offset}", cost = {before_reader} }}
+    vms.b.tasks.read = {{ period = "10ms", offset = "{offset}", cost = "10us" }}
+    chains.c = {{ tasks = ["a.write", "b.read"], communication = "implicit", max_age = "5ms" }}
+    """
+    given = parse_scenario(IDEAL + BRIEF + text).with_settings({"vms.b.tasks.first.priority": 2})
+    assert simulate(given).requirements[-1].verdict == verdict
