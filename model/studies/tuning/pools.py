@@ -32,8 +32,9 @@ from hyperlag.model.studies.tuning.packing import Packer
 Goal = Literal["cheapest", "fitting", "fitting cheaply"]
 """The last two are for capacity, and keep each VM within its stated affinity. "fitting" takes the
 first settings that pass, and leaves them unconfirmed."""
-Parts = dict[str, tuple[Sizing | None, str]]
-"""What was found for the VMs of one core, or why nothing was. Other values can reuse it."""
+Parts = dict[str, tuple[Sizing | None, str, bool]]
+"""What was found for the VMs of one core, or why nothing was and whether the time ran out. Other
+values can reuse it."""
 _WORTH_A_CHANGE = 0.2
 """A candidate further from the user's settings must gain this much over the nearest."""
 _WORTH_ANOTHER = 0.05
@@ -57,6 +58,7 @@ class SettingsSearch:
     workers: Workers = HERE
     parts: Parts = field(default_factory=dict)
     last_failure: str = ""
+    ran_out: bool = False
 
     def __post_init__(self) -> None:
         self._settled: Settings = {}
@@ -150,9 +152,17 @@ class SettingsSearch:
         if key not in self.parts:
             search = replace(self, system=system, keep=self.keep | {"pinning"})
             planner = next(each for each in search._planners() if each.pool.name == pool)
-            found = search._cheapest_in(planner, [Candidate()] if changes else [])
-            self.parts[key] = found, search.last_failure
-        found, self.last_failure = self.parts[key]
+            before = self.limit.used
+            try:
+                found = search._cheapest_in(planner, [Candidate()] if changes else [])
+            except OutOfTimeError:
+                self.last_failure = search.last_failure
+                if self.limit.used > 2 * before:  # it would take the next value's time too
+                    self.parts[key] = None, search.last_failure, True
+                raise
+            self.parts[key] = found, search.last_failure, False
+        found, self.last_failure, ran_out = self.parts[key]
+        self.ran_out |= ran_out
         return found
 
     def _with(

@@ -153,6 +153,7 @@ class Tuner:
         finally:
             self._seconds_left[criterion.name] -= limit.used
             self.last_failure = search.last_failure
+            self.ran_out |= search.ran_out
 
     def _confirmed(self, search: SettingsSearch) -> Answer | None:
         rejected: list[Candidate] = []
