@@ -9,10 +9,10 @@ from hyperlag.cli.terminal.output import emit_json, say, table
 
 
 @click.command()
-@click.argument("kind", metavar="[scenarios|profiles|plans]", required=False)
+@click.argument("kind", metavar="[scenarios|profiles|plans|variants]", required=False)
 @json_option
 def command(kind: str | None, as_json: bool) -> None:
-    """List the bundled scenarios, profiles and measurement plans."""
+    """List the bundled scenarios, profiles, measurement plans and variants."""
     from hyperlag.model.studies.examples import FOLDERS, examples, kind_named
 
     found = {name: examples(name) for name in ([kind_named(kind)] if kind else FOLDERS)}

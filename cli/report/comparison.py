@@ -27,7 +27,7 @@ def _overlays(designs: Mapping[str, CheckedDesign]) -> Iterator[Picture]:
     for _, name, each in sorted(ranked, key=lambda entry: entry[0]):
         key = each.found.subject, each.found.kind
         by_requirement.setdefault(key, dict.fromkeys(designs))[name] = each
-        titles.setdefault(key, requirement_title(each.found.requirement))
+        titles.setdefault(key, f"Required: {requirement_title(each.found.requirement)}")
     for key, evidence in list(by_requirement.items())[:MOST_PLOTS]:
         if figure := exceedance_overlay(evidence):
             yield picture(figure, titles[key])

@@ -105,7 +105,7 @@ def exceedance_overlay(evidence: Mapping[str, RequirementEvidence | None]) -> Fi
         axes = figure.subplots()
         for index, name, each in shown:
             assert each.histogram is not None
-            colour, dashes = style.COLOURS[index % 7], ("-", "--", "-.", ":")[index % 4]
+            colour, dashes = style.COLOURS[index % 6], ("-", "--", "-.", ":")[index % 4]
             if each.rare and each.rare.curve:
                 curve = each.rare.curve.times_ns, each.rare.curve.probabilities
                 axes.plot(*curve, color=colour, linestyle=dashes, label=style.label(name, 24))
@@ -114,10 +114,10 @@ def exceedance_overlay(evidence: Mapping[str, RequirementEvidence | None]) -> Fi
         requirements = [each.found.requirement for _, _, each in shown]
         low, high = axes.dataLim.intervalx
         for limit in sorted({each.time_ns for each in requirements if each.time_ns < 30 * high}):
-            axes.axvline(limit, color=style.LIMIT, linewidth=1, label=f"limit, {duration(limit)}")
+            axes.axvline(limit, color=style.INK, linewidth=1.2, label=f"limit, {duration(limit)}")
             low, high = min(low, limit), max(high, limit)
         for each in (each for each in requirements if each.probability):
-            axes.plot(each.time_ns, each.limit, "D", color=style.LIMIT)
+            axes.plot(each.time_ns, each.limit, "D", color=style.INK)
         log = high > 30 * low > 0
         if not log:
             axes.set_xlim(0, 1.04 * high or 1)

@@ -30,6 +30,9 @@ def show_comparison(result: "Comparison") -> None:
     for name, each in result.variants.items():
         if each.check.verdict != "met":
             paragraph(f'{each.check.verdict.capitalize()} for "{name}": {each.check.reason}.')
+        for found in [found for found in each.check.requirements if found.remedy_settings][:1]:
+            paragraph(f"Remedy for {found.subject}: {found.remedy}.")
+            show_settings("To apply it to this variant:", found.remedy_settings or {})
         if each.tuning_note:
             paragraph(f'For "{name}", {each.tuning_note}.')
         elif each.tuned:

@@ -23,8 +23,8 @@ from hyperlag.model.studies.tuning.tuner import provisional_budgets
 from hyperlag.model.studies.variants import Variant, cpu_use
 
 MOST_VARIANTS = 64
-_FOR_TUNING = 0.15
-"""Of the time, for each of the criteria that `tune` tries in turn."""
+_FOR_TUNING = 1 / 3
+"""Of the time, for each search that `tune` makes. By default it then has its own default."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,7 +116,8 @@ class _VariantTrial:
         if tuning.scenario is None:
             why = next(iter(tuning.binding), tuning.reason)
             changes = provisional_budgets(self.scenario)
-            return self._checked(changes, f"tuning found no settings that pass: {why}")
+            kept = "it is checked with token budgets" if changes else "it is checked as it stands"
+            return self._checked(changes, f"tuning found no settings that pass, so {kept}: {why}")
         tuned = self._checked(tuning.settings)
         if tuned.check.verdict != "met" and tuning.changes:
             with suppress(InputError):  # it left its budgets to the search

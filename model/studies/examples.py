@@ -26,6 +26,7 @@ FOLDERS = {
     "scenarios": ("scenarios",),
     "profiles": ("hardware-runs", "profiles"),
     "plans": ("calibration", "plans"),
+    "variants": ("scenarios", "variants"),
 }
 
 
@@ -65,7 +66,8 @@ def _open(kind: str | None, name: str, path: Path | None) -> Example:
     if kind is None:
         is_profile = document.get("format") == "hyperlag-profile" or "costs" in document
         kind = "profiles" if is_profile else "plans" if "measurements" in document else "scenarios"
-    return Example(kind, name, str(document.get("description", "")), str(path) if path else None)
+    description = "; ".join(document) if kind == "variants" else document.get("description", "")
+    return Example(kind, name, str(description), str(path) if path else None)
 
 
 def examples(kind: str) -> list[Example]:

@@ -4,7 +4,7 @@ from hyperlag.model.scenario.system import resolve
 
 def test_everything_listed_is_described_and_can_be_shown(cli):
     listed = cli("list", "--json").json
-    assert list(listed) == ["scenarios", "profiles", "plans"]
+    assert list(listed) == ["scenarios", "profiles", "plans", "variants"]
     for kind, items in listed.items():
         assert items
         for item in items:
