@@ -17,6 +17,8 @@ nav:
       - how-to/converting.md
       - how-to/traces.md
       - how-to/exporting.md
+      - how-to/comparing.md
+      - how-to/study-zynq.md
       - how-to/studies.md
       - how-to/scaling-out.md
       - how-to/study-xen.md

@@ -22,6 +22,7 @@ from hyperlag.model.platform.profile import COSTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SLOW_PAGES = ("study-zynq.md",)
 KEYS = runpy.run_path(str(ROOT / "scripts/key_reference.py"))
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$(?:\n\n```text\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -74,7 +75,11 @@ def with_current_output(page, cli, capsys):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if re.search("```(console|python)", page.read_text())],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in PAGES
+        if re.search("```(console|python)", page.read_text())
+    ],
     ids=lambda page: page.name,
 )
 def test_examples_print_what_the_page_shows(page, cli, capsys, tmp_path, monkeypatch):
