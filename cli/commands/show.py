@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def command(name: tuple[str, ...], raw: bool, as_json: bool) -> None:
     """Print a bundled scenario or plan, or summarise a profile.
 
-    KIND (scenario, profile, plan or variants) is needed only where two share a name. NAME may be a file.
+    KIND (scenario, profile, plan or variants) is needed only where two share a name.
+    NAME may be a file.
     """
     from hyperlag.model.base.files import parse_toml
     from hyperlag.model.platform.profile import bundled_profiles, load_profile

@@ -31,7 +31,11 @@ duration = "400ms"
 platform = {{ profile = "ultrazed-xen", cores = 4 }}
 interrupts.{LONG} = {{ vm = "control", period = "2ms", deadline = "1ms" }}
 vms.{LONG}.tasks.{LONG} = {{ period = "10ms", cost = "1ms" }}
-chains.{LONG} = {{ tasks = ["control.loop", "{LONG}.{LONG}"], communication = "let", max_age = "1s" }}
+
+[chains.{LONG}]
+tasks = ["control.loop", "{LONG}.{LONG}"]
+communication = "let"
+max_age = "1s"
 
 [vms.control.tasks]
 '{AWKWARD}' = {{ period = "10ms", cost = "3ms", deadline = "2ms", priority = 1 }}
