@@ -32,7 +32,7 @@ docs: .venv/installed-dev
 
 refresh-docs: .venv/installed-dev
 	$(BIN)/python scripts/key_reference.py
-	HYPERLAG_REFRESH=1 $(BIN)/pytest -q tests/test_docs.py
+	HYPERLAG_REFRESH=1 $(BIN)/pytest -q -m "not hardware" tests/test_docs.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
