@@ -97,7 +97,9 @@ def convert_trace(
         document["interrupts"] = {names[n]: {"vm": VM} | draft.table for n, draft in lines.items()}
     compared = compare(document, own, lines, names, activity, str(path))
     if low := [name.partition(".")[2] for name, each in compared.items() if each.optimistic]:
-        notes.ignored.append(f"something that lengthens the traced responses of {_some(low)}")
+        missing = f"something that lengthens the traced responses of {_some(low)}"
+        notes.ignored.append(missing)
+        notes.unmodelled.append(missing)
     return finish(document, notes, {str(path): FORMAT}, folder, settings), compared
 
 

@@ -134,6 +134,7 @@ def convert(
             f"{', '.join(contents)}: no guest is named; add its configuration, or `xl vcpu-list`"
         )
     workloads.place(tables, [(each, homes.get(w)) for w in sets for each in sets[w]], notes)
+    workloads.confine_locks(tables["vms"], notes)
     tables["vms"] |= serving
     return finish(_complete(tables, paths, loads, notes), notes, formats, folder, settings)
 

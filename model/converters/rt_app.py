@@ -118,7 +118,12 @@ def read(text: str, where: str, notes: ConversionNotes) -> RtAppWorkload:
         if phase.period and not phase.timer.startswith("unique"):
             rounds[phase.timer] += reader.count * phase.period
     threads = [t for reader, phase in started for t in reader.threads(phase, rounds[phase.timer])]
-    if others := [key for key in options if key not in ("duration", "default_policy")]:
+    locking = sum("sections" in thread.task for thread in threads)
+    if locking > 1 and len(threads) > 2 and options.get("pi_enabled") is not True:
+        notes.unmodelled.append("priority inversion, as rt-app's locks lack pi_enabled")
+    if others := [
+        key for key in options if key not in ("duration", "default_policy", "pi_enabled")
+    ]:
         notes.ignored.append(f"{where}: global: {', '.join(others)}: they do not shape the load")
     longest = limits.LONGEST_TIME // 10**9
     seconds = whole_number(options.get("duration", -1), f"{where}: global.duration", -1, longest)

@@ -29,6 +29,8 @@ from hyperlag.model.measurements.tables.cells import (
     unit_word,
 )
 
+_DELAYS = re.compile(r"(?i)\b(locks?|mutex|semaphore|resource|critical section|suspen|predecessor)")
+"""Headings of columns that are not read, though they can make a job wait."""
 _TIMES = ("period", "cost", "budget", "mean", "deadline", "offset", "jitter", "blocking")
 _BLANK = {"", "-", "--", "\u2013", "\u2014", "n/a", "na", "none"}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|\u03c3|utili[sz]ation)\b([^_]*)", re.I)
@@ -196,6 +198,9 @@ class _TaskTable:
         }
         if rest := [name for place, name in enumerate(self.header) if name and place not in used]:
             self.notes.ignored.append(f"{self.where}: the columns {', '.join(rest)}")
+        self.notes.unmodelled += [f'the column "{name}"' for name in rest if _DELAYS.search(name)]
+        if "mean" in self.columns:
+            self.notes.unmodelled.append("the jobs that take longer than their average cost")
         for role, note in (
             ("mean", "the costs are averages, so no result is a worst case; add a WCET column"),
             ("budget", f'the cost is taken from "{self.header[self._places("budget")[0]]}"'),

@@ -210,7 +210,28 @@ def _add_tasks(name: str, vm: Settings, own: Sequence[DraftTask], notes: Convers
     for task in own:
         task.name = scenario_name(task.name, tasks, notes)
         tasks[task.name] = task.settings
-        for section in task.settings.get("sections", ()) if vm["vcpus"] > 1 else ():
-            if section.pop("lock", None):
-                section["kind"] = "non_preemptible"
-                notes.filled_in.append(f"{name}: has several vCPUs, so a lock only bars preemption")
+
+
+def confine_locks(vms: dict[str, Settings], notes: ConversionNotes) -> None:
+    """A scenario's lock holds up only the tasks of one VM with one vCPU."""
+    places: dict[str, list[tuple[str, int | None]]] = {}
+    for name, vm in vms.items():
+        for task in vm.get("tasks", {}).values():
+            vcpus = task.get("vcpus") or range(vm["vcpus"])
+            for lock in {section.get("lock") for section in task.get("sections", ())} - {None}:
+                places.setdefault(lock, []).append((name, None if vcpus[1:] else vcpus[0]))
+                if vm["vcpus"] > 1:
+                    task["sections"] = [_without(lock, section) for section in task["sections"]]
+                    note = f"{name}: has several vCPUs, so a lock only bars preemption"
+                    notes.filled_in.append(note)
+    notes.unmodelled += [
+        f'the wait for the lock "{lock}" while another core holds it'
+        for lock, users in sorted(places.items())
+        if len(set(users)) > 1 or (users[1:] and users[0][1] is None)
+    ]
+
+
+def _without(lock: str, section: Settings) -> Settings:
+    if section.get("lock") != lock:
+        return section
+    return {key: section[key] for key in section if key != "lock"} | {"kind": "non_preemptible"}

@@ -120,6 +120,22 @@ def test_busy_paced_and_locking_threads(converted):
     assert [(s.lock, s.at, s.length) for s in tasks["locking"].sections] == [("m", 100_000, 50_000)]
 
 
+@pytest.mark.parametrize(
+    ("cpus", "missing"),
+    [
+        (["0", "0"], ""),
+        (["0", "1"], "another core holds it"),
+        (["0, 1", "0, 1"], "another core holds it"),
+        (["0", "0", "0"], "priority inversion"),
+    ],
+)
+def test_a_wait_for_a_lock_is_modelled_or_listed(converted, cpus, missing):
+    body = f'"lock": "m", "run": 50, "unlock": "m", {TIMER}'
+    text = workload(**{f"t{n}": f'"cpus": [{own}], {body}' for n, own in enumerate(cpus)})
+    listed = converted(a_json=text).scenario.unmodelled
+    assert [missing in each for each in listed] == [True] * bool(missing)
+
+
 def test_threads_pinned_apart_stay_apart(converted):
     text = workload(**{f"t{n}": f'"cpus": [{n}], "run": 9000, {TIMER}' for n in (1, 3)})
     vms = converted(a_json=text).scenario.vms

@@ -94,3 +94,20 @@ def test_tasks_find_their_vms_by_core_or_by_name(converted):
     assert list(tasks(converted(config_c=BAO, t_csv=table)))[:2] == ["linux.a", "linux.b"]
     with pytest.raises(InputError, match="--into"):
         converted(config_c=BAO, t_csv="T (ms),C (ms)\n5,1\n")
+
+
+@pytest.mark.parametrize(
+    ("columns", "missing"),
+    [
+        ("WCET (us),Average execution time (us)", ()),
+        ("WCET (us),Clock", ()),
+        ("WCET (us),Critical section (us)", ('the column "Critical section (us)"',)),
+        (
+            "Average execution time (us),Owner",
+            ("the jobs that take longer than their average cost",),
+        ),
+    ],
+)
+def test_what_can_delay_a_job_but_is_not_read_bars_met(converted, columns, missing):
+    text = f"Task,Period (ms),{columns}\na,1,100,50\nb,2,100,50\n"
+    assert tuple(converted(tasks_csv=text).scenario.unmodelled) == missing
