@@ -3,6 +3,7 @@
 python benchmarks/workers.py [runs | cores]
 """
 
+import resource
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ BUDGETS = " ".join(f"--variant b{n}:vms.control.budget={n}us" for n in range(500
 COMMANDS = (
     "simulate control-loop",
     "check control-loop",
-    "simulate control-loop --set duration=1h",
+    "simulate control-loop --set duration=30min",
     f"compare control-loop {BUDGETS}",
     "tune control-loop --by simulation --time-limit 600",
 )
@@ -50,20 +51,27 @@ def short_runs(name: str) -> None:
     )
 
 
-def timed(command: str, processes: int) -> tuple[float, bytes]:
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed(command: str, processes: int) -> tuple[float, float, bytes]:
+    """The time that passes, the CPU time of all processes, and the output."""
     words = [sys.executable, "-m", "hyperlag.cli", *command.split(), "--json", f"-j{processes}"]
-    started = time.perf_counter()
+    started, used = time.perf_counter(), children_seconds()
     done = subprocess.run(words, capture_output=True, check=False)
     if done.returncode > 1:
         sys.exit(done.stderr.decode())
-    return time.perf_counter() - started, done.stdout
+    return time.perf_counter() - started, children_seconds() - used, done.stdout
 
 
 def two_cores(command: str) -> None:
-    (one, expected), (two, found) = timed(command, 1), timed(command, 2)
+    (one, cpu, expected), (two, both, found) = timed(command, 1), timed(command, 2)
     if found != expected:
         sys.exit(f"{command}: the results on one core and on two differ")
-    print(f"{one / two:.2f} times as fast, {one:4.1f} s on one core: {command[:60]}", flush=True)
+    ratios = f"{one / two:.2f} times as fast for {both / cpu:.2f} times the CPU ({cpu:.1f} s)"
+    print(f"{ratios}: {command[:50]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -132,11 +132,13 @@ class Build:
     def restart(self, duration: int, seed: int, offsets: Mapping[str, int]) -> None:
         """Become what a new build would be with these changes, in a fraction of the time."""
         assert self._unstarted is not None
+        scale = duration / max(self.machine.horizon, 1)
+        expected = [scale * streams.rows_read(draws) for draws in self._unstarted.draws]
         self._unstarted.restore()
         self.seed, self.trace, self.machine.horizon = seed, None, duration
-        for draws in self._unstarted.draws:
+        for draws, rows in zip(self._unstarted.draws, expected, strict=True):
             if isinstance(law := streams.law_of(draws), streams.RowLaw):
-                draws.refill = streams.batches_of(seed, law)
+                draws.refill = streams.batches_of(seed, law, rows)
         batch_length = duration // BATCHES + 1
         for task in self.machine.tasks:
             task.outcomes.horizon, task.outcomes.batch_length = duration, batch_length

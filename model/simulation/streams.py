@@ -65,12 +65,22 @@ class ArrivalLaw:
 class Batches:
     """Refills a `Draws`. Batches start small, so that a short run of many tasks draws little."""
 
-    def __init__(self, law: RowLaw | ArrivalLaw, make: Callable[[int], Integers]) -> None:
-        self.law, self._make, self._rows = law, make, _FIRST_BATCH // 4
+    def __init__(
+        self, law: RowLaw | ArrivalLaw, make: Callable[[int], Integers], first: int = _FIRST_BATCH
+    ) -> None:
+        self.law, self._make, self._next = law, make, first
+        self.rows = self.all_rows = 0
 
     def __call__(self) -> vec[i64]:
-        self._rows = min(4 * self._rows, _LARGEST_BATCH)
-        return packed(self._make(self._rows))
+        self.rows = min(self._next, _LARGEST_BATCH)
+        self._next, self.all_rows = 4 * self.rows, self.all_rows + self.rows
+        return packed(self._make(self.rows))
+
+
+def rows_read(draws: Draws) -> float:
+    if not isinstance(batches := draws.refill, Batches) or not draws.size:
+        return 0
+    return batches.all_rows - batches.rows * (1 - draws.position / draws.size)
 
 
 def law_of(draws: Draws) -> RowLaw | ArrivalLaw | None:
@@ -82,14 +92,15 @@ def drawn(seed: int, law: RowLaw | list[int]) -> Draws:
     return Draws(law) if isinstance(law, list) else Draws([], batches_of(seed, law))
 
 
-def batches_of(seed: int, law: RowLaw) -> Batches:
+def batches_of(seed: int, law: RowLaw, expected_rows: float = 0) -> Batches:
+    """The size of a batch changes no draw, but one that fits saves time."""
     streams = [Stream(seed, f"{law.source}/{label}") for label in law.labels]
 
     def make(count: int) -> Integers:
         pairs = zip(streams, law.repeats, strict=True)
         return law.values([stream.uniform(count * times) for stream, times in pairs])
 
-    return Batches(law, make)
+    return Batches(law, make, round(1.15 * expected_rows) + 8 if expected_rows else _FIRST_BATCH)
 
 
 class Stream:
