@@ -4,7 +4,7 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hyperlag.model.base.units import format_duration
@@ -68,6 +68,14 @@ def requirement_title(requirement: "Requirement") -> str:
     elif requirement.kind == "reaction":
         promise = f"reacts within {limit}"
     return f"{noun} {requirement.name} {promise}"
+
+
+def common_title(assessments: "Iterable[Assessment]") -> str:
+    """Of one requirement in several designs, which may differ in its limit."""
+    first, *others = dict.fromkeys(each.requirement for each in assessments)
+    return (
+        f"{first.subject}: {first.kind.replace('_', ' ')}" if others else requirement_title(first)
+    )
 
 
 def requirement_row(found: "Assessment") -> list[str]:

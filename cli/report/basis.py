@@ -40,6 +40,7 @@ class SuiteTrust:
 class Measurements:
     """A profile as some designs use it."""
 
+    reference: str
     profile: Profile
     conditions: Conditions
     users: list[str]
@@ -95,15 +96,22 @@ def _suites(reference: str) -> list[SuiteTrust]:
 
 
 def measurements(systems: Iterable[tuple[str, System]]) -> list[Measurements]:
-    """Once for all the named systems that use a profile under the same conditions."""
+    """Once for all the named systems that use a profile in the same way."""
     found: dict[str, Measurements] = {}
     for name, system in systems:
         reference, profile = system.scenario.platform.profile, system.costs.profile
-        if (key := f"{reference} {system.costs.conditions}") not in found:
+        if (key := system.scenario.platform.model_dump_json(exclude={"cores"})) not in found:
             sources = Counter((source.origin, source.credit) for source in profile.fitted_on)
             costs, suites = list(_measured_costs(system)), _suites(reference)
             found[key] = Measurements(
-                profile, system.costs.conditions, [], costs, sources, suites, _sampled_work(system)
+                reference,
+                profile,
+                system.costs.conditions,
+                [],
+                costs,
+                sources,
+                suites,
+                _sampled_work(system),
             )
         found[key].users.append(name)
     return list(found.values())

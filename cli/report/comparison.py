@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hyperlag.cli.formatting import requirement_title
+from hyperlag.cli.formatting import common_title
 from hyperlag.cli.provenance import Provenance
 from hyperlag.cli.report import basis
 from hyperlag.cli.report.pages import Picture, picture, render_page
@@ -23,14 +23,13 @@ def _overlays(designs: Mapping[str, CheckedDesign]) -> Iterator[Picture]:
     """Of the requirements that are tightest in any variant."""
     ranked = [(n, name, e) for name, d in designs.items() for n, e in enumerate(d.evidence)]
     by_requirement: dict[tuple[str, str], dict[str, RequirementEvidence | None]] = {}
-    titles: dict[tuple[str, str], str] = {}
     for _, name, each in sorted(ranked, key=lambda entry: entry[0]):
         key = each.found.subject, each.found.kind
         by_requirement.setdefault(key, dict.fromkeys(designs))[name] = each
-        titles.setdefault(key, f"Required: {requirement_title(each.found.requirement)}")
-    for key, evidence in list(by_requirement.items())[:MOST_PLOTS]:
+    for evidence in list(by_requirement.values())[:MOST_PLOTS]:
         if figure := exceedance_overlay(evidence):
-            yield picture(figure, titles[key])
+            title = common_title(each.found for each in evidence.values() if each)
+            yield picture(figure, f"Required: {title}")
 
 
 def write_comparison(result: Comparison, path: Path, provenance: Provenance) -> None:

@@ -43,6 +43,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        common_title=formatting.common_title,
         count="{:,}".format,
         duration=formatting.duration,
         margin=formatting.margin,

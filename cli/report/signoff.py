@@ -125,7 +125,7 @@ def exceedance_overlay(evidence: Mapping[str, RequirementEvidence | None]) -> Fi
         title = {"tasks": "Response", "interrupts": "Latency"}.get(first.table, "End to end")
         style.time_axis(axes, "x", "Age" if first.kind == "age" else title, high, log)
         style.number_axis(axes, "y", "Probability of reaching it", log=True)
-        figure.legend(loc="outside upper left", ncols=3)
+        figure.legend(loc="outside upper left", ncols=3 if max(map(len, evidence)) < 18 else 2)
     return figure
 
 

@@ -61,8 +61,10 @@ _WORDS = {
 _TITLES = {"ns": "Time", "ratio": "Missed over released", "verdict": "1 is yes", "count": "Count"}
 
 
-def _title(key: FigureKey) -> str:
-    return f"{label(key[1], 24)}: {_WORDS[key[2]]}" + " (simulated)" * (key[2] not in ANALYTICAL)
+def _title(key: FigureKey, longest: int = 24) -> str:
+    return f"{label(key[1], longest)}: {_WORDS[key[2]]}" + " (simulated)" * (
+        key[2] not in ANALYTICAL
+    )
 
 
 def _axes_of(sweep: Sweep) -> dict[str, list[str]]:
@@ -227,8 +229,9 @@ def _draw(sweep: Sweep, keys: Sequence[FigureKey], heat: bool) -> Figure:
                 handles, names = axes.get_legend_handles_labels()
                 entries |= {name: h for name, h in zip(names, handles, strict=True) if name}
         if entries:
+            across = 2 if max(map(len, entries)) <= 30 else 1
             place: Any = "outside lower center"  # matplotlib's annotations lack it
-            figure.legend(entries.values(), entries, loc=place, ncols=2 * columns)
+            figure.legend(entries.values(), entries, loc=place, ncols=across * columns)
     return figure
 
 
@@ -246,7 +249,7 @@ def _pictures(sweep: Sweep, keys: Sequence[FigureKey]) -> Iterator[Picture]:
         for key in keys[:_PANELS]:
             figure = _draw(sweep, [key], heat)
             figure.axes[0].set_title("", loc="left")
-            yield picture(figure, _title(key) + ", as a heat map" * heat)
+            yield picture(figure, _title(key, 200) + ", as a heat map" * heat)
 
 
 def _tables(keys: Sequence[FigureKey]) -> Iterator[tuple[str, Sequence[FigureKey]]]:

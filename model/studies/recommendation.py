@@ -43,7 +43,9 @@ def _same_figure(one: Variant, a: Assessment, other: Variant, b: Assessment, clo
     if p and q and (p.high < q.low or q.high < p.low):
         return False
     x, y = one.time_of(a), other.time_of(b)
-    return x == y if x is None or y is None else math.isclose(x, y, rel_tol=close)
+    if x is None or y is None:
+        return x == y or bool(p and q)
+    return math.isclose(x, y, rel_tol=close)
 
 
 def _are_alike(one: Variant, other: Variant) -> bool:

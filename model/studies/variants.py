@@ -64,11 +64,15 @@ class Variant:
         curve = subject and subject.rare_misses and subject.rare_misses.curve
         return curve.time_at(requirement.probability) if curve and requirement.probability else None
 
+    def _margin_of(self, found: Assessment) -> float | None:
+        time = self.time_of(found)
+        return found.margin if time is None else 1 - time / found.requirement.time_ns
+
     @property
     def least_margin(self) -> float | None:
-        """The least part of any deadline, age or reaction that is left."""
-        times = ((self.time_of(each), each.requirement.time_ns) for each in self.check.requirements)
-        return min((1 - time / limit for time, limit in times if time is not None), default=None)
+        """The least part of any limit that is left: in time, wherever that is known."""
+        margins = map(self._margin_of, self.check.requirements)
+        return min((margin for margin in margins if margin is not None), default=None)
 
     def to_json(self) -> dict[str, Any]:
         further = {"board": self.profile.board or None, "least_margin": self.least_margin}

@@ -91,7 +91,7 @@ class Browser:
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
-    def open(self, address, width=1200, media="screen"):
+    def open(self, address, width=1200, media=""):
         size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         self.call("Emulation.setEmulatedMedia", media=media)
@@ -118,7 +118,7 @@ def browser(tmp_path_factory):
             process.terminate()
 
 
-def faults(browser, path, width, media="screen"):
+def faults(browser, path, width, media=""):
     browser.open(path.as_uri(), width, media)
     browser.value("document.querySelectorAll('details').forEach(each => each.open = true)")
     fetched = {url for url in browser.requests if not url.startswith("data:")} - {path.as_uri()}

@@ -72,6 +72,12 @@ def test_tuning_saves_a_variant_from_a_poor_default():
     assert "found no settings" in result.variants["late"].tuning_note
 
 
+def test_a_limit_on_misses_counts_in_the_least_margin():
+    window = {"vms.control.tasks.loop.max_misses": {"at_most": 2, "in_any": 10}}
+    result = compared({"never": window, "always": window | {COST: "3ms"}})
+    assert [each.least_margin for each in result.variants.values()] == [1, -4]
+
+
 def test_a_faulty_variant_is_named():
     with pytest.raises(InputError, match=r'variant "b": .*budgt'):
         compared({"a": {}, "b": {"vms.control.budgt": "1ms"}})
