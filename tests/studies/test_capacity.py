@@ -23,10 +23,10 @@ def fleet(**settings):
 
 
 @pytest.mark.parametrize(
-    ("cost", "margin", "count"), [("300us", None, 6), ("250us", None, 8), ("250us", 0.1, 6)]
+    ("cost", "margin", "count"), [("300us", None, 3), ("250us", None, 4), ("250us", 0.1, 3)]
 )
 def test_a_bound_needs_no_margin_unless_one_is_asked_for(cost, margin, count):
-    scenario = fleet(vms__ied__tasks__protect__cost=cost)
+    scenario = fleet(vms__ied__tasks__protect__cost=cost, platform__cores=1)
     found = maximize(scenario, "vms.ied.count", margin=margin)
     assert (found.value, found.verdict, found.beyond.value) == (count, "met", count + 1)
     assert found.beyond.verdict == ("met" if margin else "failed")
@@ -57,7 +57,7 @@ def test_it_comes_down_from_a_count_that_the_host_refuses():
 
 def test_stated_affinities_and_shields_are_kept():
     wide = {"platform__cores": 4, "vms__ied__cores": [1, 3]}
-    found = maximize(fleet(**wide), "vms.ied.count")
+    found = maximize(fleet(**wide), "vms.ied.count", by="bound")
     assert (found.value, {vm.cores for vm in found.scenario.vms.values()}) == (6, {(1,), (3,)})
     assert maximize(fleet(**wide, vms__ied__shielded=True), "vms.ied.count").value == 2
 
@@ -75,8 +75,8 @@ def test_vms_that_are_linked_or_have_two_vcpus_are_placed_too():
 
 
 def test_the_verdict_is_never_better_than_that_of_check():
-    found = maximize(fleet(platform__profile=None), "vms.ied.count")
-    assert (found.value, found.verdict) == (6, "inconclusive")
+    found = maximize(fleet(platform__profile=None, platform__cores=1), "vms.ied.count")
+    assert (found.value, found.verdict) == (3, "inconclusive")
     none = maximize(fleet(vms__ied__tasks__protect__cost="2ms"), "vms.ied.count")
     assert (none.value, none.verdict, none.settings) == (None, "failed", {})
     assert "more than its deadline" in none.reason
@@ -115,6 +115,13 @@ def test_the_command_replays_and_writes_its_answer(cli, tmp_path):
     replay = [f"--set={path}={json.dumps(value)}" for path, value in found["set"].items()]
     assert cli("check", source, *slots, *replay).status == 0
     assert cli("tune", source, *asked, "--miss-ratio", "0.1").status == 2
+
+
+def test_simulation_goes_on_where_there_is_no_bound():
+    scenario = fleet(hypervisor__scheduler="credit2", vms__ied__tasks__protect__cost="600us")
+    found = maximize(scenario, "vms.ied.count")
+    assert (found.value, found.verdict, found.beyond.verdict) == (2, "met", "failed")
+    assert (found.criterion, found.by_bound) == ("simulation", None)
 
 
 @pytest.mark.parametrize("number", [2, 7, 10])
