@@ -21,6 +21,7 @@ nav:
       - how-to/study-zynq.md
       - how-to/studies.md
       - how-to/scaling-out.md
+      - how-to/capacity.md
       - how-to/study-xen.md
       - how-to/study-camera.md
       - how-to/study-hellfire.md
