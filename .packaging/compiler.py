@@ -29,9 +29,9 @@ from mypyc.options import CompilerOptions
 GROUP = "hyperlag.model.machine._native"
 SETTINGS = {"group_name": GROUP, "include_runtime_files": False}  # or they would be inlined too
 ITEM_READERS = ("CPyList_GetItem", "CPyList_GetItemShort", "CPyList_GetItemInt64")
-SMALL, GROWTH = 40, 900  # in operations: a function that is always inlined, and all further copies
-ENTRY = "step"  # Python calls it too, so it needs its own whole copy
-INTRINSIC = "bit_length"
+SMALL, GROWTH = 40, 1200  # in operations: a function that is always inlined, and all further copies
+ENTRY = "run"  # Python calls it, so it needs a whole copy of its own
+INTRINSICS = ("highest_bit", "lowest_bit")
 QUICK_CALLS = ("PyErr_", "CPyInt64_", "CPyTagged_", "CPyLong_AsInt64")
 Attribute = tuple[ClassIR, str]
 
@@ -155,7 +155,7 @@ def improve(functions: list[FuncIR]) -> None:
     infallible = {
         function.decl
         for function in functions
-        if function.name == INTRINSIC
+        if function.name in INTRINSICS
         or not any(isinstance(op, ops.LoadErrorValue) for op in operations(function))
     }
     for function in functions:
@@ -183,7 +183,8 @@ def generate(paths: list[str]) -> tuple[list[list[tuple[str, str]]], list[tuple[
     hints += inlining(functions, NameGenerator([list(modules)]))
     texts = []
     for name, text in emitmodule.compile_ir_to_c(groups, modules, checked, mapper, settings)[GROUP]:
-        text = text.replace(f"= {NATIVE_PREFIX}arithmetic___{INTRINSIC}(", f"= {INTRINSIC}(")
+        for intrinsic in INTRINSICS:
+            text = text.replace(f"= {NATIVE_PREFIX}arithmetic___{intrinsic}(", f"= {intrinsic}(")
         texts.append((name, "".join([text, *hints]) if "_internal" in name else text))
     needed = emitmodule.collect_source_dependencies(modules)
     return [texts], sorted((each.path, each.include_dirs, each.internal) for each in needed)

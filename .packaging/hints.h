@@ -12,14 +12,14 @@ RARE(CPy_AddTraceback)
 RARE(CPy_AttributeError)
 RARE(CPy_TypeErrorTraceback)
 
-static inline int64_t bit_length(int64_t value) {
-    return value ? 64 - __builtin_clzll(value) : 0;
-}
+#define highest_bit(value) (63 ^ __builtin_clzll(value))
+#define lowest_bit(value) __builtin_ctzll(value)
 
 #else
 
 #define WHOLE(function)
-#define bit_length CPyDef_arithmetic___bit_length
+#define highest_bit CPyDef_arithmetic___highest_bit
+#define lowest_bit CPyDef_arithmetic___lowest_bit
 
 #endif
 

@@ -1,46 +1,70 @@
-"""The simulator's speed beside SimSo's, and how it scales. Run it on a quiet machine.
+"""The simulator's speed beside SimSo's and that of version 0.1.0. Run it on a quiet machine.
 
-    .venv/bin/python benchmarks/speed.py [--simso-python python3.11] [PART...]
+    .venv/bin/python benchmarks/speed.py [--released FOLDER] [--simso-python PYTHON] [PART...]
 
-SimSo needs Python 3.11 or older and an old SimPy, so it gets an environment of its own in build/.
+The first run installs both in build/. SimSo needs Python 3.11 or older. Every job is simulated, in
+one aligned run. Exits with 1 if a target is missed, or if a result differs from that of 0.1.0.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import time
+import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from hyperlag.model.machine import COMPILED
-from hyperlag.model.scenario.schema import Scenario, load_scenario
+from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
-from hyperlag.model.simulation.run import simulate
-from hyperlag.model.simulation.runs import Engine
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build"
+RELEASE = "ec6f7e4"
 REPEATS = 9  # a shared machine's speed drifts, so ratios are taken from alternating runs
+ALIGNED = {"phasing": "aligned"}
+Document = dict[str, Any]
 
 
-def timed(scenario: Scenario, engine: Engine = "native") -> tuple[int, float]:
-    """Completed jobs and CPU-seconds, building the machine and reading the result included."""
-    start = time.process_time()
-    result = simulate(scenario, engine=engine)
-    return sum(task.completed for task in result.tasks.values()), time.process_time() - start
+class Version:
+    """A process of one version, which stays up so that imports are paid for once."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, HERE / "timed_runs.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | ({"PYTHONPATH": str(folder)} if folder else {}),
+        )
+
+    def run(self, scenario: Document, engine: str = "native") -> tuple[float, Document]:
+        """CPU-seconds, building the machine and reading it included, and the result."""
+        assert self.process.stdin
+        assert self.process.stdout
+        order = json.dumps({"scenario": scenario, "engine": engine})
+        print(order, file=self.process.stdin, flush=True)
+        answer = json.loads(self.process.stdout.readline())
+        return answer["seconds"], answer["result"]
+
+    def job_rate(self, scenario: Document, engine: str = "native") -> float:
+        seconds, result = self.run(scenario, engine)
+        return float(sum(task["completed"] for task in result["tasks"].values()) / seconds)
 
 
-def job_rate(scenario: Scenario, engine: Engine = "native") -> float:
-    jobs, seconds = timed(scenario, engine)
-    return jobs / seconds
-
-
-def spread(values: list[float], digits: int = 0) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+def report(what: str, ratios: list[float], target: float | None = None) -> bool:
+    digits = 0 if median(ratios) > 20 else 2
+    middle, low, high = (f"{each(ratios):,.{digits}f}" for each in (median, min, max))
+    met = target is None or median(ratios) >= target
+    verdict = "" if target is None else f"; target {target:,}, {'met' if met else 'MISSED'}"
+    print(f"{what}: {middle} ({low} to {high}){verdict}", flush=True)
+    return met
 
 
 def install_simso(python: str) -> Path:
-    folder = HERE.parent / "build" / "simso"
+    folder = BUILD / "simso"
     if not (folder / "ready").exists():
         subprocess.run([python, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "-q", "simso==0.8.5"], check=True)
@@ -48,106 +72,163 @@ def install_simso(python: str) -> Path:
     return folder / "bin/python"
 
 
-def simso_rate(python: Path, scenario: Scenario, seconds: int) -> float:
+def install_release() -> Path:
+    folder, source = BUILD / RELEASE, f"git+{HERE.parent.as_uri()}@{RELEASE}"
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps"]
+        subprocess.run([*pip, "--target", str(folder), source], check=True)
+    return folder
+
+
+def workload(name: str, seconds: int) -> Document:
+    return tomllib.loads((HERE / f"workloads/{name}.toml").read_text()) | {
+        "duration": f"{seconds}s"
+    }
+
+
+def simso_rate(python: Path, name: str, seconds: int) -> float:
+    system = resolve(Scenario.from_document(workload(name, seconds)))
     tasks = [
         [(task.period or 0) // 1000, round(task.work[0].expectation / 1000)]
-        for task in resolve(scenario).tasks.values()
+        for task in system.tasks.values()
     ]
-    workload = {"cores": scenario.platform.cores, "duration_us": seconds * 10**6, "tasks": tasks}
+    given = {"cores": system.scenario.platform.cores, "duration_us": seconds * 10**6}
     command = [python, "-W", "ignore", HERE / "simso_jobs.py"]
-    return float(subprocess.check_output(command, input=json.dumps(workload), text=True))
+    text = json.dumps(given | {"tasks": tasks})
+    return float(subprocess.check_output(command, input=text, text=True))
 
 
-def against_simso(python: str) -> None:
-    simso = install_simso(python)
-    cases: list[tuple[str, Engine, int, int]] = [
-        ("W1", "native", 20, 8000),
-        ("W2", "native", 4, 1200),
-        ("W1", "simpy", 20, 800),
-    ]
-    for name, engine, their_seconds, our_seconds in cases:
-        scenario = load_scenario(HERE / f"workloads/{name}.toml", {"duration": f"{our_seconds}s"})
-        pairs = [
-            (job_rate(scenario, engine), simso_rate(simso, scenario, their_seconds))
+def against_simso(today: Version, simso: Path) -> Iterator[bool]:
+    for name, their_seconds, our_seconds, target in ("W1", 20, 16000, 1000), ("W2", 4, 2400, 900):
+        scenario = workload(name, our_seconds) | ALIGNED
+        ratios = [
+            today.job_rate(scenario) / simso_rate(simso, name, their_seconds)
             for _ in range(REPEATS)
         ]
-        ours, ratio = median(a for a, _ in pairs), spread([a / b for a, b in pairs])
-        print(f"{name}, {engine} engine: {ratio} times SimSo ({ours:,.0f} jobs a CPU-second)")
+        yield report(f"{name}, times SimSo", ratios, target)
+    scenario = workload("W1", 600) | ALIGNED
+    ratios = [
+        today.job_rate(scenario, "simpy") / simso_rate(simso, "W1", 20) for _ in range(REPEATS)
+    ]
+    yield report("W1 with the SimPy engine, times SimSo", ratios, 45)
 
 
-def generated(scheduler: str, cores: int, vms: int, tasks: int, **top: object) -> Scenario:
+def generated(scheduler: str, cores: int, vms: int, tasks: int, **task_keys: str) -> Document:
     """Busy but not overloaded: each VM has a share of 60% of the cores that it can use."""
     load = 0.6 * min(1, cores / vms)
     reservation = {"budget": f"{round(1500 * load)}us", "period": "1ms", "extratime": False}
     periods = [5 + 37 * index % 96 for index in range(tasks * vms)]
-    document = {
+
+    def task(period: int) -> Document:
+        return {"period": f"{period}ms", "cost": f"{period * load / tasks:.6f}ms", **task_keys}
+
+    return {
         "platform": {"cores": cores},
         "hypervisor": {"scheduler": scheduler},
         "vms": {
             f"vm{vm}": (reservation if scheduler == "rtds" else {})
-            | {
-                "tasks": {
-                    f"t{index}": {"period": f"{ms}ms", "cost": f"{ms * load / tasks:.6f}ms"}
-                    for index, ms in enumerate(periods[vm::vms])
-                }
-            }
+            | {"tasks": {f"t{index}": task(ms) for index, ms in enumerate(periods[vm::vms])}}
             for vm in range(vms)
         },
     }
-    return Scenario.from_document(document).with_settings(top)
 
 
-def realistic() -> None:
+def full_system(scheduler: str, seconds: int = 60, **task_keys: str) -> Document:
     devices = {f"d{vm}": {"vm": f"vm{vm}", "rate": "2.5kHz", "handler": "2us"} for vm in range(4)}
-    settings = {"duration": "60s", "interrupts": devices, "platform.profile": "ultrazed-xen"}
-    for scheduler in ("credit2", "rtds"):
-        scenario = generated(scheduler, 4, 4, 10, **settings)
-        speed = spread([60 / timed(scenario)[1] for _ in range(REPEATS)])
-        print(f"4 cores, 4 VMs, 40 tasks, 10 kHz, {scheduler}: {speed} simulated seconds a second")
+    return generated(scheduler, 4, 4, 10, **task_keys) | {
+        "duration": f"{seconds}s",
+        "platform": {"cores": 4, "profile": "ultrazed-xen"},
+        "interrupts": devices,
+    }
 
 
-def scaling() -> None:
+def against_release(today: Version, released: Version) -> Iterator[bool]:
+    """Tasks did not slow each other down in 0.1.0, so the same work is with `load = "none"`."""
+    for host in ("credit2", "rtds"):
+        same, slowed = full_system(host, load="none") | ALIGNED, full_system(host) | ALIGNED
+        rounds = [
+            (released.run(full_system(host))[0], today.run(same)[0], today.run(slowed)[0])
+            for _ in range(REPEATS // 2 + 1)
+        ]
+        yield report(f"Full system, {host}, times 0.1.0", [a / b for a, b, _ in rounds], 2)
+        report("  with interference, which 0.1.0 lacks", [a / c for a, _, c in rounds])
+        report("  simulated seconds a second, without it", [60 / b for _, b, _ in rounds])
+
+
+def differences(former: Any, present: Any, path: str) -> Iterator[str]:
+    """Fields that were added since are left aside."""
+    if isinstance(former, dict) and isinstance(present, dict):
+        for key, value in former.items():
+            yield from differences(value, present.get(key), f"{path}.{key}")
+    elif isinstance(former, list) and isinstance(present, list) and len(former) == len(present):
+        for index, pair in enumerate(zip(former, present, strict=True)):
+            yield from differences(*pair, f"{path}.{index}")
+    elif former != present and not path.endswith("miss_ratio_interval"):  # not the machine's work
+        yield path
+
+
+def identity(today: Version, released: Version) -> Iterator[bool]:
+    cases = {name: (workload(name, 100),) * 2 for name in ("W1", "W2")}
+    for host in ("credit2", "rtds", "credit", "null"):
+        cases[host] = full_system(host, 2), full_system(host, 2, load="none")
+    for name, (then, now) in cases.items():
+        former, present = released.run(then)[1], today.run(now | ALIGNED)[1]
+        parts = ("tasks", "vms", "interrupts", "cores")
+        found = [path for part in parts for path in differences(former[part], present[part], part)]
+        print(f"Results of {name}: {f'DIFFER in {found[:3]}' if found else 'as in 0.1.0'}")
+        yield not found
+
+
+def memory() -> Iterator[bool]:
+    program = (
+        "import json, resource, sys; from hyperlag import Scenario, simulate;"
+        "simulate(Scenario.from_document(json.loads(sys.argv[1])));"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    pairs = {
+        "W1": (workload("W1", 3600), workload("W1", 36000)),
+        "the full system": (full_system("credit2", 20), full_system("credit2", 200)),
+    }
+    for name, scenarios in pairs.items():
+        short, long = (
+            int(subprocess.check_output([sys.executable, "-c", program, json.dumps(s | ALIGNED)]))
+            for s in scenarios
+        )
+        print(f"Ten times the duration of {name}: {long / short:.3f} times the peak memory")
+        yield long < 1.1 * short
+
+
+def scaling(today: Version) -> Iterator[bool]:
     growths = [
         ("tasks", "null", (1, 1, 10), (1, 1, 100)),
         *(("VMs", host, (4, 8, 5), (4, 80, 5)) for host in ("credit2", "rtds")),
         *(("cores", host, (4, 8, 5), (40, 80, 5)) for host in ("credit2", "rtds")),
     ]
-    for what, scheduler, *sizes in growths:
+    for what, host, *sizes in growths:
         small, large = (
-            generated(scheduler, cores, vms, tasks, duration=f"{8000 // vms // tasks}s")
+            generated(host, cores, vms, tasks) | ALIGNED | {"duration": f"{24000 // vms // tasks}s"}
             for cores, vms, tasks in sizes
         )
-        ratio = spread([job_rate(small) / job_rate(large) for _ in range(REPEATS)], digits=1)
-        print(f"Ten times the {what}, {scheduler}: {ratio} times the cost a job")
-
-
-def memory() -> None:
-    program = (
-        "import resource, sys; from hyperlag import load_scenario, simulate;"
-        "simulate(load_scenario(sys.argv[1], {'duration': sys.argv[2]}));"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
-    )
-    short, long = (
-        int(subprocess.check_output([sys.executable, "-c", program, HERE / "workloads/W1.toml", d]))
-        for d in ("1h", "10h")
-    )
-    print(f"Ten times the duration: {long / short:.3f} times the peak memory")
+        ratios = [today.job_rate(small) / today.job_rate(large) for _ in range(REPEATS)]
+        yield report(f"Ten times the {what}, {host}, times the cost of a job", ratios)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="The simulator's speed and scaling.")
-    parser.add_argument("parts", nargs="*", help="simso, realistic, scaling, memory (default: all)")
+    parser = argparse.ArgumentParser(description="The simulator's speed, results and memory.")
+    usual = ["simso", "release", "identity", "memory"]
+    parser.add_argument("parts", nargs="*", default=usual, help=f"{', '.join(usual)}; or scaling")
+    parser.add_argument("--released", type=Path, help="a folder that holds the package of 0.1.0")
     parser.add_argument("--simso-python", default=sys.executable)
     arguments = parser.parse_args()
+    today = Version()
     parts = {
-        "simso": lambda: against_simso(arguments.simso_python),
-        "realistic": realistic,
-        "scaling": scaling,
+        "simso": lambda: against_simso(today, install_simso(arguments.simso_python)),
+        "release": lambda: against_release(today, Version(arguments.released or install_release())),
+        "identity": lambda: identity(today, Version(arguments.released or install_release())),
         "memory": memory,
+        "scaling": lambda: scaling(today),
     }
-    print(f"The machine is {'compiled' if COMPILED else 'plain Python'}.")
-    for name in arguments.parts or parts:
-        parts[name]()
+    sys.exit(False in [met for name in arguments.parts for met in parts[name]()])
 
 
 if __name__ == "__main__":

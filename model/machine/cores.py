@@ -5,7 +5,7 @@ from __future__ import annotations
 from mypy_extensions import i64
 
 from hyperlag.model.machine.arithmetic import add_to, scaled, smaller
-from hyperlag.model.machine.ledger import INTERFERENCE, STALL
+from hyperlag.model.machine.ledger import IDLE, INTERFERENCE, STALL
 from hyperlag.model.machine.pressure import FULL_SPEED, SPEED_BITS, WHOLE, PressureState
 from hyperlag.model.machine.state import Agenda, Core, RaisedInterrupt, Trace, Vcpu
 
@@ -28,7 +28,7 @@ def _book(core: Core, now: i64) -> None:
     vcpu = core.vcpu
     if vcpu is not None:
         vcpu.waits.add(activity.cause, elapsed)
-        vcpu.held += elapsed
+        vcpu.held += 0 if activity.cause == IDLE else elapsed  # see `host.leave_out`
     trace = core.trace
     if trace is not None:
         _add_span(trace, core, now, activity.cause, "")
@@ -172,5 +172,5 @@ def _add_span(trace: Trace, core: Core, now: i64, cause: i64, source: str) -> No
     end = now if now < trace.end else trace.end
     if start < end and len(trace.spans) < trace.limit:
         vcpu = core.vcpu
-        name = "" if vcpu is None else vcpu.unit.name
+        name = "" if vcpu is None or cause == IDLE else vcpu.unit.name
         trace.spans.append((core.number, start, end, cause, name, core.activity.subject, source))

@@ -6,9 +6,21 @@ from typing import Final
 
 from hyperlag.model.machine.arithmetic import larger, smaller
 from hyperlag.model.machine.cores import start_waiting, touch, update_waits
+from hyperlag.model.machine.ledger import IDLE
+from hyperlag.model.machine.policies.null import Null
 from hyperlag.model.machine.state import Agenda, Core, PoolState, Vcpu
 
 _FIRST_POLL_WINDOW: Final = 10_000
+
+
+def leave_out(pool: PoolState) -> None:
+    """If halting is free, a vCPU with a core of its own can idle there without the host."""
+    homes = {int(vcpu.unit.last.index) for vcpu in pool.vcpus}
+    if isinstance(pool.policy, Null) and len(homes) == len(pool.vcpus):
+        for vcpu in pool.vcpus:
+            if not vcpu.never_blocks:
+                vcpu.idle.cause = IDLE
+                vcpu.never_blocks = True
 
 
 def wake(agenda: Agenda, vcpu: Vcpu) -> None:
@@ -28,7 +40,7 @@ def wake(agenda: Agenda, vcpu: Vcpu) -> None:
 
 def halt(agenda: Agenda, vcpu: Vcpu) -> None:
     """The guest has nothing for this vCPU to do."""
-    if vcpu.guest.never_blocks or vcpu.polling or not vcpu.unit.runnable:
+    if vcpu.never_blocks or vcpu.polling or not vcpu.unit.runnable:
         return
     vcpu.halted_at = agenda.now
     core = vcpu.core

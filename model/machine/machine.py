@@ -67,12 +67,15 @@ class Machine:
         timers = self.agenda.timers
         for guest in self.guests:
             guest.policy.start()
+        free_halts = self._halts_are_free()
         for pool in self.pools:
             pool.policy.start()
             self.agenda.changed_pools.raise_(pool.index)
+            if free_halts:
+                host.leave_out(pool)
             for vcpu in pool.vcpus:
                 vcpu.home = pool.cores[vcpu.unit.last.index]  # the policy may have moved it
-                if vcpu.guest.never_blocks:  # it has wanted a core ever since it booted
+                if vcpu.never_blocks:  # it has wanted a core ever since it booted
                     host.wake(self.agenda, vcpu)
         for task in self.tasks:
             task.is_linked = jobs.is_linked(task)
@@ -81,8 +84,19 @@ class Machine:
         for stall in self.stalls:
             timers.set(stall.timer, stall.gaps.next())
 
+    def _halts_are_free(self) -> bool:
+        """Whether no interrupt ever passes through the host, and nothing else disturbs a core."""
+        for line in self.lines:
+            if line.is_device or line.is_message or (line.first != NEVER and not line.is_free):
+                return False
+        ipis = any(vcpu.ipi is not None for guest in self.guests for vcpu in guest.vcpus)
+        return not ipis and not self.stalls and self.agenda.pressure is None
+
     def step(self, now: i64) -> i64:
         """Settle the instant `now`, and return the next that needs attention (it may be `now`)."""
+        return self.run(now, 1)
+
+    def _step(self, now: i64) -> i64:
         agenda = self.agenda
         self._complete(now)
         while agenda.timers.first.when <= now:
@@ -98,7 +112,7 @@ class Machine:
     def run(self, now: i64, steps: i64) -> i64:
         """Step from `now` to the horizon, but stop after `steps` so that Python sees signals."""
         while steps and now < self.horizon:
-            now = self.step(now)
+            now = self._step(now)
             steps -= 1
         return now
 

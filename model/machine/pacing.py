@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import scaled, smaller
 from hyperlag.model.machine.cores import charge, interrupt_in_hand
 from hyperlag.model.machine.ledger import GUEST_HANDLER, HOST_WORK, MESSAGE_COPY, Activity
 from hyperlag.model.machine.pressure import (
@@ -124,5 +125,5 @@ def _delay(core: Core, pace: Pace) -> i64:
         spread = interrupt.spread
     if spread == WORST_SPREAD:
         return pace.most
-    delay = (int(pace.added) * int(spread) + WHOLE // 2) // WHOLE
-    return i64(delay) if delay < int(pace.most) else pace.most
+    halves = scaled(pace.added, spread, WHOLE // 2)
+    return smaller((halves + 1) // 2, pace.most)

@@ -7,7 +7,7 @@ from typing import Final, final
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from hyperlag.model.machine.arithmetic import add_to, bit_length, larger, smaller
+from hyperlag.model.machine.arithmetic import add_to, highest_bit, larger, smaller
 from hyperlag.model.machine.timers import NEVER
 
 _BITS: Final = 9  # bins are at most 1/512 wide, so their middles are within 0.1%
@@ -40,7 +40,7 @@ class Recorder:
 
     def _tally(self, value: i64) -> None:
         self.partial_sum += value
-        shift = bit_length(value >> _BITS | 1) - 1
+        shift = highest_bit(value >> _BITS | 1)
         place = (shift << _BITS) + (value >> shift)
         row = place >> _ROW_BITS
         start: i64 = -1

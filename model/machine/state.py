@@ -160,6 +160,7 @@ class Vcpu:
         self.unit: Unit = unit
         self.processor: Processor = processor
         self.switch_costs: Draws = Draws([0])
+        self.never_blocks: bool = guest.never_blocks
         self.ipi: InterruptSourceState | None = None
         self.slice_end: Timer = Timer(GUEST_SLICE_END, guest.index * MOST_VCPUS + processor.index)
 

@@ -6,7 +6,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from hyperlag.model.machine.arithmetic import bit_length, smaller
+from hyperlag.model.machine.arithmetic import lowest_bit, smaller
 
 NEVER: Final[i64] = 1 << 61
 _INDEX_BITS: Final = 40
@@ -131,10 +131,13 @@ class Flags:
     def take(self) -> i64:
         """Lower a flag and return its index. One must be raised."""
         raised = self.raised
+        if raised == 1:  # guessing this branch lets the processor run on without the index
+            self.raised = 0
+            return 0
         if raised == 1 << _WORD:
             return _WORD + self._take_higher()
         self.raised = raised & (raised - 1)
-        return bit_length(raised & -raised) - 1
+        return lowest_bit(raised)
 
     def _take_higher(self) -> i64:
         higher = self.higher
