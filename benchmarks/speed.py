@@ -23,6 +23,7 @@ from hyperlag.model.scenario.system import resolve
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
 RELEASE = "ec6f7e4"
+PROFILE = "ultrazed-xen"
 REPEATS = 9  # a shared machine's speed drifts, so ratios are taken from alternating runs
 ALIGNED = {"phasing": "aligned"}
 Document = dict[str, Any]
@@ -133,21 +134,28 @@ def generated(scheduler: str, cores: int, vms: int, tasks: int, **task_keys: str
     }
 
 
-def full_system(scheduler: str, seconds: int = 60, **task_keys: str) -> Document:
+def full_system(scheduler: str, profile: str, seconds: int = 60, **task_keys: str) -> Document:
     devices = {f"d{vm}": {"vm": f"vm{vm}", "rate": "2.5kHz", "handler": "2us"} for vm in range(4)}
     return generated(scheduler, 4, 4, 10, **task_keys) | {
         "duration": f"{seconds}s",
-        "platform": {"cores": 4, "profile": "ultrazed-xen"},
+        "platform": {"cores": 4, "profile": profile},
         "interrupts": devices,
     }
 
 
-def against_release(today: Version, released: Version) -> Iterator[bool]:
+def former_profile(folder: Path) -> str:
+    """Today's has been fitted anew, and would give other results."""
+    return str(folder.resolve() / f"hyperlag/hardware-runs/profiles/{PROFILE}.toml")
+
+
+def against_release(today: Version, folder: Path) -> Iterator[bool]:
     """Tasks did not slow each other down in 0.1.0, so the same work is with `load = "none"`."""
+    released, profile = Version(folder), former_profile(folder)
     for host in ("credit2", "rtds"):
-        same, slowed = full_system(host, load="none") | ALIGNED, full_system(host) | ALIGNED
+        former, slowed = full_system(host, profile), full_system(host, PROFILE) | ALIGNED
+        same = full_system(host, profile, load="none") | ALIGNED
         rounds = [
-            (released.run(full_system(host))[0], today.run(same)[0], today.run(slowed)[0])
+            (released.run(former)[0], today.run(same)[0], today.run(slowed)[0])
             for _ in range(REPEATS // 2 + 1)
         ]
         yield report(f"Full system, {host}, times 0.1.0", [a / b for a, b, _ in rounds], 2)
@@ -167,10 +175,11 @@ def differences(former: Any, present: Any, path: str) -> Iterator[str]:
         yield path
 
 
-def identity(today: Version, released: Version) -> Iterator[bool]:
+def identity(today: Version, folder: Path) -> Iterator[bool]:
+    released, profile = Version(folder), former_profile(folder)
     cases = {name: (workload(name, 100),) * 2 for name in ("W1", "W2")}
-    for host in ("credit2", "rtds", "credit", "null"):
-        cases[host] = full_system(host, 2), full_system(host, 2, load="none")
+    for host in ("rtds", "null", "fp"):  # the rules of credit and credit2 have changed since
+        cases[host] = full_system(host, profile, 2), full_system(host, profile, 2, load="none")
     for name, (then, now) in cases.items():
         former, present = released.run(then)[1], today.run(now | ALIGNED)[1]
         parts = ("tasks", "vms", "interrupts", "cores")
@@ -187,7 +196,10 @@ def memory() -> Iterator[bool]:
     )
     pairs = {
         "W1": (workload("W1", 3600), workload("W1", 36000)),
-        "the full system": (full_system("credit2", 20), full_system("credit2", 200)),
+        "the full system": (
+            full_system("credit2", PROFILE, 20),
+            full_system("credit2", PROFILE, 200),
+        ),
     }
     for name, scenarios in pairs.items():
         short, long = (
@@ -223,8 +235,8 @@ def main() -> None:
     today = Version()
     parts = {
         "simso": lambda: against_simso(today, install_simso(arguments.simso_python)),
-        "release": lambda: against_release(today, Version(arguments.released or install_release())),
-        "identity": lambda: identity(today, Version(arguments.released or install_release())),
+        "release": lambda: against_release(today, arguments.released or install_release()),
+        "identity": lambda: identity(today, arguments.released or install_release()),
         "memory": memory,
         "scaling": lambda: scaling(today),
     }

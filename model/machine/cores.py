@@ -24,11 +24,10 @@ def _book(core: Core, now: i64) -> None:
     activity = core.activity
     activity.left -= elapsed
     activity.spent += elapsed
-    core.accounts[activity.cause].total += elapsed
+    add_to(core.accounts, activity.cause, elapsed)
     vcpu = core.vcpu
     if vcpu is not None:
         vcpu.waits.add(activity.cause, elapsed)
-        vcpu.held += 0 if activity.cause == IDLE else elapsed  # see `host.leave_out`
     trace = core.trace
     if trace is not None:
         _add_span(trace, core, now, activity.cause, "")
@@ -70,11 +69,10 @@ def _delay_interrupts(core: Core, lost: i64) -> None:
 
 def _share_out(core: Core, pressure: PressureState, lost: i64) -> None:
     """By the weights of the other cores' loads. A delay can outlast the load that caused it."""
-    core.accounts[INTERFERENCE].total += lost
+    add_to(core.accounts, INTERFERENCE, lost)
     vcpu = core.vcpu
     if vcpu is not None:
         vcpu.waits.interference += lost
-        vcpu.held += lost
     serving = core.serving
     halted = None if serving is None else serving.vcpu
     if halted is not None and halted.home is core and _is_asleep(halted):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from hyperlag.model.machine.arithmetic import larger, smaller
-from hyperlag.model.machine.cores import start_waiting, touch, update_waits
+from hyperlag.model.machine.cores import charge, start_waiting, touch, update_waits
 from hyperlag.model.machine.ledger import IDLE
 from hyperlag.model.machine.policies.null import Null
 from hyperlag.model.machine.state import Agenda, Core, PoolState, Vcpu
@@ -127,11 +127,21 @@ def _switch(agenda: Agenda, core: Core, vcpu: Vcpu | None) -> None:
     update_waits(vcpu, agenda.now)
     vcpu.core = core
     vcpu.home = core
+    vcpu.held_since = agenda.now
     core.vcpu = vcpu
     core.asleep = False
     if core.loaded is not None and core.loaded is not vcpu:
         core.owes_switch = True
     core.loaded = vcpu
+
+
+def close(agenda: Agenda, core: Core) -> None:
+    """The run is over. Idling that `leave_out` brought about is not time held."""
+    charge(core, agenda.now)
+    vcpu = core.vcpu
+    if vcpu is not None:
+        vcpu.held += agenda.now - vcpu.held_since
+        vcpu.held -= vcpu.idle.spent if vcpu.idle.cause == IDLE else 0
 
 
 def _vacate(agenda: Agenda, core: Core) -> None:
@@ -143,6 +153,7 @@ def _vacate(agenda: Agenda, core: Core) -> None:
     core.entering = None
     core.in_guest = False
     vcpu.core = None
+    vcpu.held += agenda.now - vcpu.held_since
     start_waiting(vcpu, agenda.now)
     if vcpu.polling:
         block(agenda, vcpu)

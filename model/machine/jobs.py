@@ -76,8 +76,11 @@ def release(agenda: Agenda, task: TaskState, number: i64) -> None:
     if number >= task.delivered:
         task.delivered = number + 1
     if task.backlog and task.oldest.number < task.delivered and not task.unit.runnable:
-        task.guest.policy.report_wake(task.unit, agenda.now)
-        agenda.changed_guests.raise_(task.guest.index)
+        guest = task.guest
+        policy = guest.policy
+        policy.report_wake(task.unit, agenda.now)
+        if policy.needs_plan or policy.attention.raised or policy.alarm != guest.alarm.when:
+            agenda.changed_guests.raise_(guest.index)
 
 
 def leave_back_end(agenda: Agenda, task: TaskState, number: i64) -> None:

@@ -62,14 +62,6 @@ CAUSES: Final = (
 
 
 @final
-class RunningTotal:
-    """A sum that can stand in a list and still grow without allocating."""
-
-    def __init__(self) -> None:
-        self.total: i64 = 0
-
-
-@final
 class Activity:
     """Something that a core can spend time on. It ends when `left` reaches zero."""
 

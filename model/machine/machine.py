@@ -23,7 +23,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from hyperlag.model.machine import dispatch, guests, host, interrupts, jobs, joins, pacing
-from hyperlag.model.machine.cores import charge, touch
+from hyperlag.model.machine.cores import touch
 from hyperlag.model.machine.state import (
     DEADLINE,
     GUEST_ALARM,
@@ -125,7 +125,7 @@ class Machine:
         """End the run at the horizon."""
         self._complete(self.horizon)
         for core in self.cores:
-            charge(core, self.horizon)
+            host.close(self.agenda, core)
         for task in self.tasks:
             jobs.close(self.agenda, task)
             for entry in task.inputs:

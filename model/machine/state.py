@@ -14,7 +14,7 @@ from mypy_extensions import i64
 from hyperlag.model.machine import ledger
 from hyperlag.model.machine.data_flow import DataLink
 from hyperlag.model.machine.draws import Draws
-from hyperlag.model.machine.ledger import Activity, RunningTotal, Waits
+from hyperlag.model.machine.ledger import Activity, Waits
 from hyperlag.model.machine.outcomes import ChainOutcomes, LineOutcomes, TaskOutcomes
 from hyperlag.model.machine.policies.base import Policy, Processor, Unit
 from hyperlag.model.machine.pressure import PressureState, Sensitivity, TaskLoad
@@ -94,7 +94,7 @@ class Core:
         )
         self.switch_costs: Draws = Draws([0])
         self.tick_costs: Draws = Draws([0])
-        self.accounts: list[RunningTotal] = [RunningTotal() for _ in ledger.CAUSES]
+        self.accounts: vec[i64] = vec[i64]([0] * len(ledger.CAUSES))
         self.trace: Trace | None = None
         self.completion: Timer = Timer(0, number)
         self.slice_end: Timer = Timer(SLICE_END, number)
@@ -183,7 +183,8 @@ class Vcpu:
         self.halted_at: i64 = 0
 
         self.waits: Waits = Waits()
-        self.held: i64 = 0
+        self.held: i64 = 0  # its time on cores, up to `held_since`
+        self.held_since: i64 = 0
         # Off a core, `waits` is brought up to date from these readings.
         self.since: i64 = 0
         self.seen_throttled: i64 = 0

@@ -120,7 +120,7 @@ def counts_of(build: Build) -> RunCounts:
         {name: _chain(flow.reactions) for name, flow in build.flows.items()},
         {name: sum(v.waits.work for v in guest.vcpus) for name, guest in build.guests.items()},
         {name: sum(v.held for v in guest.vcpus) for name, guest in build.guests.items()},
-        [[account.total for account in core.accounts] for core in cores],
+        [list(core.accounts) for core in cores],
         [_blame(build, core.blame) for core in cores],
         {cost.name: cost for cost in _used_costs(build) if cost.basis == "assumed"},
         build.backlog,

@@ -41,7 +41,9 @@ class RankedPolicy(Policy):
         if not unit.throttled:
             unit.rank = self.rank_of(unit)
             self.waiting.add(unit)
-            self.needs_plan = True
+            rival = unit.last.planned
+            if rival is None or rival.rank > unit.rank or len(unit.allowed) > 1:
+                self.needs_plan = True
 
     def block(self, unit: Unit, now: i64) -> None:
         self._withdraw(unit)
@@ -65,7 +67,6 @@ class RankedPolicy(Policy):
             unit.throttle(True, now)
 
     def on_alarm(self, now: i64) -> None:
-        self.needs_plan = True
         while self.refills.first.when <= now:
             unit = self.units[self.refills.first.index]
             self._refill(unit, now)
@@ -78,7 +79,7 @@ class RankedPolicy(Policy):
                 self.tickle(unit.planned)
 
     def plan(self, now: i64) -> None:
-        self.needs_plan = False
+        self.needs_plan = self.keeps_accounts  # ranks can then change with time
         unit = self.waiting.head
         while unit is not None:
             processor = self._weakest(unit)
@@ -130,7 +131,8 @@ class RankedPolicy(Policy):
             processor.planned = None
             unit.planned = None
             self.tickle(processor)
-            self.needs_plan = self.waiting.head is not None
+            if self.waiting.head is not None:
+                self.needs_plan = True
         elif unit.queued:
             self.waiting.remove(unit)
 

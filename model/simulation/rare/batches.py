@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 from scipy import sparse
 
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.machine.cores import charge
-from hyperlag.model.machine.ledger import RunningTotal, Waits
+from hyperlag.model.machine.ledger import Waits
 from hyperlag.model.machine.outcomes import Focus, LineOutcomes, Worst
 from hyperlag.model.machine.recorder import Recorder
 from hyperlag.model.machine.snapshot import Snapshot
@@ -46,7 +48,7 @@ from hyperlag.model.simulation.streams import packed
 WINDOWS_PER_START = 20
 ELITE = 0.15
 """The share of the windows, by response, that the proposal learns from until they are misses."""
-_COUNTERS = frozenset({Recorder, RunningTotal, Waits, Worst, LineOutcomes})
+_COUNTERS = frozenset({Recorder, vec[i64], Waits, Worst, LineOutcomes})
 """The machine only adds to these, so they need not be restored."""
 _Places = tuple[Indices, Indices]
 """The window and the part of each row of draws."""
