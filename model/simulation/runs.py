@@ -26,7 +26,7 @@ Policies = Mapping[str, Policy | Callable[[], Policy]]
 Progress = Callable[[float], None]
 STEPS_BETWEEN_REPORTS = 100_000 if COMPILED else 5_000
 _KEPT_MACHINES = 25
-EVENTS_WORTH_SENDING = 1_000_000 if COMPILED else 50_000
+EVENTS_WORTH_SENDING = 2_000_000 if COMPILED else 50_000
 """Runs of fewer in all end before other processes would have paid for their start."""
 
 
