@@ -3,13 +3,14 @@
 What a search finds is a simulated maximum. The true worst case lies between that and the bound.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.devices import Chain
 from hyperlag.model.scenario.system import System
+from hyperlag.model.simulation import crowding
 from hyperlag.model.simulation.clocks import Clock, awaited_roots, offset_key
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject, badness
@@ -121,6 +122,37 @@ class PhasingSearch:
                 self.attempt(self._phasing(self._constructed()))
             else:
                 self.attempt(self._climbed())
+
+    def crowded(self, maker: RunMaker, trials: int) -> Iterator[FinishedRun]:
+        """The worst phasings again, with what comes by chance falling on one job after another.
+
+        Ages and reactions are left out, since a source that starts late would lengthen them."""
+        timed = tuple(r for r in maker.system.requirements if r.kind not in ("age", "reaction"))
+        system, lengths = replace(maker.system, requirements=timed), self.lengths
+        wanted = set(map(Subject.of, timed))
+        subjects = [each for each in self.ranked if each in wanted]
+        periods = {clock.key: clock.period for clock in self.movable}
+        random = Random(f"{system.scenario.seed}/crowding")
+        latest: dict[Subject, tuple[Phasing, int]] = {}
+        for trial in range(trials if subjects and crowding.jitters(system) else 0):
+            subject = subjects[trial % len(subjects)]
+            if first := subject not in latest:
+                phasing = self.worst[subject].phasing
+                length = max([0, *phasing.offsets.values()]) + lengths.sufficient
+                run = maker.run(replace(phasing, duration=min(phasing.duration, length)))
+                latest[subject] = run.phasing, run.showings[subject].due or 0
+            phasing, instant = latest[subject]
+            if not first:  # another of its jobs, and perhaps a moment at which it is under way
+                step = system.tasks[subject.name].period if subject.kind == "tasks" else None
+                step = step if step and random.random() < 0.8 else 1
+                instant = instant % step + random.randrange(phasing.duration // step + 1) * step
+                longest = max(self.worst[subject].showings[subject].longest, 1)
+                instant += random.choice([0, 0, random.randrange(longest)])
+            offsets = {**phasing.offsets, **crowding.aimed_offsets(system, periods, instant)}
+            aimed = replace(phasing, offsets=offsets, duration=instant + lengths.trial)
+            yield replace(maker, system=replace(system, crowded_at=instant)).run(aimed)
+            if maker.out_of_time:
+                return
 
     def attempt(self, phasing: Phasing) -> FinishedRun:
         self.tried += 1

@@ -6,7 +6,6 @@ long enough, and if either a bound proves it or a search under the highest costs
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from random import Random
 
 from hyperlag.model.base.units import format_duration as time
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
@@ -15,7 +14,7 @@ from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import crowding, stress
 from hyperlag.model.simulation.lengths import Lengths
 from hyperlag.model.simulation.miss_ratios import count_misses
-from hyperlag.model.simulation.runs import FinishedRun, Phasing, RunMaker, Subject
+from hyperlag.model.simulation.runs import FinishedRun, RunMaker, Subject
 from hyperlag.model.simulation.search import PhasingSearch
 
 TRIALS = 80
@@ -375,47 +374,20 @@ def _under_stress(evidence: SimulatedEvidence, required: Sequence[Requirement]) 
 
 
 def _under_crowding(evidence: SimulatedEvidence, required: Sequence[Requirement]) -> Gaps:
-    """Run the worst phasings again, with what comes by chance falling on one job after another.
-
-    An age or a reaction is left out, since a source that starts late would lengthen it."""
-    required = [each for each in required if each.kind not in ("age", "reaction")]
-    system, lengths, search = evidence.system, evidence.lengths, evidence.search
-    if not (required and crowding.jitters(system)):
+    system = replace(evidence.system, requirements=tuple(required))
+    if not crowding.jitters(system):
         return {}
     if not evidence.maker.repeatable:
         return {None: "the run cannot be repeated with its random arrivals closer together"}
-    system = stress.with_highest_costs(replace(system, requirements=tuple(required)))
-    movable = {clock.key: clock.period for clock in search.movable}
-    subjects = [each for each in search.ranked if each in set(map(Subject.of, required))]
-    random = Random(f"{system.scenario.seed}/crowding")
-    maker = replace(evidence.maker, system=system, keep_jobs=False)
-    latest: dict[Subject, tuple[Phasing, int]] = {}
-    for trial in range(lengths.trials(TRIALS)):
-        subject = subjects[trial % len(subjects)]
-        if first := subject not in latest:
-            phasing = search.worst[subject].phasing
-            length = max([0, *phasing.offsets.values()]) + lengths.sufficient
-            run = maker.run(replace(phasing, duration=min(phasing.duration, length)))
-            latest[subject] = run.phasing, run.showings[subject].due or 0
-        phasing, instant = latest[subject]
-        if not first:  # another of its jobs, and perhaps a moment at which it is under way
-            step = system.tasks[subject.name].period if subject.kind == "tasks" else None
-            step = step if step and random.random() < 0.8 else 1
-            instant = instant % step + random.randrange(phasing.duration // step + 1) * step
-            longest = max(search.worst[subject].showings[subject].longest, 1)
-            instant += random.choice([0, 0, random.randrange(longest)])
-        offsets = {**phasing.offsets, **crowding.aimed_offsets(system, movable, instant)}
-        aimed = replace(phasing, offsets=offsets, duration=instant + lengths.trial)
-        run = replace(maker, system=replace(system, crowded_at=instant)).run(aimed)
+    maker = replace(evidence.maker, system=stress.with_highest_costs(system), keep_jobs=False)
+    for run in evidence.search.crowded(maker, evidence.lengths.trials(TRIALS)):
         if run.failed:
-            late = next((each for each in subjects if run.showings[each].failed), None)
+            late = next((each for each, showing in run.showings.items() if showing.failed), None)
             what = f"{late} misses" if late else "interrupts or jobs are lost"
             return {
                 late: f"{what} when random arrivals fall together, which no run happened to draw; "
                 "leave more room, or state max_miss_probability to learn how often"
             }
-        if maker.out_of_time:
-            break
     return {}
 
 

@@ -204,3 +204,19 @@ def test_a_scenario_that_extends_another_still_does(cli, rig, tmp_path):
     found = cli("tune", child, "-o", target, "--json").json["scenario"]
     assert 'extends = "../rig.toml"' in target.read_text()
     assert load_scenario(target).to_document() == found
+
+
+@pytest.mark.slow
+def test_a_budget_leaves_room_for_a_crowd_of_poisson_arrivals():
+    text = """
+    platform.profile = "ideal"
+    hypervisor.scheduler = "rtds"
+    vms.b = { extratime = false, budget = "2ms", period = "10ms", tasks.b.busy = true }
+    vms.a = { extratime = false, tasks.t = { cost = "100us", deadline = "5ms" } }
+    interrupts.i = { vm = "a", arrival = "poisson", period = "2ms", releases = "t" }
+    """
+    found = tune(parse_scenario(text))
+    assert found.verdict == "met"
+    # Once in a billion times, 17 come within 5 ms.
+    tuned = parse_scenario(text).with_settings(found.settings).vms["a"]
+    assert 0.1 < tuned.budget / tuned.period < 0.4

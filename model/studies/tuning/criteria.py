@@ -180,6 +180,8 @@ class BySimulation:
         for _ in range(0, count, _CLIMB):
             search.explore(_CLIMB)
             yield from dict.fromkeys(search.worst.values())
+        if self.cautious:
+            yield from search.crowded(maker, count // 2)
         # Credits and throttling show only after a while.
         long = _length(lengths, SEARCH_EVENTS)
         events = CONFIRM_EVENTS / 2 if thorough else _LONG_RUNS * SEARCH_EVENTS
