@@ -36,7 +36,7 @@ def main() -> None:
     else:
         fresh.run_workloads(context, waiting[0])
         compact(waiting[0])
-        show(fresh.judge(context, [fresh.replay(context, waiting[0])], "").cases)
+        show(fresh.score_campaigns(context, [fresh.replay(context, waiting[0])], "").cases)
 
 
 if __name__ == "__main__":

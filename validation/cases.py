@@ -190,7 +190,7 @@ class PassCount:
 
 
 @dataclass(frozen=True)
-class Findings:
+class SuiteFindings:
     cases: tuple[Case, ...]
     distributions: tuple[Distributions, ...] = ()
     stages: dict[str, dict[str, float]] = field(default_factory=dict)

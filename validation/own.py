@@ -21,7 +21,14 @@ from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.simulation.clocks import timing_of
 from hyperlag.model.simulation.results import Result
 from hyperlag.model.simulation.run import run_once
-from hyperlag.validation.cases import Case, Criteria, Distributions, Findings, Group, load_criteria
+from hyperlag.validation.cases import (
+    Case,
+    Criteria,
+    Distributions,
+    Group,
+    SuiteFindings,
+    load_criteria,
+)
 from hyperlag.validation.samples import (
     STATISTICS,
     Simulated,
@@ -33,7 +40,7 @@ from hyperlag.validation.samples import (
     share_interval,
     truncation,
 )
-from hyperlag.validation.subjects import Subject, SubjectMeasurement, find_subject
+from hyperlag.validation.subjects import MeasuredSubject, SubjectMeasurement, find_subject
 from hyperlag.validation.verdicts import SuiteResult, Validation
 
 MOST_JOBS = 1_000_000
@@ -65,7 +72,7 @@ def _span(intervals: Sequence[tuple[float, float] | None]) -> tuple[float, float
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class _SubjectComparison:
     """One measurement beside its prediction."""
 
     title: str
@@ -198,7 +205,7 @@ def _phasings(system: System) -> list[dict[str, object]]:
     return phasings
 
 
-def _length(system: System, counts: Sequence[tuple[Subject, int]], runs: int) -> int:
+def _length(system: System, counts: Sequence[tuple[MeasuredSubject, int]], runs: int) -> int:
     """Of each run: the duration, raised for a surplus of samples and cut to `MOST_JOBS`."""
     scenario = system.scenario
     periods = {name: task.period for name, task in system.tasks.items()}
@@ -215,7 +222,9 @@ def _length(system: System, counts: Sequence[tuple[Subject, int]], runs: int) ->
 
 
 def _as_measured(
-    scenario: Scenario, measurements: Sequence[SubjectMeasurement], subjects: Sequence[Subject]
+    scenario: Scenario,
+    measurements: Sequence[SubjectMeasurement],
+    subjects: Sequence[MeasuredSubject],
 ) -> Scenario:
     """Timer tools like cyclictest skip the periods that a stall covers, and record it once."""
     skipping = {
@@ -239,14 +248,16 @@ def _without_overhead(system: System) -> System:
 
 
 def _simulate(
-    system: System, subjects: Sequence[Subject], phasing: dict[str, object], length: int
+    system: System, subjects: Sequence[MeasuredSubject], phasing: dict[str, object], length: int
 ) -> tuple[Result, list[Simulated]]:
     scenario = system.scenario.with_settings(phasing | {"duration": write_duration(length)})
     result = run_once(scenario, system.costs.profile, keep_jobs=True)
     return result, [subject.read(result, system) for subject in subjects]
 
 
-def _limits(subject: Subject, system: System, analysis: Analysis) -> tuple[int | None, int | None]:
+def _limits(
+    subject: MeasuredSubject, system: System, analysis: Analysis
+) -> tuple[int | None, int | None]:
     """The deadline and the analytical bound, in terms of what was measured."""
     name = subject.name
     if subject.kind == "response":
@@ -304,7 +315,7 @@ def _notes(system: System, result: Result, phasings: int, cases: Sequence[Case])
 
 
 def _titles(
-    measurements: Sequence[SubjectMeasurement], subjects: Sequence[Subject]
+    measurements: Sequence[SubjectMeasurement], subjects: Sequence[MeasuredSubject]
 ) -> Iterator[str]:
     seen: Counter[str] = Counter()
     for measurement, subject in zip(measurements, subjects, strict=True):
@@ -343,7 +354,7 @@ def validate_scenario(
     plots, warnings = [], list(result.warnings)
     titles = _titles(measurements, subjects)
     for index, (title, one, subject) in enumerate(zip(titles, measurements, subjects, strict=True)):
-        comparison = _Comparison(
+        comparison = _SubjectComparison(
             title,
             one,
             [run[index] for run in models],
@@ -360,5 +371,7 @@ def validate_scenario(
     stages = {name: path_means(result.interrupts[name]) for name in interrupts}
     broken = (_BOUND_BROKEN,) if any(case.labels.get("above") for case in cases) else ()
     notes = tuple(_notes(system, result, len(phasings), cases))
-    findings = Findings(tuple(cases), tuple(plots), stages, notes, warnings=(*broken, *warnings))
+    findings = SuiteFindings(
+        tuple(cases), tuple(plots), stages, notes, warnings=(*broken, *warnings)
+    )
     return Validation((SuiteResult("own", criteria, findings, (scenario.seed,)),), {})

@@ -73,7 +73,7 @@ def _comparable(run: Run) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Subject:
+class MeasuredSubject:
     kind: Kind
     name: str
     """Of the task, the interrupt or the chain that `kind` belongs to."""
@@ -99,17 +99,17 @@ class Subject:
         return round(sum(cost.expectation for cost in system.tasks[self.name].work))
 
 
-def find_subject(measurement: SubjectMeasurement, system: System) -> Subject:
+def find_subject(measurement: SubjectMeasurement, system: System) -> MeasuredSubject:
     name, quantity = measurement.subject, measurement.series.quantity
     scenario = system.scenario
     where = f'{scenario.where}: --against "{name}"'
     interrupts = [key for key, given in scenario.interrupts.items() if given.vm]
     if name in interrupts:
-        return Subject("interrupt latency", name)
+        return MeasuredSubject("interrupt latency", name)
     if name in scenario.chains:
-        return Subject("chain latency", name)
+        return MeasuredSubject("chain latency", name)
     if name in scenario.cameras:
-        return Subject("frame time", str(system.lines[name].task))
+        return MeasuredSubject("frame time", str(system.lines[name].task))
     if name not in system.tasks:
         known = [*system.tasks, *interrupts, *scenario.chains, *scenario.cameras]
         raise InputError(
@@ -119,14 +119,14 @@ def find_subject(measurement: SubjectMeasurement, system: System) -> Subject:
     if task.release == "busy":
         raise InputError(f"{where}: a busy task has no jobs to time; name a task that has")
     if quantity == "frame_time":
-        return Subject("frame time", name)
+        return MeasuredSubject("frame time", name)
     if quantity == "interrupt_latency" and task.release == "interrupt":
-        return Subject("interrupt latency", str(task.releaser))
+        return MeasuredSubject("interrupt latency", str(task.releaser))
     if quantity not in ("timer_wakeup", "interrupt_latency"):
-        return Subject("response", name)
+        return MeasuredSubject("response", name)
     if not all(cost.distribution.is_constant for cost in task.work):
         raise InputError(
             f"{where}: {measurement.source} holds wake-up latencies, which are responses less the "
             'task\'s cost, and that cost varies; give it a constant one, like cost = "5us"'
         )
-    return Subject("wake-up latency", name)
+    return MeasuredSubject("wake-up latency", name)

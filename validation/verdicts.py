@@ -13,7 +13,7 @@ from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.verdicts import Conclusion, Verdict
-from hyperlag.validation.cases import Case, CaseVerdict, Criteria, Findings, Group
+from hyperlag.validation.cases import Case, CaseVerdict, Criteria, Group, SuiteFindings
 from hyperlag.validation.samples import distance
 
 Rating = Literal["yes", "mostly", "no", "not judged"]
@@ -130,7 +130,7 @@ class Trust:
 class SuiteResult:
     name: str
     criteria: Criteria
-    findings: Findings
+    findings: SuiteFindings
     seeds: tuple[int, ...]
 
     def cases_of(self, *keys: str) -> tuple[Case, ...]:

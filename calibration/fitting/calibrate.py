@@ -30,7 +30,7 @@ from hyperlag.calibration.fitting.pressure import (
 )
 from hyperlag.calibration.fitting.review import (
     CostOverview,
-    Fit,
+    MeasurementFit,
     StallOverview,
     advise,
     assess,
@@ -90,7 +90,7 @@ class Calibration(Tabular):
         return stall_overview(self.profile)
 
     @cached_property
-    def fits(self) -> list[Fit]:
+    def fits(self) -> list[MeasurementFit]:
         return assess(self.measurements, self.profile)
 
     @cached_property

@@ -49,7 +49,7 @@ _SPREAD = np.array([0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 0.999
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _LoadedMeasurement:
     """A measurement, with what its conditions say of the neighbours."""
 
     curve: Curve
@@ -67,7 +67,7 @@ class _Victim:
     measurement: Measurement
     rest: Conditions
     """The conditions that say nothing of neighbours or colours."""
-    trials: Sequence[_Trial]
+    trials: Sequence[_LoadedMeasurement]
 
     @classmethod
     def all_in(
@@ -78,18 +78,20 @@ class _Victim:
         def rest(m: Measurement) -> Conditions:
             return {name: value for name, value in m.conditions.items() if name not in named}
 
-        def trial(m: Measurement) -> _Trial:
+        def trial(m: Measurement) -> _LoadedMeasurement:
             loads = stands_for(meanings, m.conditions)
             colouring = COLOURINGS.get(m.conditions.get(COLOURING))
             curve = m.curve.up_to(stall_limit(m)) if m.quantity in END_TO_END else m.curve
-            return _Trial(curve, m.curve.maximum, len(loads), next(iter(loads), MEMORY), colouring)
+            return _LoadedMeasurement(
+                curve, m.curve.maximum, len(loads), next(iter(loads), MEMORY), colouring
+            )
 
         alike = grouped(measurements, lambda m: (m.quantity, m.state, m.subject, str(rest(m))))
         victims = [cls(own[0], rest(own[0]), [trial(m) for m in own]) for own in alike]
         return [victim for victim in victims if victim.loaded and victim.unloaded > 0]
 
     @property
-    def loaded(self) -> list[_Trial]:
+    def loaded(self) -> list[_LoadedMeasurement]:
         return [trial for trial in self.trials if trial.count and not trial.colouring]
 
     @property
@@ -108,7 +110,7 @@ class _Victim:
     def is_probe(self) -> bool:
         return WORKING_SET in self.rest
 
-    def excess(self, trial: _Trial, worst: bool = False) -> float:
+    def excess(self, trial: _LoadedMeasurement, worst: bool = False) -> float:
         """A job's own spread is in its cost, so only a latency's worst is its maximum."""
         time = trial.curve.mean
         if worst and self.measurement.quantity != "work":

@@ -102,7 +102,7 @@ class FittedStatistic:
 
 
 @dataclass(frozen=True)
-class Fit:
+class MeasurementFit:
     """In-sample, and computed rather than simulated. Only figures that the source has."""
 
     name: str
@@ -114,7 +114,7 @@ class Fit:
     fitted: Curve = field(metadata={"json": False})
 
 
-def assess(measurements: Sequence[Measurement], profile: Profile) -> list[Fit]:
+def assess(measurements: Sequence[Measurement], profile: Profile) -> list[MeasurementFit]:
     fits = []
     for measurement in measurements:
         if names := _costs_in(measurement, profile):
@@ -170,7 +170,7 @@ def _with_stalls(curve: Curve, costs: Costs, measurement: Measurement) -> Curve:
     return Curve.through(shares, np.repeat(times, 2))
 
 
-def _fit(measurement: Measurement, fitted: Curve) -> Fit:
+def _fit(measurement: Measurement, fitted: Curve) -> MeasurementFit:
     measured, stats = measurement.curve, [part.series.stats for part in measurement.parts]
     pairs: dict[str, tuple[float | Floats, float | Floats]] = {
         "mean": (measured.mean, fitted.mean),
@@ -185,7 +185,7 @@ def _fit(measurement: Measurement, fitted: Curve) -> Fit:
         or all(getattr(one, name) is not None for one in stats)
     }
     label, conditions = measurement.label, measurement.conditions
-    return Fit(
+    return MeasurementFit(
         label, measurement.quantity, conditions, measurement.samples, figures, measurement, fitted
     )
 

@@ -144,7 +144,7 @@ class CameraProbe(Probe):
             process.await_output(READY, seconds)
             meter = trial.meter and trial.meter.measuring(shell, trial.folder, seconds)
             with meter or nullcontext(PowerReading()) as power:
-                result = shell.judge(command, process.wait())
+                result = shell.check_status(command, process.wait())
         return json.loads(result.text.splitlines()[-1]), power
 
 

@@ -24,7 +24,7 @@ from hyperlag.calibration.harness.linux_target import open_local, open_ssh
 from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.rt_app import RtAppProbe
 from hyperlag.calibration.harness.serial_target import open_serial
-from hyperlag.calibration.harness.taskset import TaskSet
+from hyperlag.calibration.harness.taskset import TaskSetProbe
 from hyperlag.calibration.harness.work_probes import CommandProbe, MemoryProbe
 from hyperlag.model.base.errors import InputError
 
@@ -37,7 +37,7 @@ PROBES: dict[str, type[Probe]] = {
     "ping": Ping,
     "memory": MemoryProbe,
     "command": CommandProbe,
-    "taskset": TaskSet,
+    "taskset": TaskSetProbe,
     "rt-app": RtAppProbe,
     "camera": CameraProbe,
     "firmware-latency": FirmwareLatency,

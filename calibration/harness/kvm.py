@@ -83,7 +83,7 @@ def split_stages(trace: str | Iterable[Event], threads: Collection[int]) -> Run:
 
 
 @dataclass(frozen=True)
-class Clock:
+class CounterClock:
     """Turns counter readings into CLOCK_MONOTONIC."""
 
     ticks: int
@@ -200,7 +200,7 @@ class _Stamps:
 
     def __init__(self, output: Output) -> None:
         self._output = output
-        self.clock = Clock.through(*output["clocks"].tolist())
+        self.clock = CounterClock.through(*output["clocks"].tolist())
         self.thread = int(output["thread"][0])
 
     def spans(self, phase: str) -> NDArray[np.float64]:
@@ -350,7 +350,7 @@ class KvmTrace(Probe):
         )
         if clock == "mono":
             run = split_stages(text, threads)
-        elif counter := Clock.from_timers(events):
+        elif counter := CounterClock.from_timers(events):
             run = split_stages(counter.convert(events), threads)
         else:
             raise Unsupported("too few timers expired to find the clock's rate; trace for longer")

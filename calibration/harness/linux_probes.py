@@ -251,7 +251,7 @@ class Ping(Probe):
             command = [trial.programs.install(shell, "launch"), *trial.scheduling, *command]
         result = shell.run(command, self.longest_seconds(length_ns, 0), check=False)
         # 1 and 2 are ping's own statuses, for lost packets and for a refusal.
-        return result if result.status in (1, 2) else shell.judge(command, result)
+        return result if result.status in (1, 2) else shell.check_status(command, result)
 
 
 class TimerSplit(TimerProbe):

@@ -43,7 +43,7 @@ class Step:
 
 
 @dataclass
-class Outcome:
+class PlanProgress:
     """Filled in as the plan goes, so that it is true even if the plan is cut short."""
 
     runs: dict[Step, Run] = field(default_factory=dict)
@@ -99,7 +99,7 @@ class Runner:
     programs: Programs = field(default_factory=Programs)
     force: bool = False
     """Measure everything again, and replace what the folder holds under the same names."""
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: PlanProgress = field(default_factory=PlanProgress)
     _refused: set[str] = field(default_factory=set)
 
     def path(self, step: Step) -> Path:
@@ -107,7 +107,7 @@ class Runner:
 
     def run(
         self, steps: Collection[Step], announce: Callable[[int, Step], None] = lambda *_: None
-    ) -> Outcome:
+    ) -> PlanProgress:
         """Take the runs that the folder lacks. Each is stored as soon as it is complete."""
         self._check_folder()
         for step in () if self.force else steps:

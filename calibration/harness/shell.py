@@ -209,9 +209,9 @@ class Shell:
 
     def probe(self, command: Command, seconds: float) -> Completed:
         """Run one of our own programs, whose exit status says if the target cannot support it."""
-        return self.judge(command, self.run(command, seconds, check=False))
+        return self.check_status(command, self.run(command, seconds, check=False))
 
-    def judge(self, command: Command, result: Completed) -> Completed:
+    def check_status(self, command: Command, result: Completed) -> Completed:
         if result.status in _REFUSALS:
             raise _REFUSALS[result.status](result.complaint)
         if result.status:

@@ -192,7 +192,7 @@ def draw_jobs(
     return np.rint(due).astype(np.int64), np.rint(work).astype(np.int64)
 
 
-class TaskSet(CProbe):
+class TaskSetProbe(CProbe):
     """Runs a scenario's tasks as threads. A tuning's core is where its core 0 goes."""
 
     program = "taskset"

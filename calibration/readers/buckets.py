@@ -43,7 +43,7 @@ _LABEL = re.compile(r"\s*(?:\w+ = .+|@\w*(?:\[.*\])?(?=:))")
 
 
 @dataclass
-class _Table:
+class _Buckets:
     name: str
     counts: dict[float, int] = field(default_factory=dict)
     """By upper edge."""
@@ -61,7 +61,7 @@ def _edges(source: TextSource, text: str, unit: float | None) -> list[float]:
     return edges
 
 
-def _finish(source: TextSource, table: _Table, tally: Tally, is_px4: bool) -> Series:
+def _finish(source: TextSource, table: _Buckets, tally: Tally, is_px4: bool) -> Series:
     tally.add_bins(list(table.counts), list(table.counts.values()))
     details: dict[str, object] = {"quantity": "interrupt_latency"} if is_px4 else {}
     if not table.overflows:
@@ -74,7 +74,7 @@ def _finish(source: TextSource, table: _Table, tally: Tally, is_px4: bool) -> Se
 
 
 def read(source: TextSource, options: Options) -> Reading:
-    tables: list[_Table] = []
+    tables: list[_Buckets] = []
     name, unit, is_px4, headed = "latency", options.unit, False, True
     above = ""
     for written in source.lines():
@@ -103,7 +103,7 @@ def read(source: TextSource, options: Options) -> Reading:
         if headed and any(map(header_unit, re.split("[,;|\t]", above.strip("| "))[1:])):
             raise source.error("the ranges stand beside times, not counts; delete their column")
         if headed:
-            tables.append(_Table(name))
+            tables.append(_Buckets(name))
             check_series_count(source, len(tables))
         table, headed = tables[-1], False
         if edges[0] > edges[-1] or edges[0] < table.last or table.overflows:

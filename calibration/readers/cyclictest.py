@@ -96,7 +96,7 @@ def meaning(interval: int | None, unit: float) -> dict[str, object]:
 
 
 @dataclass
-class _Summary:
+class _ThreadSummary:
     process: int
     interval: int
     count: int
@@ -107,9 +107,9 @@ class _Summary:
 
 
 @dataclass
-class _Run:
+class _Invocation:
     command: Command
-    summaries: dict[int, _Summary] = field(default_factory=dict)
+    summaries: dict[int, _ThreadSummary] = field(default_factory=dict)
     cycles: dict[int, int] = field(default_factory=dict)
     """The last cycle number of each thread's samples."""
     jumps: int = 0
@@ -124,18 +124,18 @@ class _Run:
 class _CyclictestReader:
     def __init__(self, source: TextSource, options: Options) -> None:
         self.source, self.options = source, options
-        self.runs = [_Run(Command())]
+        self.runs = [_Invocation(Command())]
         self.tallies = Tallies(source)
         self.samples: list[tuple[int, int, int]] = []
         self.cells = 0
 
-    def start_run(self, command: Command | None = None) -> _Run:
+    def start_run(self, command: Command | None = None) -> _Invocation:
         self.flush()
         last = self.runs[-1]
         if not (last.summaries or last.cycles or last.last_bin >= 0 or last.footer):
             self.runs.pop()
         check_series_count(self.source, len(self.runs) + 1)
-        self.runs.append(_Run(command or last.command))
+        self.runs.append(_Invocation(command or last.command))
         return self.runs[-1]
 
     def read_block(self, block: str) -> None:
@@ -219,7 +219,9 @@ class _CyclictestReader:
         ):
             run = self.start_run()
         wide = len(match[6]) >= 8 and match[6].startswith(" ")
-        run.summaries[thread] = _Summary(process, interval * 1000, count, (least, mean, most), wide)
+        run.summaries[thread] = _ThreadSummary(
+            process, interval * 1000, count, (least, mean, most), wide
+        )
         return check_series_count(self.source, len(run.summaries))
 
     def flush(self) -> None:
@@ -247,7 +249,7 @@ class _CyclictestReader:
                 self.start_run()
                 rows[:, 1] = np.maximum(rows[:, 1], 0)
 
-    def unit(self, run: _Run, least: int) -> float:
+    def unit(self, run: _Invocation, least: int) -> float:
         if run.unit is None:
             wide = any(summary.wide for summary in run.summaries.values())
             if run.command.nanoseconds:
@@ -265,11 +267,11 @@ class _CyclictestReader:
                 )
         return run.unit
 
-    def details(self, run: _Run, thread: int, unit: float) -> dict[str, object]:
+    def details(self, run: _Invocation, thread: int, unit: float) -> dict[str, object]:
         summary = run.summaries.get(thread)
         return meaning(summary.interval if summary else run.command.interval(thread), unit)
 
-    def histograms(self, run: _Run, index: int) -> dict[int, Series]:
+    def histograms(self, run: _Invocation, index: int) -> dict[int, Series]:
         columns = list(zip(*run.rows, strict=True))
         threads = len(run.footer.get("min", [])) if "avg" in run.footer else 0
         if not columns:
@@ -302,7 +304,7 @@ class _CyclictestReader:
         least, most = (round(told.get(key, 0) * unit) for key in ("min", "max"))
         return Overflows(int(count), round(start * unit), least, most, mean)
 
-    def finish(self, run: _Run, index: int) -> dict[str, Series]:
+    def finish(self, run: _Invocation, index: int) -> dict[str, Series]:
         """Each thread's fullest record: samples, else a histogram, else the summary."""
         found: dict[int, Series] = {}
         for thread, summary in run.summaries.items():

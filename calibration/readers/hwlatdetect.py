@@ -33,14 +33,14 @@ _SATURATED = 0.9
 
 
 @dataclass
-class _Test:
+class _DetectorTest:
     tally: Tally
     told: dict[str, int] = field(default_factory=dict)
     hidden: int | None = None
     """Stalls that shared a window with a longer one, if the version counts them."""
 
 
-def _watched(source: TextSource, test: _Test, hits: int) -> int | None:
+def _watched(source: TextSource, test: _DetectorTest, hits: int) -> int | None:
     """The time in which `hits` stalls came, where a window reports only its longest."""
     seconds, window, width = (
         test.told.get(key) for key in ("test duration", "sample window", "sample width")
@@ -67,7 +67,7 @@ def _watched(source: TextSource, test: _Test, hits: int) -> int | None:
     return round(watched * share / -math.log1p(-share))
 
 
-def _finish(source: TextSource, test: _Test, unit: float) -> dict[str, Series]:
+def _finish(source: TextSource, test: _DetectorTest, unit: float) -> dict[str, Series]:
     listed, recorded = test.tally.stats(), test.told.get("samples recorded")
     if recorded is None and not listed.count:
         return {}
@@ -87,7 +87,7 @@ def _finish(source: TextSource, test: _Test, unit: float) -> dict[str, Series]:
 
 def read(source: TextSource, options: Options) -> Reading:
     unit, tallies = stated_unit(source, options, 1000), Tallies(source)
-    tests = [_Test(tallies["0"])]
+    tests = [_DetectorTest(tallies["0"])]
     for written in source.lines():
         line, test = written[:400].casefold(), tests[-1]
         if match := _SAMPLE.search(line) or _MODULE_SAMPLE.fullmatch(line):
@@ -97,7 +97,7 @@ def read(source: TextSource, options: Options) -> Reading:
                 test.hidden = others if test.hidden is None else test.hidden + others
         elif match := _SETTING.search(line):
             if match[1] == "test duration" or match[1] in test.told:
-                tests.append(_Test(tallies[str(len(tests))]))
+                tests.append(_DetectorTest(tallies[str(len(tests))]))
             tests[-1].told[match[1]] = int(match[2])
         elif line.rstrip().endswith("interrupted"):
             test.told.pop("test duration", None)

@@ -40,13 +40,13 @@ _SUMMARY = re.compile(
 _SAMPLE = re.compile(rf"\s*({INTEGER});{NUMBER};({INTEGER})\s*")
 
 
-class _Platform(JsonPart):
+class _SystemInfo(JsonPart):
     release: str = ""
     resolution_in_ns: int | None = Field(None, gt=0, le=10**9)
 
 
 class _Results(JsonPart):
-    sysinfo: _Platform = Field(default_factory=_Platform)
+    sysinfo: _SystemInfo = Field(default_factory=_SystemInfo)
     cpu: dict[str, JsonThread] = Field(min_length=1)
 
 

@@ -215,7 +215,7 @@ class Wakeup:
 
 
 @dataclass
-class _Core:
+class _CoreContext:
     handler: Handler | None = None
     depth: int = 0
     last_work: int = 0
@@ -225,14 +225,14 @@ class _Core:
 @dataclass
 class Host:
     resolution: float = 1
-    cores: dict[int, _Core] = field(default_factory=dict)
+    cores: dict[int, _CoreContext] = field(default_factory=dict)
     timers: dict[str, tuple[int, str]] = field(default_factory=dict)
     woken: dict[int, Wakeup] = field(default_factory=dict)
 
-    def core(self, cpu: int) -> _Core:
+    def core(self, cpu: int) -> _CoreContext:
         if cpu not in self.cores:
             forget_oldest(self.cores)
-            self.cores[cpu] = _Core()
+            self.cores[cpu] = _CoreContext()
         return self.cores[cpu]
 
     def running_handler(self, cpu: int) -> Handler | None:

@@ -38,7 +38,7 @@ _KNOWN = re.compile(r"==|warming up|---\||hsh\||rtt\|")
 
 
 @dataclass
-class _Test:
+class _LatencyTest:
     bucket: int
     period: int | None = None
     in_handler: bool = False
@@ -91,7 +91,7 @@ def _times(text: str, is_rtai: bool) -> list[str]:
     return times if all(map(_FIGURE.fullmatch, times)) else []
 
 
-def _finish(source: TextSource, test: _Test, tally: Tally) -> Series:
+def _finish(source: TextSource, test: _LatencyTest, tally: Tally) -> Series:
     details = meaning(test.period, 1)
     if test.in_handler:
         details |= {"quantity": "interrupt_latency", "clock_stop": "the timer's handler"}
@@ -126,13 +126,13 @@ def _finish(source: TextSource, test: _Test, tally: Tally) -> Series:
 
 def read(source: TextSource, options: Options) -> Reading:
     bucket, header = 1000, ""
-    tests = [_Test(bucket)]
+    tests = [_LatencyTest(bucket)]
     for written in _unwrapped(source.lines()):
         line = written[:400].casefold()
         row = _ROW.search(line)
         goes_on = row or "rtt|" in line
         if "sampling period" in line or (goes_on and tests[-1].mean is not None):
-            tests.append(_Test(bucket))
+            tests.append(_LatencyTest(bucket))
             check_series_count(source, len(tests))
         test = tests[-1]
         test.in_handler |= "timer handler" in line or "irq handler" in line

@@ -106,7 +106,7 @@ class _TracedCore:
     woken: int = 0
 
 
-class Activity:
+class TracedActivity:
     """Times count from the trace's first event."""
 
     def __init__(self, source: TextSource, tick: float | None = None) -> None:

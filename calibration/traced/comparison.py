@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hyperlag.calibration.traced.activity import PARTIAL, TIMER, UNSEEN, Activity
-from hyperlag.calibration.traced.tasks import DraftInterrupt, DraftTask
+from hyperlag.calibration.traced.activity import PARTIAL, TIMER, UNSEEN, TracedActivity
+from hyperlag.calibration.traced.tasks import DraftInterrupt, TracedTask
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.converters.draft import Settings
 from hyperlag.model.measurements.statistics import Stats
@@ -38,10 +38,10 @@ class ThreadComparison:
 
 def compare(
     document: Settings,
-    own: Mapping[int, DraftTask],
+    own: Mapping[int, TracedTask],
     lines: Mapping[int, DraftInterrupt],
     names: Mapping[int, str],
-    activity: Activity,
+    activity: TracedActivity,
     where: str,
 ) -> dict[str, ThreadComparison]:
     """With the traced offsets, and no overheads beyond those within the traced costs."""
@@ -81,7 +81,7 @@ def compare(
 
 
 def _duration(
-    own: Mapping[int, DraftTask], lines: Mapping[int, DraftInterrupt], activity: Activity
+    own: Mapping[int, TracedTask], lines: Mapping[int, DraftInterrupt], activity: TracedActivity
 ) -> int:
     """As long as the trace, so that maxima compare, unless that would keep the user waiting."""
     span = max(activity.span, MICROSECOND)
@@ -91,7 +91,7 @@ def _duration(
     return int(min(span, _SIMULATED_EVENTS / rate, 600 * SECOND))
 
 
-def _wakers(task: DraftTask, activity: Activity) -> dict[str, float]:
+def _wakers(task: TracedTask, activity: TracedActivity) -> dict[str, float]:
     named = {line.number: f"interrupt {line.name}" for line in activity.lines.values()}
     named |= {TIMER: "a timer" if named else "an interrupt", UNSEEN: "unknown", PARTIAL: "unknown"}
     shares: dict[str, float] = {}

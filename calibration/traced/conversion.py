@@ -10,7 +10,7 @@ import numpy as np
 
 from hyperlag.calibration.traced.activity import (
     PARTIAL,
-    Activity,
+    TracedActivity,
     TracedThread,
     kernel_priority,
 )
@@ -18,7 +18,7 @@ from hyperlag.calibration.traced.comparison import VM, ThreadComparison, compare
 from hyperlag.calibration.traced.patterns import TracedJobs, spread
 from hyperlag.calibration.traced.tasks import (
     DraftInterrupt,
-    DraftTask,
+    TracedTask,
     background,
     draft_interrupt,
     draft_task,
@@ -68,7 +68,7 @@ def convert_trace(
     `tick` is in nanoseconds, for a clock that counts ticks.
     """
     with open_source(path, progress) as source:
-        activity = Activity(source, tick)
+        activity = TracedActivity(source, tick)
     stated = _CORES.search(source.head[:2000])
     vcpus = max(max(activity.watched) + 1, int(stated[1]) if stated else 0)
     if cores and cores < vcpus:
@@ -104,8 +104,8 @@ def convert_trace(
 
 
 def _choose(
-    activity: Activity, wanted: Sequence[str], path: Path, notes: ConversionNotes
-) -> dict[int, DraftTask]:
+    activity: TracedActivity, wanted: Sequence[str], path: Path, notes: ConversionNotes
+) -> dict[int, TracedTask]:
     """By thread ID, the most urgent first."""
     threads = [thread for thread in activity.threads.values() if thread.costs]
     if wanted:
@@ -141,7 +141,7 @@ def _names(given: Mapping[int, str], taken: Mapping[str, object]) -> dict[int, s
 
 
 def _task_tables(
-    own: Mapping[int, DraftTask],
+    own: Mapping[int, TracedTask],
     lines: Mapping[int, DraftInterrupt],
     names: Mapping[int, str],
     vcpus: int,
@@ -169,7 +169,7 @@ def _task_tables(
     return {names[number]: table for number, table in tables.items()}
 
 
-def _cores_used(task: DraftTask) -> list[int]:
+def _cores_used(task: TracedTask) -> list[int]:
     time_on = task.thread.time_on
     often = {core for core, time in time_on.items() if time > 0.05 * sum(time_on.values())}
     if task.thread.born and not task.is_busy:  # it may have run elsewhere before it was pinned
@@ -177,7 +177,7 @@ def _cores_used(task: DraftTask) -> list[int]:
     return sorted(often.union(np.unique(task.jobs.cores).tolist()))
 
 
-def _budgets(own: Mapping[int, DraftTask], vcpus: int) -> dict[int, int]:
+def _budgets(own: Mapping[int, TracedTask], vcpus: int) -> dict[int, int]:
     """A tenth above the longest job, if Linux would admit that."""
     periods = {n: t.period for n, t in own.items() if t.thread.priority < 0 and t.period}
     budgets = {n: int(1.1 * own[n].jobs.costs.max()) + 10 * MICROSECOND for n in periods}
@@ -186,7 +186,7 @@ def _budgets(own: Mapping[int, DraftTask], vcpus: int) -> dict[int, int]:
 
 
 def _link(
-    own: Mapping[int, DraftTask], lines: Mapping[int, DraftInterrupt], names: Mapping[int, str]
+    own: Mapping[int, TracedTask], lines: Mapping[int, DraftInterrupt], names: Mapping[int, str]
 ) -> dict[int, int]:
     """Let whatever wakes a thread once in each of its own turns release it."""
     releasers: dict[int, int] = {}
@@ -224,7 +224,7 @@ def _same_rate(jobs: TracedJobs, mean_gap: float) -> bool:
     return bool(len(gaps := jobs.gaps) and abs(gaps.mean() - mean_gap) <= 0.05 * mean_gap)
 
 
-def _follows(task: DraftTask, waker: DraftTask, wakeups: int) -> bool:
+def _follows(task: TracedTask, waker: TracedTask, wakeups: int) -> bool:
     """A task releases others as it ends, so one that is woken early keeps its own pattern.
 
     So does one that is steadier than its waker: a timer woke it, and the trace lacks the flags
@@ -243,8 +243,8 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _note_limits(
-    activity: Activity,
-    own: Mapping[int, DraftTask],
+    activity: TracedActivity,
+    own: Mapping[int, TracedTask],
     pooled: Sequence[TracedThread],
     names: Mapping[int, str],
     notes: ConversionNotes,

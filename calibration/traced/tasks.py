@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hyperlag.calibration.traced.activity import FAIR, TIMER, Activity, TracedLine, TracedThread
+from hyperlag.calibration.traced.activity import (
+    FAIR,
+    TIMER,
+    TracedActivity,
+    TracedLine,
+    TracedThread,
+)
 from hyperlag.calibration.traced.patterns import (
     LEAST_JOBS,
     TracedJobs,
@@ -30,7 +36,7 @@ _HOUSEKEEPING = re.compile(
 
 
 @dataclass
-class DraftTask:
+class TracedTask:
     thread: TracedThread
     jobs: TracedJobs
     release: Settings
@@ -70,7 +76,7 @@ def samples(times: Integers) -> Settings:
     return {"distribution": "samples", "values": written, "counts": counts.tolist()}
 
 
-def draft_task(thread: TracedThread, activity: Activity) -> DraftTask | None:
+def draft_task(thread: TracedThread, activity: TracedActivity) -> TracedTask | None:
     """None if the trace shows too little of it."""
     everything = TracedJobs.of(thread, activity.gaps)
     if not everything.costs.any():
@@ -81,30 +87,30 @@ def draft_task(thread: TracedThread, activity: Activity) -> DraftTask | None:
         # A thread with jobs may also be kept awake by waiting for its core.
         has_jobs = is_real_time(thread) or periodic_jobs(jobs, thread)
         if not has_jobs or len(jobs) < LEAST_JOBS:
-            return DraftTask(thread, everything, {"busy": True}, "busy")
+            return TracedTask(thread, everything, {"busy": True}, "busy")
     gaps = jobs.gaps
     if len(gaps) < LEAST_JOBS - 1:
         return None
     if sleep := steady_sleep(jobs):
         keys: Settings = {"sleep": write_duration(sleep)}
-        return DraftTask(thread, jobs, keys, f"sleeps {format_duration(sleep)}")
+        return TracedTask(thread, jobs, keys, f"sleeps {format_duration(sleep)}")
     if periodic := periodic_jobs(jobs, thread):
         jobs, found = periodic
         keys = {"period": write_duration(found.period)}
         keys |= {"jitter": write_duration(found.jitter)} if found.jitter else {}
         pattern = f"every {format_duration(found.period)}"
-        return DraftTask(thread, jobs, keys, pattern, found.period, found.offset)
+        return TracedTask(thread, jobs, keys, pattern, found.period, found.offset)
     least, mean = max(int(gaps.min()), 1), max(round(gaps.mean()), 1)
     if not is_real_time(thread):
         keys = {"sleep": samples(jobs.sleeps)}
-        return DraftTask(thread, jobs, keys, f"irregular, mean gap {format_duration(mean)}")
+        return TracedTask(thread, jobs, keys, f"irregular, mean gap {format_duration(mean)}")
     # Its events come whether or not it keeps up, which a sleep would hide.
     keys = {"period": write_duration(least), "extra_gap": samples(gaps - least)}
     keys["deadline"] = write_duration(mean)
-    return DraftTask(thread, jobs, keys, f"sporadic, mean gap {format_duration(mean)}")
+    return TracedTask(thread, jobs, keys, f"sporadic, mean gap {format_duration(mean)}")
 
 
-def matters(task: DraftTask, span: int) -> bool:
+def matters(task: TracedTask, span: int) -> bool:
     """Whether it gets a task of its own when the user chooses none."""
     jobs, thread = task.jobs, task.thread
     life, work = jobs.ends[-1] - jobs.releases[0], jobs.costs.sum()
@@ -122,7 +128,7 @@ def scheduling_keys(priority: int) -> Settings:
     return {"class": "fair"} | ({"nice": priority - FAIR} if priority != FAIR else {})
 
 
-def background(threads: Sequence[TracedThread], activity: Activity) -> dict[str, Settings]:
+def background(threads: Sequence[TracedThread], activity: TracedActivity) -> dict[str, Settings]:
     """For each core, one task for the fair threads and one for the real-time ones."""
     work: dict[tuple[int, bool], list[tuple[Integers, Integers]]] = {}
     priorities: dict[tuple[int, bool], int] = {}
@@ -151,7 +157,7 @@ def background(threads: Sequence[TracedThread], activity: Activity) -> dict[str,
 
 
 def draft_interrupt(
-    line: TracedLine, timed_threads: Sequence[int], activity: Activity
+    line: TracedLine, timed_threads: Sequence[int], activity: TracedActivity
 ) -> DraftInterrupt | None:
     """A timer that wakes one of `timed_threads` is left out: that task's release stands for it."""
     kept = ~np.isin(line.woken, timed_threads if line.cause == TIMER else [])

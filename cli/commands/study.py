@@ -31,7 +31,7 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.serialization import plain
 
 if TYPE_CHECKING:
-    from hyperlag.model.studies.sensitivity import Sensitivity
+    from hyperlag.model.studies.sensitivity import SensitivityStudy
     from hyperlag.model.studies.tasksets import Acceptance
 
 _SCHEDULERS = ["null", "fp", "edf", "rtds", "arinc653", "deadline", "credit", "credit2"]
@@ -263,7 +263,7 @@ def sensitivity(
     return int(check and result.verdict != "met")
 
 
-def _show_effects(result: "Sensitivity") -> None:
+def _show_effects(result: "SensitivityStudy") -> None:
     from hyperlag.model.studies.metrics import write_value
 
     def shown(value: float, digits: int = 4) -> str:

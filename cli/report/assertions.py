@@ -22,7 +22,7 @@ _MOST_EXPLAINED = 10
 _ELEMENTS = {"failed": "failure", "inconclusive": "error"}
 
 
-class Judged(Protocol):
+class HasVerdict(Protocol):
     @property
     def verdict(self) -> str: ...
 
@@ -40,7 +40,7 @@ def _explanation(found: Assessment) -> Iterator[str]:
         yield f"  To replay it, give `hyperlag simulate`: {' '.join(set_options(found.replay))}"
 
 
-def assert_met(result: Judged | Scenario) -> None:
+def assert_met(result: HasVerdict | Scenario) -> None:
     """Raise an AssertionError that says why, unless the verdict is met. A scenario is checked."""
     __tracebackhide__ = True  # pytest then shows the caller's line
     if isinstance(result, Scenario):

@@ -22,7 +22,7 @@ from hyperlag.model.scenario.requirements import Assessment, worst_first
 from hyperlag.model.simulation.results import Result
 from hyperlag.model.studies.check import Check
 from hyperlag.model.studies.compare import Comparison
-from hyperlag.model.studies.sensitivity import Sensitivity
+from hyperlag.model.studies.sensitivity import SensitivityStudy
 from hyperlag.model.studies.sweep import Sweep
 from hyperlag.model.studies.tasksets import AcceptanceStudy
 from hyperlag.validation.verdicts import Validation
@@ -98,7 +98,7 @@ def _draw(
                 raise InputError(f"there is no estimate to draw: {result.declined}")
             draw_estimate(axes, result)
             _exceedance_axes(axes)
-        case Sensitivity():
+        case SensitivityStudy():
             draw_sensitivity(axes, replace(result, effects=result.effects[:_CURVES]))
         case AcceptanceStudy():
             profile = _chosen(subject, [cell.profile for cell in result.cells])

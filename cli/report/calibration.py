@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from hyperlag.calibration.empirical import known_quantiles
 from hyperlag.calibration.fitting.calibrate import Calibration
 from hyperlag.calibration.fitting.evidence import describe
-from hyperlag.calibration.fitting.review import Fit
+from hyperlag.calibration.fitting.review import MeasurementFit
 from hyperlag.cli.report import style
 
 _MOST_PANELS = 12
@@ -18,7 +18,7 @@ _COLUMNS = 3
 
 def plot_calibration(calibration: Calibration, path: Path) -> None:
     """One panel for each series of resolutions, then one for each other measurement."""
-    panels: dict[str, list[Fit]] = {}
+    panels: dict[str, list[MeasurementFit]] = {}
     everything = [fit.measurement for fit in calibration.fits]
     for fit in calibration.fits:
         conditions = dict(fit.measurement.conditions)
@@ -43,7 +43,7 @@ def plot_calibration(calibration: Calibration, path: Path) -> None:
         style.save_figure(figure, path)
 
 
-def _exceedance(axes: Axes, fits: Sequence[Fit]) -> None:
+def _exceedance(axes: Axes, fits: Sequence[MeasurementFit]) -> None:
     measurement, fitted = fits[0].measurement, fits[0].fitted
     rarest = min(0.5 / measurement.count, 0.05)
     beyond = np.concatenate([np.linspace(1, 0.1, 300), np.geomspace(0.1, rarest, 400)])
@@ -61,7 +61,7 @@ def _exceedance(axes: Axes, fits: Sequence[Fit]) -> None:
     style.number_axis(axes, "y", "Share that takes longer", log=True)
 
 
-def _against_pixels(axes: Axes, fits: Sequence[Fit]) -> None:
+def _against_pixels(axes: Axes, fits: Sequence[MeasurementFit]) -> None:
     fits = sorted(fits, key=lambda fit: float(fit.measurement.conditions["pixels"]))
     for name, marker, line in (("mean", "o", "-"), ("max", "^", "--")):
         if having := [fit for fit in fits if name in fit.figures]:

@@ -16,7 +16,7 @@ from hyperlag.cli.report.style import (
     save_figure,
     time_axis,
 )
-from hyperlag.model.studies.sensitivity import Sensitivity
+from hyperlag.model.studies.sensitivity import SensitivityStudy
 from hyperlag.model.studies.tasksets import AcceptanceStudy
 
 
@@ -44,7 +44,7 @@ def plot_acceptance(study: AcceptanceStudy, path: Path) -> None:
     save_figure(figure, path)
 
 
-def draw_sensitivity(axes: Axes, result: Sensitivity) -> None:
+def draw_sensitivity(axes: Axes, result: SensitivityStudy) -> None:
     effects = result.effects[::-1]
     names = [f"{label(effect.cost)} ({effect.basis}, {effect.varied})" for effect in effects]
     ends = {"low end": [e.at_low for e in effects], "high end": [e.at_high for e in effects]}
@@ -62,7 +62,7 @@ def draw_sensitivity(axes: Axes, result: Sensitivity) -> None:
         time_axis(axes, "x", title, result.nominal)
 
 
-def plot_sensitivity(result: Sensitivity, path: Path) -> None:
+def plot_sensitivity(result: SensitivityStudy, path: Path) -> None:
     with drawing(9, 1.4 + 0.3 * len(result.effects)) as figure:
         axes = figure.subplots()
         draw_sensitivity(axes, result)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.workload import ResolvedTask
-from hyperlag.model.schedulers.linux.guarantees import Server, server_guarantee
+from hyperlag.model.schedulers.linux.guarantees import DeadlineThread, server_guarantee
 from hyperlag.model.theory.demand import Demand, Load, NoBound, attempt
 from hyperlag.model.theory.response import Bound, ResponseProblem, response_bound
 from hyperlag.model.theory.supply import DEDICATED, Leftover
@@ -113,12 +113,12 @@ def _elapsed(guests: Guests, task: ResolvedTask, work: int) -> int:
     )
 
 
-def _server(guests: Guests, task: ResolvedTask) -> Server:
+def _server(guests: Guests, task: ResolvedTask) -> DeadlineThread:
     assert task.reservation is not None
     overrun = guests.system.guest_scheduler(task.vm).overrun()
     if section := guests.workload.longest_section([task], lambda section: True):
         overrun += _elapsed(guests, task, section)
-    return Server(*task.reservation, overrun)
+    return DeadlineThread(*task.reservation, overrun)
 
 
 def server_loads(guests: Guests, task: ResolvedTask) -> list[Load]:

@@ -26,7 +26,7 @@ Variant = tuple[Scenario, Profile]
 
 
 @dataclass(frozen=True)
-class Effect:
+class CostEffect:
     cost: str
     basis: str
     varied: str
@@ -46,12 +46,12 @@ class Effect:
 
 
 @dataclass(frozen=True, repr=False)
-class Sensitivity(Tabular):
+class SensitivityStudy(Tabular):
     task: str
     metric: str
     nominal: float
     replications: int
-    effects: tuple[Effect, ...]
+    effects: tuple[CostEffect, ...]
     """The largest swing first."""
     verdict: Verdict
     reason: str
@@ -162,7 +162,7 @@ def sensitivity(
     replications: int = 3,
     workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
-) -> Sensitivity:
+) -> SensitivityStudy:
     """An assumed cost spans its stated range; any other varies by `change` either way.
 
     The task is by default the one with the shortest deadline.
@@ -192,9 +192,9 @@ def sensitivity(
         swing = mean_interval((high - low).tolist())
         means = float(low.mean()), float(high.mean())
         verdict = worst(conclusions[first : first + 2]).verdict
-        effects.append(Effect(cost.name, cost.basis, words, *means, *swing, verdict))
+        effects.append(CostEffect(cost.name, cost.basis, words, *means, *swing, verdict))
     effects.sort(key=lambda effect: -abs(effect.swing))
     own = conclusions[0]
-    return Sensitivity(
+    return SensitivityStudy(
         task, metric, float(values[0].mean()), replications, tuple(effects), own.verdict, own.reason
     )

@@ -3,7 +3,7 @@
 import pytest
 
 from hyperlag.calibration.harness.kvm import (
-    Clock,
+    CounterClock,
     join,
     parse_trace,
     split_stages,
@@ -72,6 +72,6 @@ def test_the_counter_is_matched_to_the_clock_by_the_promptest_timers():
         for n, lag in enumerate(lags)
     ]
     wall = (3 * 10**7, 1, "hrtimer_expire_entry: hrtimer=c now=1700000000000000000")
-    clock = Clock.from_timers(trace(*timers, wall))
+    clock = CounterClock.from_timers(trace(*timers, wall))
     assert clock(DUE + 3 * 4_500_000) == 10**10 + 4_500_000
-    assert Clock.from_timers(trace(*timers[:2])) is None
+    assert CounterClock.from_timers(trace(*timers[:2])) is None

@@ -57,7 +57,7 @@ def test_rt_app_runs_what_was_predicted(tmp_path, monkeypatch):
     fresh.calibrate_and_predict(context, plans, folder)
     assert not fresh.is_measured(folder)
     fresh.run_workloads(context, folder)
-    cases = fresh.judge(context, [fresh.replay(context, folder)], "").cases
+    cases = fresh.score_campaigns(context, [fresh.replay(context, folder)], "").cases
     assert len(cases) == 5  # two percentiles of each, and the misses of the one with a deadline
     assert all(
         case.samples >= 10 and case.labels["written_down"] == case.predicted for case in cases

@@ -57,7 +57,9 @@ def test_a_cause_is_given_only_where_the_control_size_shows_it(findings):
 
 def test_a_wrong_model_is_noticed():
     context = Context(load_criteria("fresh"), settings={"platform.cost_scale": 3, "duration": "1s"})
-    wrong = fresh.judge(context, [fresh.replay(context, fresh.stored_campaigns()[1])], "").cases
+    wrong = fresh.score_campaigns(
+        context, [fresh.replay(context, fresh.stored_campaigns()[1])], ""
+    ).cases
     assert {case.verdict for case in wrong if case.group.beats_baseline} == {"fail"}
 
 

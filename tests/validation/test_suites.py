@@ -9,7 +9,7 @@ from support.pages import Page
 
 from hyperlag.calibration.fitting.bundled import bundled_run, recipes
 from hyperlag.cli.report.validation import write_report
-from hyperlag.validation.cases import Findings, load_criteria
+from hyperlag.validation.cases import SuiteFindings, load_criteria
 from hyperlag.validation.run import profiles_without_suite, trust_in, validate
 from hyperlag.validation.suites import SUITES, Context, imx95, minnowboard, sead3, ultrazed
 from hyperlag.validation.verdicts import SuiteResult, Validation
@@ -171,7 +171,7 @@ def test_the_report_draws_frames_against_resolution(tmp_path):
         *camera_cases("320x240", {"duration": "5s"}),
         *camera_cases(settings={"duration": "5s"}),
     )
-    suite = SuiteResult("minnowboard", load_criteria("minnowboard"), Findings(cases), (1,))
+    suite = SuiteResult("minnowboard", load_criteria("minnowboard"), SuiteFindings(cases), (1,))
     picture = Page(write_report(Validation((suite,), {}), {"cases": []}, tmp_path)).pictures
     assert "Mean frame time (ms)" in picture["Frame time against resolution"]
     assert "Power (W)" in picture["Power against resolution"]

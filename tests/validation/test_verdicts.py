@@ -7,7 +7,7 @@ import pytest
 from hyperlag.cli.report.spreadsheet import csv_text
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.validation import samples
-from hyperlag.validation.cases import Case, Criteria, Findings, Group
+from hyperlag.validation.cases import Case, Criteria, Group, SuiteFindings
 from hyperlag.validation.verdicts import SuiteResult, Validation, score
 
 TEN_PERCENT = Group(title="ten", relative=0.1)
@@ -52,7 +52,7 @@ def test_a_score(predictions, mean_error, error_range):
 
 def suite_of(cases, group=TEN_PERCENT):
     criteria = Criteria(platform="board", method="", blind=True, groups={"only": group})
-    return SuiteResult("suite", criteria, Findings(tuple(cases)), ())
+    return SuiteResult("suite", criteria, SuiteFindings(tuple(cases)), ())
 
 
 @pytest.mark.parametrize(

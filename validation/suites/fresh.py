@@ -30,7 +30,7 @@ from hyperlag.model.base.errors import TargetError
 from hyperlag.model.base.files import bundled, read_text, write_file
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Run, load_run
-from hyperlag.validation.cases import Case, Distributions, Findings, Labels, PassCount
+from hyperlag.validation.cases import Case, Distributions, Labels, PassCount, SuiteFindings
 from hyperlag.validation.samples import stated_figure
 from hyperlag.validation.suites import Context
 from hyperlag.validation.suites.fresh_predictions import CONTROL, Prediction, Profiles, fit, predict
@@ -178,20 +178,24 @@ def stored_campaigns() -> list[Path]:
     return sorted(filter(is_measured, begun), key=attrgetter("name"))
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     if not context.measure:
         campaigns = [replay(context, folder) for folder in stored_campaigns()]
-        return judge(context, campaigns, "These are all the stored campaigns.")
+        return score_campaigns(context, campaigns, "These are all the stored campaigns.")
     name = f"fresh-{datetime.now(UTC):%Y-%m-%d-%H%M%S}"
     if context.folder is None:
         with tempfile.TemporaryDirectory() as scratch:
             campaign = record(context, Path(scratch, name))
-        return judge(context, [campaign], "A new campaign; with -o its runs would have been kept.")
+        return score_campaigns(
+            context, [campaign], "A new campaign; with -o its runs would have been kept."
+        )
     campaign = record(context, context.folder / name)
-    return judge(context, [campaign], f"A new campaign, kept in {name} beside the report.")
+    return score_campaigns(
+        context, [campaign], f"A new campaign, kept in {name} beside the report."
+    )
 
 
-def judge(context: Context, campaigns: Sequence[Campaign], source: str) -> Findings:
+def score_campaigns(context: Context, campaigns: Sequence[Campaign], source: str) -> SuiteFindings:
     """The cases are those of the present model. The predictions of the time are counted too."""
     cases, counts, plots, notes = [], [], [], [source]
     for campaign in campaigns:
@@ -215,7 +219,7 @@ def judge(context: Context, campaigns: Sequence[Campaign], source: str) -> Findi
             if one.measurement in campaign.workloads and one.histogram and one.histogram.values
         ]
         notes.append(f"Campaign {campaign.name}. {' '.join(_notes(campaign))}")
-    return Findings(tuple(cases), tuple(plots), notes=tuple(notes), counts=tuple(counts))
+    return SuiteFindings(tuple(cases), tuple(plots), notes=tuple(notes), counts=tuple(counts))
 
 
 def _cases(context: Context, campaign: Campaign, predictions: Sequence[Prediction]) -> list[Case]:

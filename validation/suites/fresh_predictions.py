@@ -13,7 +13,7 @@ from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.calibration.harness.camera import CameraProbe, frame_size
 from hyperlag.calibration.harness.plan import Plan
 from hyperlag.calibration.harness.rt_app import RtAppProbe
-from hyperlag.calibration.harness.taskset import TaskSet
+from hyperlag.calibration.harness.taskset import TaskSetProbe
 from hyperlag.model.analysis import analyze
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.files import read_toml
@@ -75,7 +75,7 @@ def predict(
     sleeps = [float(run.conditions["sleep_us"]) for run in probes if "sleep_us" in run.conditions]
     predictions: list[Prediction] = []
     for name, probe in workloads.measurements.items():
-        if isinstance(probe, TaskSet):
+        if isinstance(probe, TaskSetProbe):
             predictions += _task_set(context, name, probe.loaded_scenario, profiles.tasks, sleeps)
         elif isinstance(probe, RtAppProbe):
             scenario = _converted(probe.path, int(probes[0].provenance["cores"]))

@@ -7,7 +7,7 @@ from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.cases import Case, Distributions, SuiteFindings
 from hyperlag.validation.samples import Simulated, provenance, stated_figure, truncation
 from hyperlag.validation.suites import Context
 
@@ -69,7 +69,7 @@ def _hold_out(context: Context, kernel: str, load: str) -> tuple[list[Case], Dis
     return cases, Distributions(title, task.histogram, summary=series.stats, axis="Latency")
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     cases, plots = [], []
     configurations = [(kernel, load) for kernel in _KERNELS for load in _LOADS]
     for done, (kernel, load) in enumerate(configurations):
@@ -77,4 +77,4 @@ def run(context: Context) -> Findings:
         own, plot = _hold_out(context, kernel, load)
         cases += own
         plots.append(plot)
-    return Findings(tuple(cases), tuple(plots))
+    return SuiteFindings(tuple(cases), tuple(plots))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hyperlag.calibration.fitting.bundled import bundled_run, only, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
-from hyperlag.validation.cases import Case, Findings
+from hyperlag.validation.cases import Case, SuiteFindings
 from hyperlag.validation.suites import Context
 from hyperlag.validation.suites.neighbours import (
     cyclictest,
@@ -61,7 +61,7 @@ def _work(context: Context, pattern: str) -> Iterator[Case]:
                 yield replace(case, held_out=name not in others)
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     cases = [case for stack in _STACKS for case in _wakeups(context, stack)]
     context.progress(0.5)
     cases += [case for pattern in ("linear", "random") for case in _work(context, pattern)]

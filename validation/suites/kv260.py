@@ -2,7 +2,7 @@
 
 from hyperlag.calibration.fitting.bundled import bundled_run, bundled_run_files, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.validation.cases import Findings
+from hyperlag.validation.cases import SuiteFindings
 from hyperlag.validation.suites import Context
 from hyperlag.validation.suites.neighbours import (
     cyclictest,
@@ -12,7 +12,7 @@ from hyperlag.validation.suites.neighbours import (
 )
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     names = [name for name in bundled_run_files() if name.startswith("kv260/docker-")]
     contained = {name.removeprefix("kv260/docker-"): bundled_run(name) for name in names}
     alone = bundled_run("kv260/kvm-none")

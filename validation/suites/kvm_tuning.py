@@ -4,7 +4,7 @@ from functools import partial
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.simulation.results import InterruptResult
-from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.cases import Case, Distributions, SuiteFindings
 from hyperlag.validation.samples import path_means
 from hyperlag.validation.suites import Context, bundled_scenario
 
@@ -31,7 +31,7 @@ def _statements(mean: dict[str, float], top: dict[str, float]) -> dict[str, bool
     return statements | {"The two tunings' maxima are within a factor of two": high <= 2 * low}
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     results, mean, top = {}, {}, {}
     for done, setup in enumerate(("base", "load", *_TUNINGS)):
         context.progress(done / 4)
@@ -56,7 +56,7 @@ def run(context: Context) -> Findings:
         )
         for tuning in _TUNINGS
     ]
-    return Findings(
+    return SuiteFindings(
         tuple(cases),
         tuple(Distributions(name, one.histogram, axis="Latency") for name, one in results.items()),
         {setup: path_means(one) for setup, one in results.items()},

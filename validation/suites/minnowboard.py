@@ -12,7 +12,7 @@ from hyperlag.calibration.tails.extremes import expected_maximum
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.system import System, resolve
-from hyperlag.validation.cases import Case, Findings
+from hyperlag.validation.cases import Case, SuiteFindings
 from hyperlag.validation.samples import provenance, stated_figure
 from hyperlag.validation.suites import Context, bundled_scenario
 
@@ -156,7 +156,7 @@ def from_three(context: Context, platform: str) -> Iterator[Case]:
             )
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     folds = [(p, name) for p in _PLATFORMS for name in bundled_run(f"minnowboard/{p}").series]
     cases: list[Case] = []
     for done, (platform, resolution) in enumerate(folds):
@@ -164,4 +164,4 @@ def run(context: Context) -> Findings:
         cases += leave_out(context, platform, resolution)
     for platform in ("docker", "kvm"):
         cases += from_three(context, platform)
-    return Findings(tuple(cases))
+    return SuiteFindings(tuple(cases))

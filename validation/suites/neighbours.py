@@ -7,7 +7,7 @@ from hyperlag.model.base.units import write_duration
 from hyperlag.model.measurements.runs import Run
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.validation.cases import Case, Findings, Group
+from hyperlag.validation.cases import Case, Group, SuiteFindings
 from hyperlag.validation.samples import provenance, stated_figure, truncation
 from hyperlag.validation.suites import Context
 
@@ -107,11 +107,11 @@ def median_errors(cases: Sequence[Case]) -> tuple[float, ...]:
     )
 
 
-def findings(context: Context, cases: Sequence[Case]) -> Findings:
+def findings(context: Context, cases: Sequence[Case]) -> SuiteFindings:
     notes = [
         "{}: the median error is {:.1%}, against {:.1%} for the nearest run and {:.1%} for the "
         "unloaded run.".format(group.title, *median_errors(own))
         for group in context.criteria.groups.values()
         if (own := [case for case in cases if case.group == group])
     ]
-    return Findings(tuple(cases), notes=tuple(notes))
+    return SuiteFindings(tuple(cases), notes=tuple(notes))

@@ -11,7 +11,7 @@ from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import resolve
-from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.cases import Case, Distributions, SuiteFindings
 from hyperlag.validation.samples import STATISTICS, Simulated, provenance, stated_figure
 from hyperlag.validation.suites import Context, bundled_scenario
 
@@ -137,7 +137,7 @@ def _round_trips(context: Context, profile: Profile) -> Iterator[Case]:
         yield replace(case, held_out=False)
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     first, native, fitted = (
         bundled_run(f"sead3/{name}") for name in ("experiment-1", "iperf-native", "iperf-30ms")
     )
@@ -149,4 +149,4 @@ def run(context: Context) -> Findings:
         cases += own
         plots.append(plot)
     cases += [_iperf(context, profile, native, fitted), *_round_trips(context, profile)]
-    return Findings(tuple(cases), tuple(plots), notes=(_ROUND_TRIP, _THIRD_PEAK))
+    return SuiteFindings(tuple(cases), tuple(plots), notes=(_ROUND_TRIP, _THIRD_PEAK))

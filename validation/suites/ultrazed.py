@@ -2,7 +2,7 @@
 
 from hyperlag.calibration.fitting.bundled import bundled_run, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.validation.cases import Case, Distributions, Findings
+from hyperlag.validation.cases import Case, Distributions, SuiteFindings
 from hyperlag.validation.samples import (
     STATISTICS,
     Simulated,
@@ -18,7 +18,7 @@ _DURATION = "14s"
 """Twenty times the paper's 700 interrupts."""
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     cases, plots, stages = [], [], {}
     for done, hypervisor in enumerate(("xen", "jailhouse")):
         context.progress(done / 2)
@@ -48,4 +48,4 @@ def run(context: Context) -> Findings:
             Distributions(title, interrupt.histogram, summary=series.stats, axis="Latency")
         )
         stages[title] = path_means(interrupt)
-    return Findings(tuple(cases), tuple(plots), stages)
+    return SuiteFindings(tuple(cases), tuple(plots), stages)

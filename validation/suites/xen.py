@@ -8,7 +8,7 @@ from typing import Any, Literal
 from hyperlag.model.base.description import Description, Origin, check_version
 from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.scenario.schema import Scenario
-from hyperlag.validation.cases import Case, Findings, Labels, PassCount
+from hyperlag.validation.cases import Case, Labels, PassCount, SuiteFindings
 from hyperlag.validation.suites import Context
 from hyperlag.validation.suites.xen_cores import BATCHES, baselines, compare_repeated, load_repeated
 
@@ -67,7 +67,7 @@ _BATCHES = {
 }
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     stored, repeated = load_recordings(), load_repeated()
     pending = [
         *(compare(context, each, stored.origin) for each in stored.recordings),
@@ -81,7 +81,7 @@ def run(context: Context) -> Findings:
         _count(title, [cases for cases in compared if cases[0].labels["batch"] == batch])
         for batch, title in (_BATCHES | BATCHES).items()
     ]
-    return Findings(
+    return SuiteFindings(
         tuple(case for cases in compared for case in cases),
         notes=(stored.source, repeated.source),
         counts=(_count("All recordings", compared), *counts),

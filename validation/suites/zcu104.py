@@ -6,7 +6,7 @@ from hyperlag.calibration.fitting.bundled import bundled_run, only, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
 from hyperlag.calibration.fitting.setup import Setup
 from hyperlag.model.platform.profile import Profile
-from hyperlag.validation.cases import Case, Findings
+from hyperlag.validation.cases import Case, SuiteFindings
 from hyperlag.validation.suites import Context
 from hyperlag.validation.suites.neighbours import (
     SAMPLES,
@@ -88,7 +88,7 @@ def _coloured_work(context: Context) -> Iterator[Case]:
         )
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     cases = [_latency(context, *row) for row in _LATENCIES]
     context.progress(0.5)
     return findings(context, [*cases, *_coloured_work(context)])

@@ -10,7 +10,7 @@ from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.schedulers.null import NullScheduler
 from hyperlag.model.simulation.results import Result
-from hyperlag.validation.cases import Case, Findings
+from hyperlag.validation.cases import Case, SuiteFindings
 from hyperlag.validation.suites import Context, bundled_scenario
 
 _DOMAINS = ("dom0", "a", "b")
@@ -21,7 +21,7 @@ _STEADY = "4s"
 
 
 @dataclass(frozen=True)
-class Measurement:
+class MeasuredTask:
     neighbour: str
     scheduler: str
     setting: str
@@ -38,10 +38,10 @@ class Measurement:
         return f"{scheduler}, {self.pinning}, stress {self.neighbour}, {self.task}"
 
 
-def load_measurements() -> list[Measurement]:
+def load_measurements() -> list[MeasuredTask]:
     lines = read_text(bundled("hardware-runs", "zcu104-shared", "jobs.csv")).splitlines()
     return [
-        Measurement(
+        MeasuredTask(
             row["neighbour"],
             row["scheduler"],
             row["setting"],
@@ -56,7 +56,7 @@ def load_measurements() -> list[Measurement]:
     ]
 
 
-def scenario_of(measured: Measurement) -> Scenario:
+def scenario_of(measured: MeasuredTask) -> Scenario:
     document = bundled_scenario("zcu104-shared").to_document()
     document["hypervisor"] = {"scheduler": measured.scheduler, "vwfi": "native"}
     vms = document["vms"]
@@ -77,7 +77,7 @@ def scenario_of(measured: Measurement) -> Scenario:
 
 
 def _compare(
-    context: Context, measured: Measurement, alone: Measurement, result: Result
+    context: Context, measured: MeasuredTask, alone: MeasuredTask, result: Result
 ) -> Iterator[Case]:
     """`alone` is the same task with a core of its own and no stressor."""
     groups = context.criteria.groups
@@ -109,7 +109,7 @@ def _compare(
     )
 
 
-def run(context: Context) -> Findings:
+def run(context: Context) -> SuiteFindings:
     every = load_measurements()
     unscheduled = (NullScheduler.name, "none")
     alone = {m.task: m for m in every if (m.scheduler, m.neighbour) == unscheduled}
@@ -140,4 +140,4 @@ def run(context: Context) -> Findings:
         "Simulated, with no measurement to judge it: votes that end over 20 ms after the "
         f"replicas' release are {'; '.join(overruns) or 'none'}."
     )
-    return Findings(tuple(cases), notes=tuple(notes))
+    return SuiteFindings(tuple(cases), notes=tuple(notes))

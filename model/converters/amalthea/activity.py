@@ -24,7 +24,7 @@ class Stretch:
 
 
 @dataclass
-class Activity:
+class ProcessActivity:
     """Times are in nanoseconds."""
 
     cost: float = 0
@@ -40,9 +40,9 @@ class Walker:
     def __init__(self, hardware: Hardware) -> None:
         self.hardware, self.model, self._steps = hardware, hardware.model, 0
 
-    def walk(self, process: Element, core: Element | None) -> Activity:
+    def walk(self, process: Element, core: Element | None) -> ProcessActivity:
         self._core, self._owner = core, name_of(process)
-        self._activity, self._taken = Activity(), dict[str, float]()
+        self._activity, self._taken = ProcessActivity(), dict[str, float]()
         self._sequence(process, 0)
         activity = self._activity
         activity.held += [

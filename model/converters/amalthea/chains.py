@@ -6,12 +6,12 @@ from xml.etree.ElementTree import Element
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.units import write_duration
-from hyperlag.model.converters.amalthea.activity import Activity
+from hyperlag.model.converters.amalthea.activity import ProcessActivity
 from hyperlag.model.converters.amalthea.model import AmaltheaModel, kind, name_of
 from hyperlag.model.converters.draft import Settings
 from hyperlag.model.converters.workloads import DraftTask
 
-Processes = Mapping[Element, tuple[list[DraftTask], Activity]]
+Processes = Mapping[Element, tuple[list[DraftTask], ProcessActivity]]
 Step = tuple[Element, int | None]
 """A process, and the place of a runnable among its calls."""
 _EVENTS = 10_000

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.units import write_duration
-from hyperlag.model.converters.amalthea.activity import Activity, Stretch, Walker
+from hyperlag.model.converters.amalthea.activity import ProcessActivity, Stretch, Walker
 from hyperlag.model.converters.amalthea.chains import ChainReader
 from hyperlag.model.converters.amalthea.hardware import Allocation, Hardware
 from hyperlag.model.converters.amalthea.model import AmaltheaModel, kind, name_of, referenced_name
@@ -70,7 +70,7 @@ class _ProcessReader:
             raise model.error(f"more than {limits.TASKS} tasks; convert fewer")
         self.allocations = {process: hardware.allocation(process) for process in processes}
         walker = Walker(hardware)
-        self.activities: dict[Element, Activity] = {}
+        self.activities: dict[Element, ProcessActivity] = {}
         self.stimulated: dict[Element, list[Element]] = {}
         for process, allocation in self.allocations.items():
             cores: list[Element | None] = [*allocation.cores] or [None]
@@ -91,7 +91,7 @@ class _ProcessReader:
             p for each in self.activities[process].triggers for p in self.stimulated.get(each, ())
         ]
 
-    def read(self) -> dict[Element, tuple[list[DraftTask], Activity]]:
+    def read(self) -> dict[Element, tuple[list[DraftTask], ProcessActivity]]:
         model = self.model
         made: dict[Element, list[DraftTask]] = {}
         for process in filter(self._on_cpu, self.activities):
@@ -207,7 +207,7 @@ class _ProcessReader:
         return task
 
 
-def _sections(process: Element, activity: Activity) -> list[Settings]:
+def _sections(process: Element, activity: ProcessActivity) -> list[Settings]:
     held = list(activity.held)
     if process.get("preemption") == "non_preemptive":
         held = [Stretch(0, activity.cost)]

@@ -131,7 +131,7 @@ class LinuxScheduler(Scheduler):
     @cached_property
     def _classes(self) -> dict[str, Scheduler]:
         settings = {key: getattr(self, key) for key in LinuxScheduler.model_fields}
-        classes = (_FairClass, _FifoClass, _RoundRobinClass, _DeadlineClass)
+        classes = (_FairShareClass, _FifoClass, _RoundRobinClass, _DeadlineClass)
         return {each.name: each.model_construct(**settings) for each in classes}
 
     def for_class(self, scheduling_class: str) -> Scheduler:
@@ -379,7 +379,7 @@ class _SchedulingClass(LinuxScheduler):
             setattr(unit, key, 0)
 
 
-class _FairClass(_SchedulingClass):
+class _FairShareClass(_SchedulingClass):
     name = "fair"
     vm_keys = ("scheduling_class", "weight", "nice", "cpus", "cpus_per_vcpu", "quota_period")
 

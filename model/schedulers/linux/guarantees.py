@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from hyperlag.model.schedulers.linux import LinuxScheduler
 
 
-class Server(NamedTuple):
+class DeadlineThread(NamedTuple):
     """A thread of the deadline class, and how far it can run past its budget."""
 
     budget: int
@@ -115,14 +115,16 @@ def constant_bandwidth(linux: LinuxScheduler, sharing: Sharing, vcpu: ResolvedVc
     if linux.has_fair_server and (gap := _throttling(linux, sharing, vcpu, late)):
         late += gap.cost
 
-    def server(each: ResolvedVcpu) -> Server:
-        return Server(*sharing.reservation(each), deadline(vms[each.vm]), sharing.overrun(each))
+    def server(each: ResolvedVcpu) -> DeadlineThread:
+        return DeadlineThread(
+            *sharing.reservation(each), deadline(vms[each.vm]), sharing.overrun(each)
+        )
 
     return server_guarantee(server(vcpu), [*map(server, others)], processors, late)
 
 
 def server_guarantee(
-    own: Server, others: Sequence[Server], processors: int, late: int
+    own: DeadlineThread, others: Sequence[DeadlineThread], processors: int, late: int
 ) -> Guarantee:
     """`late` is how long anything but the other servers can hold it up."""
     budget, period, due, debt = own

@@ -40,7 +40,7 @@ class DataLimit:
 
 
 @dataclass(frozen=True)
-class Readings:
+class TailVariants:
     """`low` and `high` are `best` itself where nothing is uncertain that way."""
 
     low: System
@@ -50,7 +50,7 @@ class Readings:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _TailSubstitution:
     """Changes a cost. It is a class so that other processes can take it."""
 
     side: Side
@@ -119,7 +119,7 @@ def _counting_jitter(system: System, requirement: Requirement) -> System:
     return replace(system, tasks=system.tasks | changed) if changed else system
 
 
-def readings_of(system: System, requirement: Requirement) -> Readings:
+def readings_of(system: System, requirement: Requirement) -> TailVariants:
     known: list[tuple[Distribution, Extrapolation]] = []
     limits, assumed = [], system.neighbours.act
     for name, cost, period in _costs_in_use(system):
@@ -134,9 +134,10 @@ def readings_of(system: System, requirement: Requirement) -> Readings:
     low = best = high = system
     if known:
         low, best = (
-            stress.with_each_cost(system, _Reading(side, known)) for side in ("low", "best")
+            stress.with_each_cost(system, _TailSubstitution(side, known))
+            for side in ("low", "best")
         )
     if known or assumed:
         pressed = replace(system, neighbours=replace(system.neighbours, at_worst=True))
-        high = stress.with_each_cost(pressed, _Reading("high", known))
-    return Readings(low, best, _counting_jitter(high, requirement), tuple(limits))
+        high = stress.with_each_cost(pressed, _TailSubstitution("high", known))
+    return TailVariants(low, best, _counting_jitter(high, requirement), tuple(limits))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hyperlag.model.simulation.rare.proposal import Likelihoods, first_component
-from hyperlag.model.simulation.rare.sampler import Sampler, Tally
+from hyperlag.model.simulation.rare.sampler import Sampler, WeightedResponses
 from hyperlag.model.simulation.rare.sources import ChanceSource
 
 LOWEST_SHOWN = 1e-12
@@ -95,7 +95,7 @@ def causes_of(sampler: Sampler) -> tuple[MissCause, ...]:
     return tuple(cause for cause in causes if cause.share >= _LEAST_SHARE)
 
 
-def curve_of(tallies: Sequence[Tally], anchor: tuple[int, float]) -> ExceedanceCurve:
+def curve_of(tallies: Sequence[WeightedResponses], anchor: tuple[int, float]) -> ExceedanceCurve:
     """At each time, the rounds count by how well they sampled it. It passes through `anchor`."""
     finished = [each.responses[np.isfinite(each.responses)] for each in tallies]
     first = max(min(each.min(initial=anchor[0]) for each in finished) - 1, 1)

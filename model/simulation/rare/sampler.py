@@ -52,7 +52,7 @@ _PATIENCE = 6
 """Rounds in a row without a longer response, after which none is taken to exist."""
 
 
-class Tally(NamedTuple):
+class WeightedResponses(NamedTuple):
     """What the curve needs of a round."""
 
     threshold: int
@@ -159,7 +159,7 @@ class Sampler:
     mapper: Mapper = map
     rounds: list[Round] = field(default_factory=list)
     """The last two at the threshold."""
-    tallies: list[Tally] = field(default_factory=list)
+    tallies: list[WeightedResponses] = field(default_factory=list)
     fitted: list[Component] = field(default_factory=list)
     windows: int = 0
     stalled: int = 0
@@ -255,7 +255,9 @@ class Sampler:
         self.windows += len(found.misses)
         weights = np.concatenate([batch.weights[batch.windows] for batch in batches])
         self.tallies.append(
-            Tally(self.plan.threshold, found.joined("responses"), weights / len(found.misses))
+            WeightedResponses(
+                self.plan.threshold, found.joined("responses"), weights / len(found.misses)
+            )
         )
         self.stalled = (
             0
