@@ -3,10 +3,10 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from hyperlag.calibration.fitting import paths
 from hyperlag.calibration.fitting.assumptions import assumed_task_switch, missing_costs
@@ -48,6 +48,7 @@ from hyperlag.calibration.fitting.work import compare_work, fit_quantum_cost, fi
 from hyperlag.model.base.description import Conditions
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.files import write_file
+from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Run
@@ -74,8 +75,8 @@ _WIDTH = 100
 
 @dataclass(frozen=True, repr=False)
 class Calibration(Tabular):
-    profile: Profile
-    measurements: tuple[Measurement, ...]
+    profile: Profile = field(metadata={"json": False})
+    measurements: tuple[Measurement, ...] = field(metadata={"json": False})
     """What it was fitted on, with like series pooled."""
     warnings: tuple[str, ...]
     findings: tuple[str, ...]
@@ -100,6 +101,11 @@ class Calibration(Tabular):
         raw = [measurement for measurement in raw if measurement.count >= _ENOUGH_FOR_MODES]
         found = {measurement.label: modes_of(measurement.curve) for measurement in raw}
         return {label: modes for label, modes in found.items() if len(modes) > 1}
+
+    def to_json(self) -> dict[str, Any]:
+        derived = {key: plain(getattr(self, key)) for key in ("costs", "stalls", "fits", "modes")}
+        named = {"name": self.profile.name, "conditions": self.profile.conditions}
+        return named | derived | dict(plain(self))
 
     def _tables(self) -> dict[str, Records]:
         return {"costs": self.costs, "stalls": self.stalls, "fits": self.fits}

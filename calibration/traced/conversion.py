@@ -27,7 +27,7 @@ from hyperlag.calibration.traced.tasks import (
     samples,
     scheduling_keys,
 )
-from hyperlag.model.base.errors import InputError, suggest
+from hyperlag.model.base.errors import InputError, abridged, suggest
 from hyperlag.model.base.files import is_file
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.converters.convert import Conversion, finish
@@ -97,7 +97,7 @@ def convert_trace(
         document["interrupts"] = {names[n]: {"vm": VM} | draft.table for n, draft in lines.items()}
     compared = compare(document, own, lines, names, activity, str(path))
     if low := [name.partition(".")[2] for name, each in compared.items() if each.optimistic]:
-        missing = f"something that lengthens the traced responses of {_some(low)}"
+        missing = f"something that lengthens the traced responses of {abridged(low, _LISTED)}"
         notes.ignored.append(missing)
         notes.unmodelled.append(missing)
     return finish(document, notes, {str(path): FORMAT}, folder, settings), compared
@@ -237,11 +237,6 @@ def _follows(task: TracedTask, waker: TracedTask, wakeups: int) -> bool:
     return bool(late) and not steadier and _same_rate(task.jobs, gaps.mean())
 
 
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
-
-
 def _note_limits(
     activity: TracedActivity,
     own: Mapping[int, TracedTask],
@@ -291,7 +286,9 @@ def _note_limits(
     )
     notes.filled_in.append("each task may run on the cores where it was seen, and on no others")
     for found, into in ((filled_in, notes.filled_in), (ignored, notes.ignored)):
-        into += [text.format(_some(members)) for text, members in found.items() if members]
+        into += [
+            text.format(abridged(members, _LISTED)) for text, members in found.items() if members
+        ]
     if activity.span < SECOND:
         notes.filled_in.append(
             f"it covers only {format_duration(activity.span)}, so rarer work is missing"

@@ -112,7 +112,7 @@ def command(
     )
     own = [run for run in runs + references if run.name not in bundled.bundled_run_files()]
     warnings = [*_notes(own), *result.warnings]
-    document = _document(result, output) | {"warnings": warnings}
+    document = {"output": str(output), **result.to_json(), "warnings": warnings}
     save_profile(result.profile, output)
     if plot:
         from hyperlag.cli.report.calibration import plot_calibration
@@ -183,22 +183,6 @@ def _notes(runs: Sequence["Run"]) -> list[str]:
         f"{first}{f' and {len(more)} more' if more else ''}: {warning}"
         for warning, (first, *more) in names.items()
     ]
-
-
-def _document(result: "Calibration", output: Path) -> dict[str, object]:
-    from hyperlag.model.base.serialization import plain
-
-    return {
-        "output": str(output),
-        "name": result.profile.name,
-        "conditions": result.profile.conditions,
-        "costs": plain(result.costs),
-        "stalls": plain(result.stalls),
-        "fits": plain(result.fits),
-        "modes": plain(result.modes),
-        "findings": result.findings,
-        "advice": result.advice,
-    }
 
 
 def _span(ends: tuple[float, float] | None) -> str:

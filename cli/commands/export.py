@@ -1,6 +1,5 @@
 """`hyperlag export`: a scenario's scheduling settings as lines to apply."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -15,6 +14,7 @@ from hyperlag.cli.options import (
 )
 from hyperlag.cli.outputs import Output, check_outputs, unchanged
 from hyperlag.cli.terminal.output import emit_json, say, warn
+from hyperlag.model.base.serialization import plain
 
 
 @click.command()
@@ -47,7 +47,7 @@ def command(
         check_outputs(Output(output, unchanged(f"{text}\n".encode())), force=force)
         write_file(output, text + "\n")
     if as_json:
-        emit_json(asdict(result))
+        emit_json(plain(result))
         return
     say(f"Wrote {output}, which ends with what was not exported." if output else text)
     warn(result.warnings)

@@ -1,11 +1,10 @@
 """`hyperlag list`: what comes with the package."""
 
-from dataclasses import asdict
-
 import click
 
 from hyperlag.cli.options import json_option
 from hyperlag.cli.terminal.output import emit_json, say, table
+from hyperlag.model.base.serialization import plain
 
 
 @click.command()
@@ -17,7 +16,7 @@ def command(kind: str | None, as_json: bool) -> None:
 
     found = {name: examples(name) for name in ([kind_named(kind)] if kind else FOLDERS)}
     if as_json:
-        emit_json({name: [asdict(item) for item in items] for name, items in found.items()})
+        emit_json(plain(found))
         return
     for name, items in found.items():
         rows = [(item.name, " ".join(item.description.split())) for item in items]

@@ -2,7 +2,7 @@
 
 import shlex
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,9 +15,42 @@ from hyperlag.model.base.serialization import plain
 
 if TYPE_CHECKING:
     from hyperlag.calibration.harness.plan import Plan
-    from hyperlag.calibration.harness.probe import Survey
+    from hyperlag.calibration.harness.probe import Finding, Survey
     from hyperlag.calibration.harness.runner import Runner
+    from hyperlag.model.base.description import Conditions
     from hyperlag.model.measurements.statistics import Stats
+
+
+@dataclass(frozen=True)
+class PreflightReport:
+    origin: str
+    provenance: dict[str, str]
+    findings: tuple["Finding", ...]
+
+    @classmethod
+    def of(cls, survey: "Survey") -> "PreflightReport":
+        origin = "emulated" if survey.emulated else "measured"
+        return cls(origin, survey.provenance, survey.findings)
+
+
+@dataclass(frozen=True)
+class StoredSeries:
+    stats_ns: "Stats"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    path: str
+    resumed: bool
+    origin: str
+    conditions: "Conditions"
+    series: dict[str, StoredSeries]
+
+
+@dataclass(frozen=True)
+class MeasurementReport(PreflightReport):
+    runs: list[StoredRun]
+    skipped: dict[str, str]
 
 
 @click.command("measure")
@@ -77,7 +110,7 @@ def command(
         runner = Runner(plan, target, survey, folder, programs, force)
         carry_out(runner, schedule(plan, only, len(survey.cores)))
     if as_json:
-        output.emit_json(_document(runner))
+        output.emit_json(plain(_report(runner)))
     else:
         _show_runs(runner)
 
@@ -93,17 +126,9 @@ def _open_plan(name: str, settings: tuple[str, ...], conditions: tuple[str, ...]
     return load_plan(name, changes)
 
 
-def _survey_document(survey: "Survey") -> dict[str, object]:
-    return {
-        "origin": "emulated" if survey.emulated else "measured",
-        "provenance": survey.provenance,
-        "findings": plain(survey.findings),
-    }
-
-
 def _show_survey(survey: "Survey", as_json: bool) -> None:
     if as_json:
-        output.emit_json(_survey_document(survey))
+        output.emit_json(plain(PreflightReport.of(survey)))
         return
     output.table("Target", ["Fact", "Value"], survey.provenance.items())
     if survey.findings:
@@ -113,18 +138,21 @@ def _show_survey(survey: "Survey", as_json: bool) -> None:
         output.say("Preflight found nothing that would spoil a measurement.")
 
 
-def _document(runner: "Runner") -> dict[str, object]:
+def _report(runner: "Runner") -> MeasurementReport:
+    outcome, target = runner.outcome, PreflightReport.of(runner.survey)
     runs = [
-        {
-            "path": str(runner.path(step)),
-            "resumed": step in runner.outcome.resumed,
-            "origin": run.origin,
-            "conditions": run.conditions,
-            "series": {name: {"stats_ns": plain(s.stats)} for name, s in run.series.items()},
-        }
-        for step, run in runner.outcome.runs.items()
+        StoredRun(
+            str(runner.path(step)),
+            step in outcome.resumed,
+            run.origin,
+            run.conditions,
+            {name: StoredSeries(series.stats) for name, series in run.series.items()},
+        )
+        for step, run in outcome.runs.items()
     ]
-    return _survey_document(runner.survey) | {"runs": runs, "skipped": runner.outcome.skipped}
+    return MeasurementReport(
+        target.origin, target.provenance, target.findings, runs, outcome.skipped
+    )
 
 
 def _show_runs(runner: "Runner") -> None:

@@ -1,12 +1,12 @@
 """`hyperlag show`: one bundled scenario, profile or plan."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from hyperlag.cli.options import json_option
 from hyperlag.cli.terminal.output import emit_json, note, say, table
+from hyperlag.model.base.serialization import plain
 
 if TYPE_CHECKING:
     from hyperlag.model.platform.profile import Profile
@@ -31,7 +31,7 @@ def command(name: tuple[str, ...], raw: bool, as_json: bool) -> None:
     example = find(name[-1], name[0] if len(name) == 2 else None)
     if as_json:
         text = example.text()
-        emit_json(asdict(example) | {"text": text, "document": parse_toml(text, example.name)})
+        emit_json(plain(example) | {"text": text, "document": parse_toml(text, example.name)})
     elif example.kind == "profiles" and not raw:
         _summarise(load_profile(example.path or example.name))
     else:

@@ -123,11 +123,11 @@ def command(
         document |= {"uncertainty": plain(spreads)} if spreads else {}
         output.emit_json(document)
     else:
-        from hyperlag.cli.terminal import simulation as simulation_tables
+        from hyperlag.cli.terminal import simulation
 
-        simulation_tables.show(result, bounds)
+        simulation.show(result, bounds)
         if spreads:
-            simulation_tables.show_spreads(spreads)
-        simulation_tables.show_verdict(result)
+            simulation.show_spreads(spreads)
+        simulation.show_verdict(result)
     output.warn(result.warnings)
     return int(check and not result.meets_deadlines)

@@ -7,7 +7,7 @@ from hyperlag.cli.report.worst import explain, replay_options, worst_tasks
 from hyperlag.cli.terminal.output import paragraph, say, table
 from hyperlag.cli.terminal.requirements import show_requirements
 from hyperlag.model.analysis.results import StatedBounds
-from hyperlag.model.base.units import format_duration as time
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import STAGES
 from hyperlag.model.simulation.results import Result, TaskResult
@@ -19,7 +19,7 @@ _TIMES = [">Mean", ">p99", ">Max"]
 
 
 def _times(stats: Stats) -> list[str]:
-    return [time(stats.mean), time(stats.p99), time(stats.max)]
+    return [format_duration(stats.mean), format_duration(stats.p99), format_duration(stats.max)]
 
 
 def _share(share: float) -> str:
@@ -42,7 +42,8 @@ def _misses(name: str, task: TaskResult, phasings: int) -> str:
 
 def show(result: Result, bounds: StatedBounds) -> None:
     drawn = f" in {result.phasing.drawn} phasings" * (result.phasing.drawn > 1)
-    say(f"Simulated {time(result.duration_ns)}{drawn} on {result.profile}, seed {result.seed}.\n")
+    length = format_duration(result.duration_ns)
+    say(f"Simulated {length}{drawn} on {result.profile}, seed {result.seed}.\n")
     _show_tasks(result, bounds)
     _show_data(result, bounds)
     _show_devices(result, bounds)
@@ -52,7 +53,7 @@ def show(result: Result, bounds: StatedBounds) -> None:
     if not all(each.requirement.is_plain for each in result.requirements):
         show_requirements(result.requirements)
     if result.assumed_costs:
-        costs = ", ".join(f"{c.name} ({time(c.mean_ns)})" for c in result.assumed_costs)
+        costs = ", ".join(f"{c.name} ({format_duration(c.mean_ns)})" for c in result.assumed_costs)
         paragraph(f"Costs that are assumed, not measured: {costs}.")
     for assumption in result.assumptions:
         paragraph(f"Assumption: {assumption}")
@@ -65,8 +66,8 @@ def _show_tasks(result: Result, bounds: StatedBounds) -> None:
             f"{task.released:,}",
             f"{task.missed:,}",
             *_times(task.response_ns),
-            time(bounds.tasks[name]),
-            time(task.deadline_ns),
+            format_duration(bounds.tasks[name]),
+            format_duration(task.deadline_ns),
         ]
         for name, task in result.tasks.items()
         if name in bounds.tasks
@@ -76,8 +77,8 @@ def _show_tasks(result: Result, bounds: StatedBounds) -> None:
             f"{chain.started:,}",
             f"{chain.missed:,}",
             *_times(chain.latency_ns),
-            time(bounds.chains[name]),
-            time(chain.deadline_ns),
+            format_duration(bounds.chains[name]),
+            format_duration(chain.deadline_ns),
         ]
         for name, chain in result.chains.items()
         if chain.age_ns is None
@@ -89,7 +90,7 @@ def _show_tasks(result: Result, bounds: StatedBounds) -> None:
 
 def _show_data(result: Result, bounds: StatedBounds) -> None:
     rows = [
-        [name, quantity, *_times(stats), time(bound)]
+        [name, quantity, *_times(stats), format_duration(bound)]
         for name, chain in result.chains.items()
         for quantity, stats, bound in (
             ("age", chain.age_ns, bounds.chains[name]),
@@ -111,9 +112,9 @@ def _show_devices(result: Result, bounds: StatedBounds) -> None:
                 [
                     name,
                     f"{line.raised:,}",
-                    time(line.latency_ns.p50),
+                    format_duration(line.latency_ns.p50),
                     *_times(line.latency_ns),
-                    time(bounds.interrupts[name]),
+                    format_duration(bounds.interrupts[name]),
                 ]
                 for name, line in lines.items()
             ),
@@ -125,7 +126,13 @@ def _show_devices(result: Result, bounds: StatedBounds) -> None:
             "Mean latency by stage",
             ["Interrupt", *(f">{heading}" for heading in ("delay", *stages, "waiting"))],
             (
-                [name, *(time(s.mean) for s in (i.delay_ns, *i.stages_ns.values(), i.waiting_ns))]
+                [
+                    name,
+                    *(
+                        format_duration(s.mean)
+                        for s in (i.delay_ns, *i.stages_ns.values(), i.waiting_ns)
+                    ),
+                ]
                 for name, i in lines.items()
             ),
         )
@@ -150,9 +157,9 @@ def _show_devices(result: Result, bounds: StatedBounds) -> None:
                     f"{c.frames:,}",
                     f"{c.dropped:,}",
                     f"{c.frame_rate:.2f}",
-                    time(c.frame_time_ns.mean),
-                    time(c.frame_age_ns.mean),
-                    time(c.frame_age_ns.max),
+                    format_duration(c.frame_time_ns.mean),
+                    format_duration(c.frame_age_ns.mean),
+                    format_duration(c.frame_age_ns.max),
                 ]
                 for name, c in result.cameras.items()
             ),
@@ -181,9 +188,9 @@ def _show_worst_job(result: Result) -> None:
         assert job is not None
         paragraph(explain(name, result.tasks[name]))
         parts = sorted(job.breakdown_ns.items(), key=lambda part: -part[1])
-        rows = [[time(ns), job.meaning(cause)] for cause, ns in parts if ns]
+        rows = [[format_duration(ns), job.meaning(cause)] for cause, ns in parts if ns]
         if len(rows) > 1:
-            table("", [">Time", f"Cause, for the job due at {time(job.due_ns)}"], rows)
+            table("", [">Time", f"Cause, for the job due at {format_duration(job.due_ns)}"], rows)
 
 
 def _show_phasings(result: Result) -> None:
@@ -193,7 +200,12 @@ def _show_phasings(result: Result) -> None:
     found = phasing.tasks | {f"chain {name}": each for name, each in phasing.chains.items()}
     found |= {f"interrupt {name}": each for name, each in phasing.interrupts.items()}
     rows = [
-        [name, time(each.own_ns), time(each.worst_ns), percent(each.miss_ratio)]
+        [
+            name,
+            format_duration(each.own_ns),
+            format_duration(each.worst_ns),
+            percent(each.miss_ratio),
+        ]
         for name, each in found.items()
     ]
     if rows:
@@ -205,7 +217,7 @@ def _show_phasings(result: Result) -> None:
 
 def show_spreads(spreads: "dict[str, Spread]") -> None:
     def span(interval: "Interval | None") -> str:
-        return "-" if interval is None else " to ".join(map(time, interval))
+        return "-" if interval is None else " to ".join(map(format_duration, interval))
 
     table(
         "The middle 90% over profiles that the evidence would also allow",

@@ -134,26 +134,3 @@ def least_budget(
     """The least multiple of `resolution` with which the VM meets its deadlines, if any does."""
     system = _checked(scenario, vm, profile)
     return budget_for(system, vm, period_ns, Assumptions(supply, STALL_RISK), resolution)
-
-
-def cheapest_period(
-    scenario: Scenario,
-    vm: str,
-    profile: Profile | None = None,
-    *,
-    supply: SupplyModel = "periodic",
-    periods: Iterable[int] | None = None,
-) -> Reservation | None:
-    """Of `periods` (default: round numbers), the one whose least budget is the least share.
-
-    A short period cuts the blackout, but pays for its switches out of a smaller budget.
-    """
-    return period_for(_checked(scenario, vm, profile), vm, Assumptions(supply, STALL_RISK), periods)
-
-
-def cost_slack(scenario: Scenario, task: str, profile: Profile | None = None) -> int | None:
-    """How much longer each job may get, to a microsecond, before a deadline now met is not."""
-    system = resolve(scenario, profile)
-    if task not in system.tasks:
-        raise InputError(f'{scenario.where}: no task "{task}"; {suggest(task, system.tasks)}')
-    return slack_for(system, task, Assumptions(stall_risk=STALL_RISK))

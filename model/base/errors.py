@@ -1,7 +1,8 @@
 """The failures that a user can mend. Each takes one message: where, what, and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from itertools import islice
 
 
 class HyperlagError(Exception):
@@ -25,3 +26,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return "none is defined, so define it first"
     names = sorted(by_folded.values())
     return f"use one of {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}"
+
+
+def abridged(names: Collection[str], most: int = 3) -> str:
+    """The first few names for a message, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(islice(names, most)) + more

@@ -14,8 +14,7 @@ from hyperlag.model.base.cpusets import CpuSet, parse_cpu_set, write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.schedulers.table import BUILT_IN, SCHEDULERS
-from hyperlag.model.schedulers.xen import DOM0 as DOM0
-from hyperlag.model.schedulers.xen import FIRST_POOL as FIRST_POOL
+from hyperlag.model.schedulers.xen import DOM0, FIRST_POOL
 
 XEN_SCHEDULERS = [each.name for each in BUILT_IN if "xl" in each.export_tools]
 Settings = dict[str, Any]

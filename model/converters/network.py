@@ -6,14 +6,8 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from hyperlag.model.base.cpusets import parse_cpu_set
-from hyperlag.model.converters.draft import (
-    DOM0,
-    Draft,
-    DraftVm,
-    Settings,
-    domain_name,
-    scenario_name,
-)
+from hyperlag.model.converters.draft import Draft, DraftVm, Settings, domain_name, scenario_name
+from hyperlag.model.schedulers.xen import DOM0
 
 _MADE_UP_PERIOD = "10ms"
 

@@ -12,6 +12,7 @@ from hyperlag.model.base.units import parse_duration
 from hyperlag.model.converters.draft import ConversionNotes, Settings, scenario_name
 from hyperlag.model.converters.rt_app import RtAppWorkload, Thread
 from hyperlag.model.schedulers.linux import LinuxScheduler
+from hyperlag.model.schedulers.xen import DOM0
 
 
 def load_into(
@@ -45,7 +46,7 @@ def _cpu_numbers(name: str, vm: Settings) -> Sequence[int]:
 
 def _home(workload: RtAppWorkload, vms: dict[str, Settings]) -> str:
     stem = PurePath(workload.where).stem.casefold()
-    guests = [name for name in vms if name != "Domain-0"] or list(vms)
+    guests = [name for name in vms if name != DOM0] or list(vms)
     fitting = [name for name in vms if name.casefold() == stem] or guests
     if len(fitting) > 1:
         raise InputError(

@@ -10,7 +10,8 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import write_cpu_set
 from hyperlag.model.base.errors import InputError, suggest
 from hyperlag.model.base.units import parse_duration
-from hyperlag.model.converters.draft import DOM0, ConversionNotes, Settings, Urgent, scenario_name
+from hyperlag.model.converters.draft import ConversionNotes, Settings, Urgent, scenario_name
+from hyperlag.model.schedulers.xen import DOM0
 
 _COMPARED = 300  # tasks; enough to tell a direction
 

@@ -9,13 +9,13 @@ from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters import xl_config, xl_output
 from hyperlag.model.converters.draft import (
-    FIRST_POOL,
     Draft,
     DraftVm,
     domain_name,
     whole_number,
     written_microseconds,
 )
+from hyperlag.model.schedulers.xen import FIRST_POOL
 
 _COMMAND = re.compile(
     r"^[^\S\n]*+(?:sudo )?xl +(?=vcpu-pin |cpupool-(?:create|migrate|cpu-remove) |sched-\w+ +-)",

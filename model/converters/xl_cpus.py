@@ -2,7 +2,8 @@
 
 from hyperlag.model.base.cpusets import CpuSet, write_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.draft import FIRST_POOL, Draft
+from hyperlag.model.converters.draft import Draft
+from hyperlag.model.schedulers.xen import FIRST_POOL
 
 _THREADS = 2  # of an x86 core; smt=off parks all but the first
 

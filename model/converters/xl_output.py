@@ -11,13 +11,13 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.draft import (
-    FIRST_POOL,
     Draft,
     DraftVm,
     Settings,
     whole_number,
     written_microseconds,
 )
+from hyperlag.model.schedulers.xen import FIRST_POOL
 
 _HEADER = re.compile(r"name (id (weight|period|vcpu|mem)|cpus? (sched|list))\b")
 _INFO = re.compile(r"([a-z_0-9]+) :(?: (.*))?")

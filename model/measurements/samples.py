@@ -71,7 +71,9 @@ class Samples(Discrete):
         else:
             path = Path((info.context or {}).get("folder", "."), self.file).absolute()
             try:
-                self._histogram, self._ordered = read_once(_read_file, path, self.column, self.unit)
+                self._histogram, self._ordered = read_once(
+                    read_samples, path, self.column, self.unit
+                )
             except InputError as error:
                 raise ValueError(str(error)) from None
             # Absolute, so that a copy with other settings finds the same file.
@@ -97,12 +99,8 @@ class Samples(Discrete):
         return self._histogram
 
 
-def read_samples(path: Path, column: str | None, unit: str | None) -> Histogram:
+def read_samples(path: Path, column: str | None, unit: str | None) -> _Measured:
     """From a stored run, a table or a single column."""
-    return _read_file(path, column, unit)[0]
-
-
-def _read_file(path: Path, column: str | None, unit: str | None) -> _Measured:
     # Imported here, since every scenario needs this module and few need a reader.
     from hyperlag.model.measurements.runs import pick, read_run
     from hyperlag.model.measurements.source import open_source

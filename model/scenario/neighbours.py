@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
+from hyperlag.model.base.errors import abridged
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.platform.costs import Costs
 from hyperlag.model.platform.interference import (
@@ -18,7 +19,6 @@ from hyperlag.model.platform.profile import IDEAL, STAGES, UNNAMED, Colouring
 from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.workload import ResolvedTask, task_key
-from hyperlag.model.schedulers.base import some
 
 Kind = str | None
 Mix = tuple[Kind, ...]
@@ -301,7 +301,7 @@ class Neighbours:
         for text, exposures in affected.items():
             widest = max(exposures, key=lambda exposure: exposure.worst)
             sentences.append(
-                f"For {some([exposure.subject for exposure in exposures])}, {text}. Interference "
+                f"For {abridged([each.subject for each in exposures])}, {text}. Interference "
                 f"adds typically {format_duration(widest.typical)} and at worst "
                 f"{format_duration(widest.worst)}"
                 + f" to {widest.subject}" * (len(exposures) > 1)

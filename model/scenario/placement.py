@@ -34,10 +34,6 @@ class ResolvedPool:
         return _key(self.name)
 
     @property
-    def is_default(self) -> bool:
-        return self.name == DEFAULT_POOL
-
-    @property
     def vms(self) -> list[str]:
         return list(dict.fromkeys(vcpu.vm for vcpu in self.vcpus))
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.errors import InputError, abridged
 from hyperlag.model.platform.profile import PARTITIONING, Profile
 from hyperlag.model.scenario.guests import CLASS_KEYS, Vm
 from hyperlag.model.scenario.placement import ResolvedPool
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.workload import ResolvedTask
-from hyperlag.model.schedulers.base import Scheduler, some
+from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.schedulers.table import SCHEDULERS
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def ignored_guest_settings(scenario: Scenario) -> Iterator[str]:
 def ignored_classes(tasks: Iterable[ResolvedTask]) -> Iterator[str]:
     stating = (task for task in tasks if task.given.model_fields_set & CLASS_KEYS)
     if names := [task.name for task in stating if task.scheduling_class is None]:
-        yield f"{some(names)}: only a linux guest reads a task's class, budget and nice"
+        yield f"{abridged(names)}: only a linux guest reads a task's class, budget and nice"
 
 
 def hypervisor_mismatches(
@@ -115,6 +115,6 @@ def scheduler_warnings(system: "System") -> Iterator[str]:
         spinning = [vm for vm in pool.vms if vm in timed and system.never_blocks(vm)]
         if losers := [vm for vm in spinning if shared or scheduler.is_limited(system.vms[vm])]:
             yield (
-                f'with vwfi = "native", {some(losers)} looks busy even when idle and spends '
+                f'with vwfi = "native", {abridged(losers)} looks busy even when idle and spends '
                 'its share of the core on nothing; set hypervisor.vwfi = "trap"'
             )

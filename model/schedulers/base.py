@@ -345,7 +345,3 @@ def outside(key: str, value: int, low: int, high: int) -> Iterator[str]:
             f"{key}: the real scheduler refuses {format_duration(value)}; "
             f"use {format_duration(low)} to {format_duration(high)}"
         )
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

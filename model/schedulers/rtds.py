@@ -8,14 +8,9 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING
 
+from hyperlag.model.base.errors import abridged
 from hyperlag.model.base.units import format_duration
-from hyperlag.model.schedulers.base import (
-    MICROSECOND,
-    MILLISECOND,
-    Candidate,
-    reservation,
-    some,
-)
+from hyperlag.model.schedulers.base import MICROSECOND, MILLISECOND, Candidate, reservation
 from hyperlag.model.schedulers.guarantees import (
     DeadlineServer,
     Offer,
@@ -55,7 +50,7 @@ class RtdsScheduler(TimedXenScheduler):
     def warnings(self, system: System, pool: ResolvedPool) -> Iterator[str]:
         if unstated := [n for n in pool.vms if "extratime" not in system.vms[n].model_fields_set]:
             yield (
-                f"extratime is on by default, as in Xen, for {some(unstated)}: the budget is "
+                f"extratime is on by default, as in Xen, for {abridged(unstated)}: the budget is "
                 "no limit, and refills of other vCPUs can come late; set extratime = false, "
                 "or true if it is meant"
             )

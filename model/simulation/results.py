@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hyperlag.model.base.distributions import Histogram
+from hyperlag.model.base.errors import abridged
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import format_duration
@@ -14,7 +15,6 @@ from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.measurements.statistics import Stats
 from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.requirements import Assessment
-from hyperlag.model.schedulers.base import some
 
 if TYPE_CHECKING:
     from hyperlag.model.simulation.runs import Phasing
@@ -73,7 +73,7 @@ class WorstJob:
         """The cause in words, which for interference name its sources."""
         if cause != "interference":
             return WAITING[cause]
-        return f"{WAITING[cause]}, from {some(list(self.interference_ns))}"
+        return f"{WAITING[cause]}, from {abridged(self.interference_ns)}"
 
     @property
     def main_cause(self) -> str:

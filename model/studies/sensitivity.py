@@ -14,9 +14,8 @@ from hyperlag.model.base.tabular import Records, Summary, Tabular
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.base.workers import HERE, Workers
-from hyperlag.model.platform import profile as stored
 from hyperlag.model.platform.costs import ResolvedCost, blend
-from hyperlag.model.platform.profile import COSTS, Profile
+from hyperlag.model.platform.profile import COSTS, Cost, Profile
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.studies.metrics import mean_interval, write_value
@@ -92,7 +91,7 @@ def _with_mean(system: System, cost: ResolvedCost, mean: float) -> Variant:
         scaled = entry.model_copy(update={"share": entry.share * factor})
     else:  # as a share of itself, which scales every case alike
         totals = totals | {f"own {name}": entry}
-        scaled = stored.Cost.model_construct(basis=entry.basis, share=factor, of=f"own {name}")
+        scaled = Cost.model_construct(basis=entry.basis, share=factor, of=f"own {name}")
     update = {"costs": profile.costs | {name: scaled}, "totals": totals}
     return scenario, profile.model_copy(update=update)
 

@@ -2,8 +2,10 @@ import pytest
 from support.sketch import HOG, MS, US, alone, sketch, task
 
 from hyperlag.model.analysis import analyze
-from hyperlag.model.analysis.sizing import cheapest_period, cost_slack, least_budget
+from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions
+from hyperlag.model.analysis.sizing import least_budget, period_for
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.scenario.system import resolve
 
 TASKS = {"a": task(7, 3), "b": task(12, 3)}
 SERVER = {"budget": 1, "period": 10}
@@ -21,10 +23,12 @@ def test_no_budget_serves_an_overload():
 
 
 def test_switch_costs_make_a_longer_period_cheaper():
+    assumptions = Assumptions("periodic", STALL_RISK)
+
     def best(switch):
         vms = {"vm": SERVER | {"tasks": {"t": task(20, 2)}}, "rival": HOG | SERVER}
         scenario = sketch("edf", vms=vms, platform={"costs": {"vcpu_switch": switch}})
-        return cheapest_period(scenario, "vm", periods=[500 * US, 2 * MS, 10 * MS])
+        return period_for(resolve(scenario), "vm", assumptions, [500 * US, 2 * MS, 10 * MS])
 
     assert (best("0us").period_ns, best("20us").period_ns) == (500 * US, 2 * MS)
     assert best("0us").bandwidth < best("20us").bandwidth
@@ -32,9 +36,8 @@ def test_switch_costs_make_a_longer_period_cheaper():
 
 def test_slack_is_limited_by_the_tasks_below():
     scenario = alone({"a": task(5, 1), "b": task(10, 4)})
-    assert cost_slack(scenario, "vm.a") == 2 * MS
-    assert cost_slack(scenario, "vm.b") == 4 * MS
-    assert analyze(scenario, sizing=True).tasks["vm.a"].cost_slack_ns == 2 * MS
+    tasks = analyze(scenario, sizing=True).tasks
+    assert (tasks["vm.a"].cost_slack_ns, tasks["vm.b"].cost_slack_ns) == (2 * MS, 4 * MS)
 
 
 def test_sizing_refuses_what_has_no_budget():

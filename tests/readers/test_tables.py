@@ -186,7 +186,7 @@ def test_a_scenario_cost_draws_from_a_table_or_a_run(tmp_path):
     (tmp_path / "cost.csv").write_text("n;a_us;b_us\n1;1,5;4\n2;1,5;4\n3;3;4\n")
     cost = Samples.from_document({"file": "cost.csv", "column": "a"}, folder=tmp_path)
     assert (cost.expectation, cost.maximum) == (2000, 3000)
-    assert read_samples(STORED_RUN, "0", None) == Histogram((1000, 2000, 90000), (3, 1, 1))
+    assert read_samples(STORED_RUN, "0", None)[0] == Histogram((1000, 2000, 90000), (3, 1, 1))
 
 
 @pytest.mark.parametrize(

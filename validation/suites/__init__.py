@@ -1,4 +1,4 @@
-"""The suites. Each is a module with `run(context) -> Findings`, and a data file NAME.toml."""
+"""The suites. Each is a module with `run(context) -> SuiteFindings`, and a file NAME.toml."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
 from hyperlag.model.base import limits
-from hyperlag.model.base.errors import InputError
+from hyperlag.model.base.errors import InputError, abridged
 from hyperlag.model.base.units import HERTZ, NANOSECONDS
 from hyperlag.model.converters.draft import ConversionNotes
 from hyperlag.model.converters.xml_files import parse_xml
@@ -98,8 +98,7 @@ class AmaltheaModel:
 
     def report(self, notes: ConversionNotes) -> None:
         for (is_left_out, what), owners in self._notes.items():
-            more = f" and {len(owners) - _LISTED} more" if len(owners) > _LISTED else ""
-            listed = f": {', '.join(list(owners)[:_LISTED])}{more}" if owners else ""
+            listed = f": {abridged(owners, _LISTED)}" if owners else ""
             (notes.ignored if is_left_out else notes.filled_in).append(what + listed)
             if is_left_out:
                 notes.unmodelled.append(what)

@@ -8,15 +8,9 @@ from xml.etree.ElementTree import Element
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set, write_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.draft import (
-    FIRST_POOL,
-    Draft,
-    DraftPool,
-    DraftVm,
-    Settings,
-    whole_number,
-)
+from hyperlag.model.converters.draft import Draft, DraftPool, DraftVm, Settings, whole_number
 from hyperlag.model.converters.xml_files import parse_xml
+from hyperlag.model.schedulers.xen import FIRST_POOL
 
 # ACRN's own schedulers are not modelled. These are the nearest that are.
 _NEAREST: dict[str, tuple[str, Settings]] = {

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from hyperlag.model.base import limits
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm
+from hyperlag.model.converters.draft import Draft, DraftVm
 from hyperlag.model.converters.partitioning.c_source import CFile, CValue
+from hyperlag.model.schedulers.xen import FIRST_POOL
 
 _ARM_TIMERS = {27, 30}  # a task's release already takes this path
 _KNOWN = re.compile(

@@ -8,9 +8,10 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set, write_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters import xl_output
-from hyperlag.model.converters.draft import DOM0, FIRST_POOL, Draft, DraftVm, whole_number
+from hyperlag.model.converters.draft import Draft, DraftVm, whole_number
 from hyperlag.model.converters.partitioning.device_tree import DeviceTree, TreeNode
 from hyperlag.model.converters.partitioning.imagebuilder import add_config
+from hyperlag.model.schedulers.xen import DOM0, FIRST_POOL
 
 _KERNEL = ("multiboot,kernel", "xen,linux-zimage", "multiboot,module", "xen,multiboot-module")
 _COMMAND = re.compile(r"\bfdt +set\b|\bfdtput\b")

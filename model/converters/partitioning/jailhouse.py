@@ -7,8 +7,9 @@ from pathlib import PurePath
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import write_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.draft import FIRST_POOL, Draft, DraftVm
+from hyperlag.model.converters.draft import Draft, DraftVm
 from hyperlag.model.converters.partitioning.c_source import CFile, CValue
+from hyperlag.model.schedulers.xen import FIRST_POOL
 
 _GIC_FIRST_SHARED = 32
 _CLUSTER = 0x100  # in a physical ID

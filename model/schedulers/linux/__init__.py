@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from hyperlag.model.base.description import CoreNumber, Duration, PositiveDuration
+from hyperlag.model.base.errors import abridged
 from hyperlag.model.base.units import format_duration, write_duration
 from hyperlag.model.schedulers.base import (
     MICROSECOND,
@@ -21,7 +22,6 @@ from hyperlag.model.schedulers.base import (
     filled,
     outside,
     reservation,
-    some,
 )
 from hyperlag.model.schedulers.guarantees import (
     share_by_weight,
@@ -222,7 +222,7 @@ class LinuxScheduler(Scheduler):
             gap = format_duration(period - runtime)
             cause = "the fair server" if self.has_fair_server else "RT throttling"
             yield (
-                f"{cause} can stop {some(real_time)} for {gap} at a time if real-time "
+                f"{cause} can stop {abridged(real_time)} for {gap} at a time if real-time "
                 f"threads fill the core; set {pool.key}.{self.limit_remedy}"
             )
 
