@@ -7,7 +7,7 @@ from functools import cache
 
 import tomli_w
 
-from hyperlag.model.base.description import Conditions
+from hyperlag.model.base.description import Conditions, Origin
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.converters.export import Export, export
 from hyperlag.model.platform.costs import ResolvedCost
@@ -46,7 +46,7 @@ class Measurements:
     users: list[str]
     """The variants or points that use it."""
     costs: list[MeasuredCost]
-    sources: Counter[tuple[str, str]]
+    sources: Counter[tuple[Origin, str]]
     """The number of series, by origin and credit."""
     suites: list[SuiteTrust]
     sampled_work: dict[str, ResolvedCost]
@@ -67,11 +67,14 @@ class Measurements:
 
 
 def _measured_costs(system: System) -> Iterator[MeasuredCost]:
-    for name in system.costs.profile.costs:
-        if (system.scenario.cameras or not name.startswith("frame_")) and (
-            cost := system.costs[name]
-        ).basis != "assumed":
-            yield MeasuredCost(COSTS[name], cost)
+    costs = {n: system.costs[n] for n in system.costs.profile.costs if not n.startswith("frame_")}
+    # A frame's costs depend on its camera, so they are taken from where they are paid.
+    paid = [cost for task in system.tasks.values() for cost in task.work]
+    paid += filter(None, (line.capture for line in system.lines.values()))
+    costs |= {cost.name: cost for cost in paid if cost.name.startswith("frame_")}
+    yield from (
+        MeasuredCost(COSTS[n], cost) for n, cost in costs.items() if cost.basis != "assumed"
+    )
     for stall in system.costs.stalls:
         if stall.length.basis != "assumed":
             yield MeasuredCost(
@@ -139,7 +142,7 @@ def deployment(system: System) -> Export:
     except InputError as error:
         why = str(error).removeprefix(f"{system.scenario.where}: ").partition(";")[0]
     document = system.scenario.to_document()
-    kept = {key: document[key] for key in ("hypervisor", "pools", "vms") if key in document}
+    kept = {key: table for key, table in document.items() if key in ("hypervisor", "pools", "vms")}
     for vm in kept["vms"].values():
         tasks = vm.pop("tasks", {}).items()
         chosen = {

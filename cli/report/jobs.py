@@ -6,7 +6,7 @@ The rows are plain HTML, as a page can hold one for each of hundreds of tasks.
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hyperlag.cli.formatting import duration, set_options
 from hyperlag.cli.report.worst import Window, explain, longest_window, worst_tasks
@@ -15,6 +15,7 @@ from hyperlag.model.simulation.results import Result, Span, TaskResult
 from hyperlag.model.simulation.run import run_once
 
 _EVENTS, _RIVALS, _FINEST = 2000, 8, 0.2
+_OWN = "Its own work", "own"
 _KINDS = {
     "interference": ("Slowed by other cores", "interference"),
     "stall": ("Stalls of the core", "stall"),
@@ -74,16 +75,24 @@ def _is_beside(span: Span, running: Sequence[Span], job: Window) -> bool:
 
 def _row_of(span: Span, name: str) -> tuple[str, str]:
     if span.cause == "work" and span.subject == name:
-        return "Its own work", "own"
+        return _OWN
     if span.cause == "work":
         return str(span.subject), "other"
     return _KINDS.get(span.cause, ("Host and interrupt path", "host"))
 
 
 def job_chart(
-    system: System, name: str, spans: Sequence[Span], job: Window, deadline: int | None
+    system: System,
+    name: str,
+    spans: Sequence[Span],
+    job: Window,
+    deadline: int | None,
+    queued: int = 0,
 ) -> JobChart:
-    """`job` runs from when it was due to its end. `name` is a task's, or an interrupt's."""
+    """`job` runs from when it was due to its end. `name` is a task's, or an interrupt's.
+
+    `queued` is how long earlier jobs of the same task went first.
+    """
     due, end = job
     during = [span for span in spans if span.end_ns > due and span.start_ns < end]
     own = [span for span in during if span.subject == name]
@@ -96,6 +105,12 @@ def job_chart(
     for span in during:
         if span.subject == name or (span.core in cores and not _is_beside(span, running, job)):
             rows[_row_of(span, name)].append(span)
+
+    if queued and (work := rows.pop(_OWN, None)):
+        turn = due + queued
+        earlier = [replace(s, end_ns=min(s.end_ns, turn)) for s in work if s.start_ns < turn]
+        later = [replace(s, start_ns=max(s.start_ns, turn)) for s in work if s.end_ns > turn]
+        rows |= {k: v for k, v in ((_OWN, later), (("Its earlier jobs", "other"), earlier)) if v}
 
     def total(key: tuple[str, str]) -> int:
         return sum(min(span.end_ns, end) - max(span.start_ns, due) for span in rows[key])
@@ -130,7 +145,8 @@ def worst_jobs(system: System, result: Result, seconds: float) -> Iterator[Worst
             alone = system.scenario.with_settings(run.settings)
             alone = alone.model_copy(update={"duration": window[1]})
             spans = run_once(alone, system.costs.profile, trace=window).trace
-            chart = job_chart(system, name, spans, window, task.deadline_ns)
+            queued = job.breakdown_ns["jitter"] + job.breakdown_ns["earlier_jobs"]
+            chart = job_chart(system, name, spans, window, task.deadline_ns, queued)
         summary = explain(name, task)
         if chart and job.response_ns > longest:
             summary += f" The chart shows its first {duration(longest)}."

@@ -1,13 +1,11 @@
-"""The plots of a rare miss: the exceedance curve, and the timeline of one miss."""
+"""The exceedance curve of a rare miss."""
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hyperlag.cli.formatting import duration
 from hyperlag.cli.report import style
-from hyperlag.cli.report.gantt import gantt
 from hyperlag.model.scenario.requirements import Requirement
-from hyperlag.model.simulation.rare.batches import Timeline
 from hyperlag.model.simulation.rare.estimate import RareMisses
 from hyperlag.model.simulation.rare.explanation import LOWEST_SHOWN
 
@@ -43,11 +41,3 @@ def exceedance_plot(requirement: Requirement, found: RareMisses) -> Figure:
         draw_rare_misses(axes, requirement, found)
         axes.legend(loc="lower left")
     return figure
-
-
-def miss_timeline(requirement: Requirement, timeline: Timeline) -> Figure:
-    due, deadline = timeline.due_ns, timeline.due_ns + requirement.time_ns
-    start = min([due, *(span.start_ns for span in timeline.spans)])
-    margin = (deadline - start) // 25
-    window = start - margin, deadline + margin
-    return gantt(timeline.spans, window, requirement.name, due, {"due": due, "deadline": deadline})

@@ -116,8 +116,8 @@ def exceedance_overlay(evidence: Mapping[str, RequirementEvidence | None]) -> Fi
         for limit in sorted({each.time_ns for each in requirements if each.time_ns < 30 * high}):
             axes.axvline(limit, color=style.INK, linewidth=1.2, label=f"limit, {duration(limit)}")
             low, high = min(low, limit), max(high, limit)
-        for each in (each for each in requirements if each.probability):
-            axes.plot(each.time_ns, each.limit, "D", color=style.INK)
+        for required in (each for each in requirements if each.probability):
+            axes.plot(required.time_ns, required.limit, "D", color=style.INK)
         log = high > 30 * low > 0
         if not log:
             axes.set_xlim(0, 1.04 * high or 1)

@@ -26,6 +26,7 @@ from hyperlag.cli.report.style import (
     save_figure,
     time_axis,
 )
+from hyperlag.model.analysis import analyze
 from hyperlag.model.base.files import write_file
 from hyperlag.model.base.units import parse_duration
 from hyperlag.model.platform.profile import load_profile
@@ -37,6 +38,7 @@ from hyperlag.model.studies.metrics import ANALYTICAL, UNITS, FigureKey, write_v
 from hyperlag.model.studies.sweep import PointResult, Sweep
 
 _PANELS, _TICKS, _ROWS = 12, 16, 500
+_START_NS = 200_000_000
 _COLUMNS, _SUBJECTS, _DESIGNS = 4, 40, 8
 _WORDS = {
     "mean": "mean time",
@@ -281,14 +283,15 @@ def _assessments(system: System, point: PointResult) -> Iterator[Assessment]:
 
 
 def _assumptions(systems: Iterable[System]) -> tuple[list[str], list[AssumedCost]]:
-    """A run of an instant tells which costs a system uses."""
+    """The costs that the bounds consult, and those that the start of a run pays."""
     sentences: dict[str, None] = {}
     costs: dict[AssumedCost, None] = {}
     for system in systems:
-        instant = system.scenario.model_copy(update={"duration": 1})
-        result = run_once(instant, system.costs.profile)
-        sentences |= dict.fromkeys(result.assumptions)
-        costs |= dict.fromkeys(basis.assumed_costs(system, result))
+        scenario, profile = system.scenario, system.costs.profile
+        start = scenario.model_copy(update={"duration": min(scenario.duration, _START_NS)})
+        analysis, result = analyze(scenario, profile, estimates=False), run_once(start, profile)
+        sentences |= dict.fromkeys(analysis.assumptions)
+        costs |= dict.fromkeys(basis.assumed_costs(system, result, analysis.assumed_costs))
     return list(sentences), sorted(costs, key=lambda cost: cost.name)
 
 

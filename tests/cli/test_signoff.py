@@ -70,6 +70,14 @@ def test_a_worst_job_shows_only_what_ran_in_its_place():
     }
 
 
+def test_earlier_jobs_are_told_from_its_own_work():
+    text = 'duration = "50ms"\nvms.a.tasks.t = { period = "10ms", cost = "12ms", offset = "0ms" }'
+    scenario = parse_scenario(text)
+    (view,) = worst_jobs(resolve(scenario), simulate(scenario), 1000)
+    rows = [(row.title, row.total_ns) for row in view.chart.rows]
+    assert rows == [("Its own work", 12_000_000), ("Its earlier jobs", 6_000_000)]
+
+
 def test_each_chart_is_of_the_job_that_the_simulation_found_in_its_own_phasing():
     tasks = "\n".join(
         f't{n} = {{ period = "{7 + n}ms", cost = {{ distribution = "uniform", min = "1us", '
@@ -103,5 +111,6 @@ def test_comparisons_and_sweeps_carry_the_same_evidence(cli, tmp_path, command, 
     for fact in ("<b>a</b>", "UltraZed-EG", "Kria KV260", "kv260-kvm.toml", "v.toml"):
         assert fact in page.text
     assert not re.search("miss_ratio|cpu_share", page.text + " ".join(page.pictures))
+    assert "host_scheduling" in page.text.partition("What was assumed")[2]
     assert page.pictures
     assert page.is_self_contained

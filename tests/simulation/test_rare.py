@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 from support.rare_cases import CASES, document, normal, prepared, rivals
 
-from hyperlag.cli.report.rare import exceedance_plot, miss_timeline
+from hyperlag.cli.report.rare import exceedance_plot
 from hyperlag.cli.report.style import figure_bytes
 from hyperlag.cli.terminal.rare import show_rare_misses
 from hyperlag.model.measurements.samples import Samples
@@ -73,7 +73,6 @@ def test_a_miss_is_explained(capsys):
     show_rare_misses("vm.target", found)
     assert "the cost of vm.target alone" in capsys.readouterr().out
     assert b"required: 1e-09" in figure_bytes(exceedance_plot(requirement, found))
-    assert b"deadline" in figure_bytes(miss_timeline(requirement, found.timeline))
 
 
 def test_batches_give_the_same_in_any_order_and_process():
