@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from scipy import stats
 
-from hyperlag.calibration.tails.wcet import estimate_wcet
+from hyperlag.calibration.wcet import estimate_wcet
 from hyperlag.model.measurements.runs import Series
 
 DISTRIBUTIONS = {

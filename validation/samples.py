@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.tails.extremes import expected_maximum
+from hyperlag.calibration.wcet import expected_maximum
 from hyperlag.model.base.distributions import Histogram
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.measurements.runs import Run, Series

@@ -38,7 +38,7 @@ _EXPORTS = {
     "calibration.fitting.bundled": ["bundled_runs"],
     "calibration.fitting.calibrate": ["calibrate", "save_profile"],
     "calibration.fitting.setup": ["Setup"],
-    "calibration.tails.wcet": ["estimate_wcet"],
+    "calibration.wcet": ["estimate_wcet"],
     "validation.run": ["validate"],
     "cli.report.assertions": ["assert_met"],
     "cli.report.axes": ["plot"],
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from hyperlag.calibration.fitting.calibrate import save_profile as save_profile
     from hyperlag.calibration.fitting.setup import Setup as Setup
     from hyperlag.calibration.readers import read_measurements as read_measurements
-    from hyperlag.calibration.tails.wcet import estimate_wcet as estimate_wcet
+    from hyperlag.calibration.wcet import estimate_wcet as estimate_wcet
     from hyperlag.cli.report.assertions import assert_met as assert_met
     from hyperlag.cli.report.axes import plot as plot
     from hyperlag.model.analysis import Analysis as Analysis

@@ -13,8 +13,10 @@ from hyperlag.calibration.harness.firmware_probes import (
 )
 from hyperlag.calibration.harness.kvm import KvmStagesProbe, KvmTrace
 from hyperlag.calibration.harness.linux_probes import (
+    CommandProbe,
     Exit,
     Gaps,
+    MemoryProbe,
     Ping,
     Switch,
     TimerProbe,
@@ -25,7 +27,6 @@ from hyperlag.calibration.harness.probe import Probe, Target
 from hyperlag.calibration.harness.rt_app import RtAppProbe
 from hyperlag.calibration.harness.serial_target import open_serial
 from hyperlag.calibration.harness.taskset import TaskSetProbe
-from hyperlag.calibration.harness.work_probes import CommandProbe, MemoryProbe
 from hyperlag.model.base.errors import InputError
 
 PROBES: dict[str, type[Probe]] = {

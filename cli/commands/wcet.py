@@ -15,7 +15,7 @@ from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.units import format_duration
 
 if TYPE_CHECKING:
-    from hyperlag.calibration.tails.wcet import Wcet
+    from hyperlag.calibration.wcet import Wcet
     from hyperlag.model.measurements.independence import SampleTest
     from hyperlag.model.measurements.runs import Series
     from hyperlag.model.measurements.statistics import Stats
@@ -99,7 +99,7 @@ def command(
     **options: Any,
 ) -> None:
     """Estimate the time that samples exceed only with probability P."""
-    from hyperlag.calibration.tails.wcet import estimate_wcet, sample_count
+    from hyperlag.calibration.wcet import estimate_wcet, sample_count
 
     if maximum_of is not None and not maximum_of.is_integer():
         raise InputError(f"--maximum-of {maximum_of:g} is not a count; give one like 1e6")
@@ -134,8 +134,7 @@ def _severity(wcet: "Wcet") -> float:
 
 
 def _report(series: "Series", wcet: "Wcet", maximum_of: float | None) -> WcetReport:
-    from hyperlag.calibration.tails.extremes import expected_maximum
-    from hyperlag.calibration.tails.wcet import sample_count
+    from hyperlag.calibration.wcet import expected_maximum, sample_count
 
     maximum = None
     if maximum_of:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from hyperlag.calibration.tails.wcet import Wcet
+from hyperlag.calibration.wcet import Wcet
 from hyperlag.cli.formatting import duration, requirement_row
 from hyperlag.cli.report import style
 from hyperlag.cli.report.distributions import draw_tail

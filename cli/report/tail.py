@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.tails.wcet import Wcet
+from hyperlag.calibration.wcet import Wcet
 from hyperlag.cli.report import style
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.runs import Series

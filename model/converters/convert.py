@@ -14,7 +14,6 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import parse_duration
 from hyperlag.model.converters import (
     libvirt,
-    network,
     rt_app,
     rt_app_guests,
     sources,
@@ -26,7 +25,7 @@ from hyperlag.model.converters import (
     xl_output,
 )
 from hyperlag.model.converters.draft import ConversionNotes, Draft, Hints, assemble
-from hyperlag.model.converters.partitioning.interrupts import add_interrupts
+from hyperlag.model.converters.interrupts import add_back_ends, add_network_cards, add_owned_lines
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting
 from hyperlag.model.scenario.system import resolve
@@ -113,7 +112,7 @@ def convert(
     loads = [rt_app.read(texts[w], w, notes) for w in texts if formats[w] == "rt-app"]
     sets = sources.read_tasks(contents, formats, draft)
     homes = _homes([w for w in contents if w in sets or formats[w] == "rt-app"], into)
-    network.add_back_ends(draft)
+    add_back_ends(draft)
     if draft.host == "Xen":
         xl_cpus.close_gaps(draft)
     libvirt.weigh_shares(draft)
@@ -121,8 +120,8 @@ def convert(
     serving = {}
     if draft.guests:
         tables = assemble(draft)
-        serving = network.connect(draft, tables)
-        add_interrupts(draft, tables)
+        serving = add_network_cards(draft, tables)
+        add_owned_lines(draft, tables)
         chosen = [homes[load.where] for load in loads] if homes else []
         rt_app_guests.load_into(tables["vms"], loads, chosen, notes)
     elif draft.host is None and not loads:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters.colours import ColourPlan, coloured_keys, plan_colours
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import ResolvedInterrupt, System, resolve
 from hyperlag.model.scenario.warnings import hypervisor_mismatches
@@ -19,6 +18,33 @@ _TOOLS_OF = {
 _COMMENTS = {"libvirt": "<!-- {} -->", "jailhouse": "// {}", "bao": "// {}"}
 _INSIDE_GUESTS = ("scheduler", "scheduler_settings", "tick", "tasks")
 _CONTROL_NAMES = ("dom0", "domain-0", "domain0", "root")
+
+
+@dataclass(frozen=True)
+class ColourPlan:
+    hypervisor: range
+    shared: range
+    """For the control domain and for every VM that is not coloured."""
+    own: dict[str, range]
+
+    def of(self, vm: str | None) -> range:
+        return self.shared if vm is None else self.own.get(vm, self.shared)
+
+
+def coloured_keys(scenario: Scenario) -> list[str]:
+    keys = [f"vms.{name}.coloured" for name, vm in scenario.vms.items() if vm.coloured]
+    return ["hypervisor.coloured"] * scenario.hypervisor.coloured + keys
+
+
+def plan_colours(scenario: Scenario, count: int) -> ColourPlan | None:
+    """Equal parts, after one colour for the hypervisor. None if the colours are too few."""
+    names = [name for name, vm in scenario.vms.items() if vm.coloured]
+    first = int(scenario.hypervisor.coloured)
+    if not (size := (count - first) // (len(names) + 1)):
+        return None
+    end = count - size * len(names)
+    own = {name: range(end + size * n, end + size * (n + 1)) for n, name in enumerate(names)}
+    return ColourPlan(range(1), range(first, end), own)
 
 
 @dataclass(frozen=True)

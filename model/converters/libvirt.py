@@ -8,8 +8,8 @@ from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
-from hyperlag.model.converters import network
 from hyperlag.model.converters.draft import Draft, DraftVm, Settings, microseconds, whole_number
+from hyperlag.model.converters.interrupts import read_interfaces
 from hyperlag.model.converters.xml_files import parse_xml
 
 _KINDS = {"kvm": "vm", "qemu": "vm", "xen": "vm", "lxc": "container"}
@@ -64,7 +64,7 @@ def _read_domain(domain: Element, where: str, draft: Draft) -> None:
     _read_vcpus(domain, guest, where, draft)
     for tuning in domain.findall("cputune"):
         _read_tuning(tuning, guest, where, draft)
-    network.read_interfaces(domain, guest, where, draft)
+    read_interfaces(domain, guest, where, draft)
     others = dict.fromkeys(
         "the other <devices>" if e.find("interface") is not None else f"<{_tag(e)}>"
         for e in domain

@@ -10,8 +10,8 @@ from pathlib import PurePath
 from hyperlag.model.base import limits
 from hyperlag.model.base.cpusets import parse_cpu_set
 from hyperlag.model.base.errors import InputError
-from hyperlag.model.converters import network
 from hyperlag.model.converters.draft import Draft, DraftVm, whole_number, written_microseconds
+from hyperlag.model.converters.interrupts import read_vifs
 
 Value = str | list["Value"]
 _TOKEN = re.compile(
@@ -175,7 +175,7 @@ def _read_guest(config: _Config, guest: DraftVm, where: str, draft: Draft) -> No
     if "cpus" in given:
         _read_affinity(config, guest, draft)
     if "vif" in given:
-        network.read_vifs(config.texts("vif"), guest)
+        read_vifs(config.texts("vif"), guest)
     if "llc_colors" in given and (ranges := ",".join(config.texts("llc_colors"))):
         guest.colours = parse_cpu_set(ranges, config.places["llc_colors"]).members
     if "cpu_weight" in given:

@@ -11,7 +11,7 @@ from support.rare_cases import CASES, document, normal, prepared, rivals
 
 from hyperlag.cli.report.rare import exceedance_plot
 from hyperlag.cli.report.style import figure_bytes
-from hyperlag.cli.terminal.rare import show_rare_misses
+from hyperlag.cli.terminal.requirements import show_rare_misses
 from hyperlag.model.measurements.samples import Samples
 from hyperlag.model.measurements.tails import extrapolate
 from hyperlag.model.scenario.schema import Scenario

@@ -6,8 +6,7 @@ from scipy import signal, stats
 from support.measurements import EXAMPLES
 
 from hyperlag.calibration.empirical import empirical
-from hyperlag.calibration.tails.extremes import expected_maximum
-from hyperlag.calibration.tails.wcet import estimate_wcet
+from hyperlag.calibration.wcet import estimate_wcet, expected_maximum
 from hyperlag.model.base.distributions import Exponential, Uniform
 from hyperlag.model.measurements.runs import Series
 from hyperlag.model.measurements.tails import Tail, fit_tails

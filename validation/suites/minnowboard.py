@@ -8,7 +8,7 @@ import numpy as np
 
 from hyperlag.calibration.fitting.bundled import bundled_run, only, recipe
 from hyperlag.calibration.fitting.calibrate import calibrate
-from hyperlag.calibration.tails.extremes import expected_maximum
+from hyperlag.calibration.wcet import expected_maximum
 from hyperlag.model.measurements.runs import Run, Series
 from hyperlag.model.platform.profile import Profile
 from hyperlag.model.scenario.system import System, resolve

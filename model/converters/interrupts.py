@@ -1,15 +1,19 @@
-"""Virtual network cards, as interrupts that pass through the VM or process of their back end."""
+"""The interrupts of guests: lines that they own, and network cards that a back end serves.
+
+A file says who has a line, but not how often it is raised, so every period is a placeholder.
+"""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from hyperlag.model.base.cpusets import parse_cpu_set
+from hyperlag.model.base.cpusets import parse_cpu_set, write_cpu_set
 from hyperlag.model.converters.draft import Draft, DraftVm, Settings, domain_name, scenario_name
 from hyperlag.model.schedulers.xen import DOM0
 
-_MADE_UP_PERIOD = "10ms"
+_PLACEHOLDER_PERIOD = "10ms"
+_SEPARATE = 8  # a guest with more mostly owns lines that nothing raises
 
 
 def read_vifs(specifications: Iterable[str], guest: DraftVm) -> None:
@@ -50,7 +54,7 @@ def add_back_ends(draft: Draft) -> None:
             draft.notes.filled_in.append(f"{name} serves the network of {guest.name}, as {what}")
 
 
-def connect(draft: Draft, document: dict[str, Any]) -> dict[str, Settings]:
+def add_network_cards(draft: Draft, document: dict[str, Any]) -> dict[str, Settings]:
     """Add an interrupt for each card, whose name keeps its made-up rate from giving a `met`.
 
     Takes out and returns the VMs that only serve, as no file's tasks are meant for them.
@@ -61,14 +65,31 @@ def connect(draft: Draft, document: dict[str, Any]) -> dict[str, Settings]:
             lines, vm = document.setdefault("interrupts", {}), guest.tables[0]
             added.append(scenario_name(f"{vm[:100]}-net{number}-placeholder", lines, draft.notes))
             via = draft.guests[name].tables[0]
-            lines[added[-1]] = {"vm": vm, "via": via, "period": _MADE_UP_PERIOD}
+            lines[added[-1]] = {"vm": vm, "via": via, "period": _PLACEHOLDER_PERIOD}
     if added:
         draft.notes.filled_in.append(
             f"no file gives the rates of {', '.join(added)}; state each period and the task that "
             'it releases, and take "-placeholder" off its name'
         )
     names = [guest.tables[0] for guest in draft.guests.values() if guest.only_serves]
-    idle: Settings = (
-        {"tasks": {}} if draft.host == "Linux" else {}
-    )  # a vhost thread does nothing else
+    # A vhost thread does nothing else.
+    idle: Settings = {"tasks": {}} if draft.host == "Linux" else {}
     return {name: document["vms"].pop(name) | idle for name in names}
+
+
+def add_owned_lines(draft: Draft, document: dict[str, Any]) -> None:
+    for guest in (guest for guest in draft.guests.values() if guest.interrupts):
+        lines, vm = list(dict.fromkeys(guest.interrupts)), guest.tables[0]
+        interrupts = document.setdefault("interrupts", {})
+        for line in lines if len(lines) <= _SEPARATE else ["devices"]:
+            name = scenario_name(f"{vm}-{line}-placeholder", interrupts, draft.notes)
+            interrupts[name] = {"vm": vm, "period": _PLACEHOLDER_PERIOD}
+        numbered = {line for line in lines if line[:3] == "irq" and line[3:].isdecimal()}
+        listed = [f"irq {write_cpu_set(int(line[3:]) for line in numbered)}"] * bool(numbered)
+        listed += [line for line in lines if line not in numbered]
+        draft.notes.filled_in.append(
+            f"{vm} owns {', '.join(listed)}. No file gives a rate, so "
+            f"{'each has' if len(lines) <= _SEPARATE else 'one interrupt stands for all, with'} a "
+            f"placeholder period of {_PLACEHOLDER_PERIOD}; state the period and the task that it "
+            'releases, and take "-placeholder" off its name'
+        )

@@ -1,1 +1,0 @@
-"""What lies beyond the largest sample: probabilistic worst cases and expected maxima."""
