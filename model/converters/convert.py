@@ -24,7 +24,8 @@ from hyperlag.model.converters import (
     xl_cpus,
     xl_output,
 )
-from hyperlag.model.converters.draft import ConversionNotes, Draft, Hints, assemble
+from hyperlag.model.converters.assembly import assemble
+from hyperlag.model.converters.draft import ConversionNotes, Draft, Hints
 from hyperlag.model.converters.interrupts import add_back_ends, add_network_cards, add_owned_lines
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.settings import apply_setting

@@ -80,7 +80,7 @@ class Batches:
 def rows_read(draws: Draws) -> float:
     if not isinstance(batches := draws.refill, Batches) or not draws.size:
         return 0
-    return batches.all_rows - batches.rows * (1 - draws.position / draws.size)
+    return batches.all_rows - batches.rows * (1 - int(draws.position) / int(draws.size))
 
 
 def law_of(draws: Draws) -> RowLaw | ArrivalLaw | None:

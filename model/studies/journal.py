@@ -51,7 +51,7 @@ def trial_key(trial: Trial) -> str:
 
 @cache
 def _scheduler_digest(scheduler: type) -> str:
-    """Of a user's file. A class that was typed in has none, so it matches no earlier session."""
+    """Of a user's file. A class that was typed in has none, so it matches no earlier run."""
     file = getattr(sys.modules.get(scheduler.__module__), "__file__", None)
     source = Path(file).read_bytes() if file and is_file(Path(file)) else os.urandom(16)
     return hashlib.sha256(source).hexdigest()

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
-from hyperlag.model.base.description import Description, Origin, check_version
+from hyperlag.model.base.description import Description, Origin
 from hyperlag.model.base.files import bundled, read_text
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case, Labels, PassCount, SuiteFindings
 from hyperlag.validation.suites import Context
-from hyperlag.validation.suites.xen_cores import BATCHES, baselines, compare_repeated, load_repeated
-
-_VERSION = 1
+from hyperlag.validation.suites.xen_cores import (
+    BATCHES,
+    RepeatedRecordings,
+    baselines,
+    compare_repeated,
+)
 
 
 class Response(Description):
@@ -47,17 +50,10 @@ class Recording(Description):
 
 
 class Recordings(Description):
-    version: int
+    version: Literal[1]
     origin: Origin
     source: str
     recordings: tuple[Recording, ...]
-
-
-def load_recordings() -> Recordings:
-    path = bundled("hardware-runs", "xen", "recordings.json")
-    document = json.loads(read_text(path))
-    check_version(document, _VERSION, str(path))
-    return Recordings.from_document(document, str(path))
 
 
 _BATCHES = {
@@ -67,8 +63,14 @@ _BATCHES = {
 }
 
 
+def _read(name: str) -> tuple[dict[str, Any], str]:
+    path = bundled("hardware-runs", "xen", name)
+    return json.loads(read_text(path)), str(path)
+
+
 def run(context: Context) -> SuiteFindings:
-    stored, repeated = load_recordings(), load_repeated()
+    stored = Recordings.from_document(*_read("recordings.json"))
+    repeated = RepeatedRecordings.from_document(*_read("cores.json"))
     pending = [
         *(compare(context, each, stored.origin) for each in stored.recordings),
         *(compare_repeated(context, each, repeated.origin) for each in repeated.recordings),

@@ -3,19 +3,16 @@
 Each has five real runs. The median of three simulations is held against their range.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any, Literal
 
-from hyperlag.model.base.description import Description, Origin, check_version
-from hyperlag.model.base.files import bundled, read_text
+from hyperlag.model.base.description import Description, Origin
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.validation.cases import Case
 from hyperlag.validation.suites import Context
 
-_VERSION = 1
 _SIMULATED_RUNS = (0, 2, 4)
 BATCHES = {
     "cores": "Several cores: in view while the model was corrected",
@@ -40,17 +37,10 @@ class RepeatedRecording(Description):
 
 
 class RepeatedRecordings(Description):
-    version: int
+    version: Literal[1]
     origin: Origin
     source: str
     recordings: tuple[RepeatedRecording, ...]
-
-
-def load_repeated() -> RepeatedRecordings:
-    path = bundled("hardware-runs", "xen", "cores.json")
-    document = json.loads(read_text(path))
-    check_version(document, _VERSION, str(path))
-    return RepeatedRecordings.from_document(document, str(path))
 
 
 def baselines(scenario: Scenario) -> tuple[dict[str, float], dict[str, float]]:

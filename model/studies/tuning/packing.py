@@ -59,7 +59,9 @@ class Packer:
         if (placement := self._search()) is None:
             return None
         pinning = Candidate(_pinning(placement))
-        candidate, budgets, fill, done = pinning, {}, 1.0, set()
+        candidate, fill = pinning, 1.0
+        budgets: dict[str, int] = {}
+        done: set[str] = set()
         for name in self.planner.needs:
             if name not in done:
                 key, members = self._part(name, placement)
