@@ -12,25 +12,26 @@ nav:
   - index.md
   - tutorial.md
   - How-to guides:
-      - how-to/checking.md
-      - how-to/notebooks.md
       - how-to/converting.md
       - how-to/traces.md
-      - how-to/exporting.md
-      - how-to/comparing.md
-      - how-to/study-zynq.md
+      - how-to/checking.md
+      - how-to/notebooks.md
       - how-to/studies.md
-      - how-to/scaling-out.md
+      - how-to/comparing.md
       - how-to/capacity.md
+      - how-to/exporting.md
+      - how-to/study-zynq.md
       - how-to/study-xen.md
       - how-to/study-camera.md
       - how-to/study-hellfire.md
-      - how-to/importing.md
       - how-to/measuring.md
       - how-to/kvm-stages.md
       - how-to/firmware.md
+      - how-to/importing.md
       - how-to/calibration.md
       - how-to/wcet.md
+      - how-to/validating.md
+      - how-to/scaling-out.md
       - how-to/own-scheduler.md
   - Reference:
       - reference/scenarios.md
