@@ -135,8 +135,8 @@ class HostWork:
     def dispatch(self, cores: Cores) -> int:
         """What it costs to put a vCPU on one of these cores."""
         price, topology = partial(self.workload.price, cores), self.topology
-        shared = len(topology.vcpus_on(cores)) > 1
-        return price("vcpu_switch") * shared + price(*ENTRY) * topology.runs_vms(cores)
+        switch = price("vcpu_switch") if len(topology.vcpus_on(cores)) > 1 else 0
+        return switch + price(*ENTRY) * topology.runs_vms(cores)
 
     def wakeups(self, vcpu: ResolvedVcpu) -> list[Arrivals]:
         if self.workload.wakes_once(vcpu.vm):

@@ -129,6 +129,22 @@ class Sharing:
                 loads.append(workload.running_load(task, "other_vms"))
         return merged(loads)
 
+    def awake(self, vcpu: ResolvedVcpu, window: int) -> int:
+        """The most of a window in which it has a job or a handler unfinished, whoever runs."""
+        workload, feedback = self.workload, self.feedback
+        if workload.can_stay_awake(vcpu.vm):
+            return window
+        tasks = self.topology.tasks_on(vcpu)
+        spans = {task.name: (workload.arrivals(task), feedback("response", task.name)) for task in tasks}
+        for source in self.topology.sources_of(vcpu):
+            due, length = workload.due_times(source), feedback("handled", source.name)
+            name = source.task.name if source.task else ""
+            if name in spans and self.topology.releasing(name) == [source] and due == spans[name][0]:
+                spans[name] = due, max(length, spans[name][1])
+            else:
+                spans[source.name] = due, length
+        return sum(due.covered(length, window) for due, length in spans.values())
+
     def taken_by(self, other: ResolvedVcpu, vcpu: ResolvedVcpu) -> list[Load]:
         if self.topology.is_server(other):
             budget, period = self.reservation(other)

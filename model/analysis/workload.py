@@ -153,8 +153,10 @@ class Workload:
         return Load(cause, self.arrivals(task).delayed(delay), cost)
 
     def running_load(self, task: ResolvedTask, cause: str = "other_tasks") -> Load:
-        """The same for any window, which jobs that fell due before it can reach into."""
-        return self.rival_load(task, self.feedback("response", task.name), cause)
+        """The same for any window. A job that reaches into it with all its work cannot have
+        fallen due earlier than its response less that work."""
+        reach = self.feedback("response", task.name) - self.cost(task)
+        return self.rival_load(task, max(0, reach), cause)
 
     def can_stay_awake(self, vm: str) -> bool:
         """Whether a vCPU of it can stop blocking for good."""

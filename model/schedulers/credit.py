@@ -24,9 +24,7 @@ from hyperlag.model.schedulers.guarantees import (
 )
 from hyperlag.model.schedulers.xen import TimedXenScheduler
 from hyperlag.model.theory.demand import Arrivals
-from hyperlag.model.theory.supply import (
-    Guarantee,
-)
+from hyperlag.model.theory.supply import DEDICATED, Guarantee
 
 if TYPE_CHECKING:
     from hyperlag.model.analysis.sharing import Sharing
@@ -78,7 +76,10 @@ class _WeightedScheduler(TimedXenScheduler):
             yield Arrivals(self.ratelimit, burst=cores)
 
     def _share(self, sharing: Sharing, vcpu: ResolvedVcpu, turn: int) -> Guarantee:
-        return share_by_weight(sharing, vcpu, turn, Fraction(sharing.system.vms[vcpu.vm].cap, 100))
+        cap = sharing.system.vms[vcpu.vm].cap
+        if len(vcpu.cores) == 1 and not (cap or sharing.topology.neighbours(vcpu)):
+            return Guarantee("a whole core", DEDICATED)
+        return share_by_weight(sharing, vcpu, turn, Fraction(cap, 100))
 
     def has_guarantee(self) -> bool:
         return False

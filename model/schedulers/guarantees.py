@@ -90,8 +90,11 @@ def _workload(sharing: Sharing, vcpu: ResolvedVcpu, window: int) -> int:
             demands += [Load("switches", each, cost) for each in sharing.host.wakeups(vcpu)]
         return sum(demand.within(window) for demand in demands)
 
-    used = attempt(sharing.workload.once, "workload", (vcpu.vm, vcpu.index, window), find)
-    return window if isinstance(used, NoBound) else min(used, window)
+    def least() -> int:
+        found = attempt(find), attempt(sharing.awake, vcpu, window), window
+        return min(each for each in found if isinstance(each, int))
+
+    return sharing.workload.once("workload", (vcpu.vm, vcpu.index, window), least)
 
 
 def never_throttled(sharing: Sharing, vcpu: ResolvedVcpu, between_refills: int) -> bool:
@@ -100,7 +103,7 @@ def never_throttled(sharing: Sharing, vcpu: ResolvedVcpu, between_refills: int) 
     def least() -> int:
         """Without reading its tasks' bounds, which would cost further rounds."""
         tasks = sharing.topology.tasks_on(vcpu)
-        return sum(workload.rival_load(t, workload.cost(t)).within(between_refills) for t in tasks)
+        return sum(workload.arrivals(t).covered(workload.cost(t), between_refills) for t in tasks)
 
     hopeful = isinstance(found := attempt(least), int) and found < budget
     return hopeful and _workload(sharing, vcpu, between_refills) < budget

@@ -93,6 +93,13 @@ class Arrivals:
         """The first instant after `time` at which the densest pattern has an arrival."""
         return self.distance(self.count(time + 1))
 
+    def covered(self, length: int, window: int) -> int:
+        """The most of a window that lies within `length` after some arrival."""
+        if self.burst > 1 or length > self.period:
+            return self.count(window + length) * length
+        whole, rest = divmod(window + self.jitter, self.period)
+        return whole * length + min(length, rest)
+
     def delayed(self, delay: int) -> Self:
         return type(self)(self.period, self.jitter + delay, self.burst, self.gap) if delay else self
 
