@@ -222,6 +222,9 @@ def _show_notes(analysis: "Analysis") -> None:
     unmet = ((e.requirement.name, e.reason) for e in analysis.requirements if e.verdict != "met")
     reasons = list(dict.fromkeys([*reasons, *unmet]))
     for name, task in analysis.tasks.items():
+        margin = task.widest_margin if task.verdict == "inconclusive" else None
+        if margin and task.deadline_ns and margin.bound_without_ns <= task.deadline_ns:
+            reasons.append((name, str(margin)))
         why = task.miss_probability.reason if task.miss_probability and task.deadline_ns else None
         reasons += [(f"P(miss) of {name}", why)] * (why != task.reason)
         if task.miss_probability and task.miss_probability.beyond_samples:

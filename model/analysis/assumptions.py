@@ -31,6 +31,8 @@ class Assumptions:
     """Put a plausible figure wherever there is no guarantee. The outcome is then no bound."""
     assumed_at: Literal["low", "high"] | None = None
     """Move each assumed cost's mean to this end of its range."""
+    taken_as_assumed: str | None = None
+    """The one cost that `assumed_at` leaves where it is."""
     headroom: bool = False
     """Let each sampled cost go beyond its largest sample."""
     unseen: float | None = None
@@ -94,6 +96,8 @@ class Assumptions:
 
     def _assumed_mean(self, cost: ResolvedCost) -> float | None:
         if not (self.assumed_at and cost.basis == "assumed" and cost.range):
+            return None
+        if cost.name == self.taken_as_assumed:
             return None
         low, high = cost.range
         return max(high, cost.expectation) if self.assumed_at == "high" else low

@@ -107,7 +107,11 @@ class _Job:
         # A rival with an affinity or a class may take its vCPU even while another is idle.
         displaced = self.rivals and (self.pinned or task.scheduling_class)
         if len(self.rivals) + len(self.blockers) < self.vcpus and not displaced:
-            return self._queue(self.supplies.in_one_go(self.cost), [])
+            found = [attempt(self._queue, self.supplies.in_one_go(self.cost), [])]
+            unrivalled = not (self.rivals or self.blockers or self.pinned or task.scheduling_class)
+            if unrivalled and isinstance(self.supplies, _VcpuSupplies):
+                found.append(attempt(self._on_one_vcpu, self.supplies))
+            return least_of(found)
         servers = [other for other in self.rivals if classes.is_throttled(self.guests, other)]
         loads = [attempt(self._occupancy, o, True) for o in self.rivals if o not in servers]
         if self.guests.by_deadline(task.vm):
@@ -120,6 +124,14 @@ class _Job:
         sections = [attempt(self._occupancy, other, False) for other in self.blockers]
         budgets = [classes.server_loads(self.guests, other) for other in servers]
         return self._against([*loads, *sections], budgets)
+
+    def _on_one_vcpu(self, supplies: _VcpuSupplies) -> Bound:
+        """The most urgent task keeps its vCPU while it has jobs, so they share one blackout."""
+        late = self.late + supplies.ipi
+        own = Load("own_work", self.workload.arrivals(self.task).delayed(late), self.cost)
+        problems = (ResponseProblem(own, left.base, left.demands) for left in supplies.each)
+        bounds = (response_bound(problem, self.guests.effort) for problem in problems)
+        return max(bounds, key=lambda bound: bound.total).plus({"delivery": late})
 
     def _occupancy(self, other: ResolvedTask, whole: bool) -> Load:
         """For how long its jobs, or only their sections, can be assigned a vCPU."""

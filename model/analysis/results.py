@@ -5,6 +5,7 @@ from typing import Any
 
 from hyperlag.model.base.serialization import plain
 from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.platform.profile import COSTS, STAGES
 from hyperlag.model.scenario.requirements import Assessment, Requirement, summary_of
@@ -52,6 +53,23 @@ class MissProbability:
 
 
 @dataclass(frozen=True)
+class WidestMargin:
+    """The one thing that is not known which adds most to a bound with margins."""
+
+    cause: str
+    remedy: str
+    bound_without_ns: int
+    """With every other margin kept."""
+
+    def __str__(self) -> str:
+        bound = format_duration(self.bound_without_ns)
+        return (
+            f"its widest margin is for {self.cause}, without which its bound with margins is "
+            f"{bound}; {self.remedy}"
+        )
+
+
+@dataclass(frozen=True)
 class TaskBound:
     bound_ns: int | None
     """From the instant a job is due, stalls included. Given even beyond the deadline."""
@@ -78,6 +96,7 @@ class TaskBound:
     """Only where there is no bound: a response that is exceeded at the stall risk at most."""
     survives_assumed_costs: bool | None = None
     """Whether `schedulable` is the same with all assumed costs at either end of their ranges."""
+    widest_margin: WidestMargin | None = None
     cost_slack_ns: int | None = None
     """How much longer each of its jobs may get before a schedulable task no longer is."""
 

@@ -13,6 +13,7 @@ from hyperlag.model.analysis.assumptions import (
     SupplyModel,
 )
 from hyperlag.model.analysis.data_flow import age_bound, reaction_bound
+from hyperlag.model.analysis.margins import widest_margins
 from hyperlag.model.analysis.means import Means
 from hyperlag.model.analysis.miss_problems import CUT_OFF
 from hyperlag.model.analysis.probability import miss_probability, probable_bound
@@ -276,7 +277,8 @@ def analyze(
     as a periodic resource, whoever shares the core; "workload" is the tightest, and relies on every
     guest keeping to its stated tasks. `stall_risk` is the probability with which stalls
     may exceed what the bounds allow for. The last three add slower results: miss
-    probabilities; whether `schedulable` survives the ranges of assumed costs; budgets and slack.
+    probabilities; whether `schedulable` survives the ranges of assumed costs, and the widest
+    margin; budgets and slack.
     Without `estimates`, a missing bound comes with its reason alone, which is quicker. So is a
     lower `effort`, at which a very long busy window gets a looser bound.
     """
@@ -421,9 +423,11 @@ def _with_sensitivity(
     dearest = cheapest = builder.verdicts.dearest
     if builder.verdicts.assumed and not all(task.schedulable for task in tasks.values()):
         cheapest = solve(builder.topology, replace(builder.assumptions, assumed_at="low"))
+    widest = widest_margins(builder.verdicts)
     return {
         name: replace(
             task,
+            widest_margin=widest.get(name),
             survives_assumed_costs=dearest.meets(name)
             if task.schedulable
             else not cheapest.meets(name),

@@ -135,11 +135,17 @@ class Sharing:
         if workload.can_stay_awake(vcpu.vm):
             return window
         tasks = self.topology.tasks_on(vcpu)
-        spans = {task.name: (workload.arrivals(task), feedback("response", task.name)) for task in tasks}
+        spans = {
+            task.name: (workload.arrivals(task), feedback("response", task.name)) for task in tasks
+        }
         for source in self.topology.sources_of(vcpu):
             due, length = workload.due_times(source), feedback("handled", source.name)
             name = source.task.name if source.task else ""
-            if name in spans and self.topology.releasing(name) == [source] and due == spans[name][0]:
+            if (
+                name in spans
+                and self.topology.releasing(name) == [source]
+                and due == spans[name][0]
+            ):
                 spans[name] = due, max(length, spans[name][1])
             else:
                 spans[source.name] = due, length

@@ -174,7 +174,7 @@ def solve(topology: Topology, assumptions: Assumptions) -> Solution:
     system, feedback = topology.system, Feedback()
     assumptions = replace(assumptions)  # with empty caches
     plain = _PLAIN_ROUNDS + _longest_chain(system)
-    effort = max(EFFORT // 10, min(EFFORT, 4 * EFFORT // max(1, len(system.tasks))))
+    effort = min(assumptions.effort, max(EFFORT // 10, 4 * EFFORT // max(1, len(system.tasks))))
 
     def fresh() -> Guests:
         feedback.read.clear()

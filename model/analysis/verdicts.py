@@ -34,6 +34,7 @@ from hyperlag.model.theory.supply import DEDICATED, SlotSupply, Supply
 _RARE = 1e-6
 """A cost that fewer jobs than this reach does not count as showing a failure."""
 _STEPS = 1000
+_MUCH_SLOWER = 1.25
 _SHARE_FOR_STALLS = 0.1
 """Of a miss probability, the part that is left for more stalls than a bound allows for."""
 _SHARE_FOR_TAILS = 0.5
@@ -219,7 +220,7 @@ class Verdicts:
             return Conclusion("inconclusive", f"{reason}; {advice}")
         bound = bound_on(self.stated, requirement, either_way=False)
         if isinstance(bound, NoBound):
-            return Conclusion("inconclusive", str(bound))
+            return Conclusion("inconclusive", f"{bound}{self._slowed(requirement, str(bound))}")
         limit = "deadline" if requirement.kind == "deadline" else "limit"
         return Conclusion(
             "inconclusive",
@@ -227,6 +228,15 @@ class Verdicts:
             f"{requirement.written(requirement.limit)}; a bound may be loose, so simulate it to "
             "look for a miss",
         )
+
+    def _slowed(self, requirement: Requirement, reason: str) -> str:
+        """A demand far above the stated costs needs explaining."""
+        tasks, workload = self.system.tasks_of(requirement), self.stated.guests.workload
+        factor = max(map(workload.slowdown, tasks), default=1)
+        if factor < _MUCH_SLOWER or "worst-case demand" not in reason:
+            return ""
+        advice = self.system.neighbours.advice(self.system.names_of(requirement))
+        return f"; interference at its worst makes its work {factor:.2g} times as long; {advice}"
 
     def _failure(self, requirement: Requirement) -> str | None:
         tasks = self.system.tasks_of(requirement)
@@ -268,14 +278,16 @@ class Verdicts:
                 + ", ".join(cost.name for cost in widest)
             )
         else:
-            own = self._has_own_samples
-            remedy = 'state a "max" for it' if own else "state platform.sample_limit"
             reason = (
                 f"a cost can exceed the largest of its {fewest_samples(self.sampled):,} samples, "
                 f"and with room for that the response {_loses(self.cautious, requirement)}; leave "
-                f"more slack, or {remedy}"
+                f"more slack, or {self.remedy_for_samples}"
             )
         return Conclusion("inconclusive", reason)
+
+    @property
+    def remedy_for_samples(self) -> str:
+        return 'state a "max" for it' if self._has_own_samples else "state platform.sample_limit"
 
     @property
     def _has_own_samples(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from hyperlag.model.analysis import analyze
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.base.verdicts import Conclusion, worst
@@ -230,6 +231,19 @@ class Tuner:
         shown = f"the miss ratio is at most {miss_ratio:g} in each phasing tried, at 95% confidence"
         return worst([Conclusion("met", shown), *(Conclusion("inconclusive", gap) for gap in gaps)])
 
+    def _widest_margin(self, settings: Settings) -> Iterator[str]:
+        """Of the task that it takes the largest share from."""
+        scenario, supply = self.scenario.with_settings(settings), self.analyses.supply
+        tasks = analyze(scenario, supply=supply, sensitivity=True, estimates=False).tasks
+        shares = [
+            (task.widest_margin.bound_without_ns / task.bound_with_margins_ns, name)
+            for name, task in tasks.items()
+            if task.widest_margin and task.bound_with_margins_ns
+        ]
+        if shares:
+            name = min(shares)[1]
+            yield f"{name}: {tasks[name].widest_margin}"
+
     def notes(self, answer: Answer | None, margin: float) -> Iterator[str]:
         system = self.system
         if made_up := [name for name in system.tasks if name.endswith(".placeholder")]:
@@ -255,6 +269,8 @@ class Tuner:
                     f"a bound takes {taken:.2g} cores for {load:.2g} of work; --by simulation "
                     "guarantees nothing, but may leave far more to the other VMs"
                 )
+        if answer.criterion.name == "bound" and answer.has_budgets:
+            yield from self._widest_margin(answer.settings)
         if answer.headroom:
             yield f"budgets were raised by {answer.headroom:.0%} to pass in further phasings"
         if answer.tightest.margin + 1e-12 < margin:
