@@ -105,7 +105,7 @@ def test_what_it_cannot_cover_is_declined():
     several = probability(alone(tasks, vm={"vcpus": 2}, platform={"cores": 2}))
     assert several.value is None
     assert "one vCPU" in several.reason
-    assert "credit" in probability(alone(tasks, "credit")).reason
+    assert "credit" in probability(alone(tasks, "credit", vm={"cap": 50})).reason
     assert probability(alone({"t": task(10, 1)})).value == 0
 
 

@@ -200,7 +200,7 @@ SLOTS = {"slots": [{"vm": "vm", "length": 5}, {"length": 5}]}
             ideal({"a": task(9, 2, deadline=3, offset=0), "b": task(9, 2, deadline=3, offset=4)}),
             "inconclusive",
         ),
-        (ideal({"t": task(10, 1)}, host="credit2"), "inconclusive"),
+        (ideal({"t": task(10, 1)}, host="credit2", vm={"cap": 50}), "inconclusive"),
     ],
 )
 def test_failed_needs_a_miss_to_be_shown(scenario, verdict):
