@@ -48,14 +48,19 @@ def pairs(option: str, assignments: Iterable[str]) -> dict[str, str]:
     return split
 
 
+def parse_settings(settings: Iterable[str]) -> dict[str, object]:
+    """The changes that --set asks for, by path."""
+    from hyperlag.model.scenario.settings import parse_value
+
+    return {path: parse_value(text) for path, text in pairs("--set", settings).items()}
+
+
 def open_scenario(path: Path, settings: Iterable[str] = ()) -> "Scenario":
     """A scenario file, or a bundled scenario by name, with --set applied."""
     from hyperlag.model.platform.profile import load_profile
     from hyperlag.model.scenario.schema import load_scenario
-    from hyperlag.model.scenario.settings import parse_value
 
-    changes = pairs("--set", settings)
-    scenario = load_scenario(path, {k: parse_value(v) if v else None for k, v in changes.items()})
+    scenario = load_scenario(path, parse_settings(settings))
     load_profile(scenario.platform.profile)  # so that the guard on outputs knows its files
     return scenario
 

@@ -10,10 +10,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hyperlag.calibration.harness.linux_target import Facts, parse_cores
-from hyperlag.calibration.harness.probe import CoreState, ProbeSettings, Repetition, count_or
+from hyperlag.calibration.harness.probe import ProbeSettings, Repetition, count_or
 from hyperlag.calibration.harness.shell import READY, Command, Shell, Unsupported, explained, script
 from hyperlag.model.base.description import Description
 from hyperlag.model.base.errors import TargetError
+from hyperlag.model.measurements.runs import VcpuState
 
 Workers = Annotated[int | Literal["each"], count_or("each", 1024)]
 _NEIGHBOUR_MIB = 64  # for each core; more than a last-level cache holds
@@ -104,7 +105,7 @@ def load_cores(
     return chosen
 
 
-def core_state(load: BackgroundLoad, cores: Sequence[int], probe: int | None) -> CoreState:
+def core_state(load: BackgroundLoad, cores: Sequence[int], probe: int | None) -> VcpuState:
     """Whether a load on `cores` keeps the probe's core out of idle."""
     if load.is_idle or (probe is not None and probe not in cores):
         return "halted"

@@ -18,13 +18,13 @@ from hyperlag.model.base.description import Period, PositiveDuration
 from hyperlag.model.base.errors import TargetError
 from hyperlag.model.base.units import write_duration
 from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.statistics import Integers
 from hyperlag.model.platform.profile import STAGES
 
 _LEAST_SHARE = 0.8
 _WARMUP_READS = 100
 _BYTES_PER_VALUE = 16
 _SLOWEST_BYTES_PER_SECOND = 960
-Times = NDArray[np.int64]
 
 _LEAST_REPEATS = 8
 _LEAST_COVERAGE = 0.9
@@ -275,7 +275,7 @@ class FirmwareAdpcm(FirmwareProbe):
         return reading.series
 
 
-def find_ticks(starts: Times, duration_ns: int) -> tuple[NDArray[np.bool_], list[int]]:
+def find_ticks(starts: Integers, duration_ns: int) -> tuple[NDArray[np.bool_], list[int]]:
     """Which gaps belong to a train that repeats throughout the window, and each train's period."""
     periodic = np.zeros(len(starts), dtype=bool)
     periods = []
@@ -288,7 +288,7 @@ def find_ticks(starts: Times, duration_ns: int) -> tuple[NDArray[np.bool_], list
     return periodic, periods
 
 
-def _longest_train(starts: Times, duration_ns: int) -> list[int]:
+def _longest_train(starts: Integers, duration_ns: int) -> list[int]:
     """Try the spacings among the first few gaps: a train that lasts must begin with them."""
     head = range(min(_NEIGHBOURS, len(starts)))
     trials = sorted(
@@ -306,7 +306,7 @@ def _longest_train(starts: Times, duration_ns: int) -> list[int]:
     return []
 
 
-def _follow(starts: Times, first: int, period: int) -> list[int]:
+def _follow(starts: Integers, first: int, period: int) -> list[int]:
     """Each step starts from the last member, since some schedulers re-arm from the present."""
     slack = min(_SLACK * period, _MOST_SLACK_NS)
     train, due, missed = [first], int(starts[first]) + period, 0

@@ -14,12 +14,12 @@ from pydantic import Field
 
 from hyperlag.calibration.harness.environment import tracing
 from hyperlag.calibration.harness.linux_target import NO_HYPERVISOR
-from hyperlag.calibration.harness.probe import CoreState, Length, Probe, ProbeReading, Repetition
+from hyperlag.calibration.harness.probe import Length, Probe, ProbeReading, Repetition
 from hyperlag.calibration.harness.shell import Completed, Shell, Unsupported
 from hyperlag.calibration.readers import read_measurements
 from hyperlag.model.base.description import Period
 from hyperlag.model.base.errors import InputError, TargetError
-from hyperlag.model.measurements.runs import Run, Series
+from hyperlag.model.measurements.runs import Run, Series, VcpuState
 from hyperlag.model.platform.interference import WORKING_SET
 
 MOST_SAMPLES = 5_000_000
@@ -98,7 +98,7 @@ class TimerProbe(CProbe):
             raise Unsupported("busy = true needs a pinned probe; use a tuning with a core")
         return self.execute(trial, self.interval, int(self.busy))
 
-    def state(self, trial: Repetition) -> CoreState:
+    def state(self, trial: Repetition) -> VcpuState:
         return "running" if self.busy else trial.core_state
 
     def measure(self, trial: Repetition) -> ProbeReading:

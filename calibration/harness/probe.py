@@ -13,7 +13,7 @@ from hyperlag.calibration.harness.power import Meter
 from hyperlag.calibration.harness.shell import Programs, Shell, Unsupported
 from hyperlag.model.base import limits
 from hyperlag.model.base.description import Conditions, Description, Duration, PositiveDuration
-from hyperlag.model.measurements.runs import Series
+from hyperlag.model.measurements.runs import Series, VcpuState
 from hyperlag.model.scenario.guests import References
 
 LONGEST_TRIAL_NS = 24 * 3600 * 10**9
@@ -32,7 +32,6 @@ Names = Annotated[
     Field(min_length=1),
     AfterValidator(lambda names: tuple(name.strip().casefold() for name in names)),
 ]
-CoreState = Literal["running", "halted", "unknown"]
 
 
 def count_or(word: str, most: int) -> BeforeValidator:
@@ -130,7 +129,7 @@ class Repetition:
     """From 1."""
     folder: Path
     """Paths in the plan are relative to this."""
-    core_state: CoreState = "unknown"
+    core_state: VcpuState = "unknown"
     """What the load leaves the probe's core doing while the probe sleeps."""
     meter: Meter | None = None
 

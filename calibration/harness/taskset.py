@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.files import bundled
 from hyperlag.model.measurements.runs import Series
 from hyperlag.model.platform.profile import IDEAL
+from hyperlag.model.scenario.guests import SchedulingClass
 from hyperlag.model.scenario.schema import Scenario, load_scenario
 from hyperlag.model.scenario.system import System, resolve
 from hyperlag.model.scenario.workload import ResolvedTask
@@ -28,7 +29,6 @@ MOST_JOBS = 5_000_000
 _TOP_PRIORITY = 90
 _NEVER_DONE = 2**60
 
-SchedulingClass = Literal["fair", "fifo", "rr", "deadline"]
 _CLASSES = {"fair": 0, "fifo": 1, "rr": 2, "deadline": 6}
 _OVERRUNS = ("queue", "skip", "abort")
 _FATES = {-1: "unfinished", -2: "skipped", -3: "aborted"}

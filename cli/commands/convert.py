@@ -7,7 +7,7 @@ from typing import Literal
 
 import click
 
-from hyperlag.cli.options import PATH, force_option, json_option, pairs, set_option
+from hyperlag.cli.options import PATH, force_option, json_option, parse_settings, set_option
 from hyperlag.cli.outputs import Output, check_outputs, unchanged
 from hyperlag.cli.terminal.output import emit_json, progress, say
 from hyperlag.cli.terminal.traced import show_threads
@@ -84,10 +84,9 @@ def command(
     from hyperlag.model.converters.draft import Hints
     from hyperlag.model.measurements.tables.cells import parse_unit
     from hyperlag.model.platform.profile import load_profile
-    from hyperlag.model.studies.grid import read_value
 
     folder = output.absolute().parent if output else Path.cwd()
-    changes = {key: read_value(text) for key, text in pairs("--set", settings).items()}
+    changes = parse_settings(settings)
     if profile:
         is_file = Path(profile).is_file()
         changes["platform.profile"] = os.path.relpath(profile, folder) if is_file else profile

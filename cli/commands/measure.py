@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hyperlag.cli.options import PATH, json_option, pairs
+from hyperlag.cli.options import PATH, json_option, pairs, parse_settings
 from hyperlag.cli.terminal import output
 from hyperlag.cli.terminal.measuring import carry_out, target_options, termination_as_interrupt
 from hyperlag.model.base.serialization import plain
@@ -118,9 +118,8 @@ def command(
 def _open_plan(name: str, settings: tuple[str, ...], conditions: tuple[str, ...]) -> "Plan":
     from hyperlag.calibration.harness.plan import load_plan
     from hyperlag.model.base.description import parse_condition
-    from hyperlag.model.scenario.settings import parse_value
 
-    changes = {key: parse_value(v) if v else None for key, v in pairs("--set", settings).items()}
+    changes = parse_settings(settings)
     for key, value in pairs("--condition", conditions).items():
         changes[f"conditions.{key}"] = parse_condition(value)
     return load_plan(name, changes)

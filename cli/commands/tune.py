@@ -13,7 +13,7 @@ from hyperlag.cli.options import (
     force_option,
     json_option,
     open_scenario,
-    pairs,
+    parse_settings,
     scenario_argument,
     set_option,
     worker_options,
@@ -91,7 +91,6 @@ def command(
     from hyperlag.cli.terminal.tuning import show
     from hyperlag.model.base.files import write_file
     from hyperlag.model.studies.editing import rewritten
-    from hyperlag.model.studies.grid import read_value
     from hyperlag.model.studies.tuning import capacity
     from hyperlag.model.studies.tuning.search import tune
 
@@ -116,7 +115,7 @@ def command(
         )
     written = output if result.scenario else None
     if written and result.scenario:
-        stated = {path: read_value(text) for path, text in pairs("--set", settings).items()}
+        stated = parse_settings(settings)
         write_file(written, rewritten(result.scenario, stated, result.settings, written.parent))
     if as_json:
         emit_json(result.to_json() | {"output": written and str(written)})

@@ -89,10 +89,9 @@ def command(
     if scenario_file is None:
         if against or unit or tolerance or tail_tolerance:
             raise InputError("--against, --unit and the tolerances need a SCENARIO; name one")
-        from hyperlag.model.studies.grid import read_value
         from hyperlag.validation.run import validate
 
-        changes = {key: read_value(text) for key, text in options.pairs("--set", settings).items()}
+        changes = options.parse_settings(settings)
         check_outputs(*outputs, force=force)
         validation = validate(suites, settings=changes, target=target, folder=folder, watch=watch)
     else:

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from hyperlag.cli.formatting import margin, requirement_row, sentence
+from hyperlag.cli.formatting import margin, requirement_row, sentence, set_options
 from hyperlag.cli.terminal.output import paragraph, table
-from hyperlag.cli.terminal.requirements import show_settings
+from hyperlag.cli.terminal.requirements import show_options
 
 if TYPE_CHECKING:
     from hyperlag.model.studies.compare import Comparison
@@ -32,11 +32,11 @@ def show_comparison(result: "Comparison") -> None:
             paragraph(f'{each.check.verdict.capitalize()} for "{name}": {each.check.reason}.')
         for found in [found for found in each.check.requirements if found.remedy_settings][:1]:
             paragraph(f"Remedy for {found.subject}: {found.remedy}.")
-            show_settings("To apply it to this variant:", found.remedy_settings or {})
+            show_options("To apply it to this variant:", set_options(found.remedy_settings or {}))
         if each.tuning_note:
             paragraph(f'For "{name}", {each.tuning_note}.')
         elif each.tuned:
-            show_settings(f'Tuning changed "{name}":', each.tuned)
+            show_options(f'Tuning changed "{name}":', set_options(each.tuned))
     rows = [
         (
             name,

@@ -1,6 +1,6 @@
 """Requirements and their verdicts on the terminal, and how a rare miss happens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hyperlag.cli.formatting import duration, percent, requirement_row, set_options
@@ -24,8 +24,7 @@ def show_requirements(assessments: Sequence[Assessment], title: str = "Requireme
         table(title, _COLUMNS, map(requirement_row, assessments))
 
 
-def show_settings(introduction: str, settings: Mapping[str, object]) -> None:
-    options = set_options(settings)
+def show_options(introduction: str, options: Sequence[str]) -> None:
     pairs = (" ".join(options[index : index + 2]) for index in range(0, len(options), 2))
     say(f"{introduction}\n  " + " \\\n  ".join(pairs) + "\n")
 
@@ -37,9 +36,11 @@ def _explain(found: Assessment) -> None:
         + f"\nRemedy: {found.remedy}." * bool(remedy)
     )
     if found.remedy_settings:
-        show_settings("To apply it, add:", found.remedy_settings)
+        show_options("To apply it, add:", set_options(found.remedy_settings))
     if found.replay:
-        show_settings("To replay the failing run, give `hyperlag simulate`:", found.replay)
+        show_options(
+            "To replay the failing run, give `hyperlag simulate`:", set_options(found.replay)
+        )
 
 
 def show_check(result: "Check") -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from hyperlag.cli.formatting import percent
 from hyperlag.cli.report.worst import explain, replay_options, worst_tasks
 from hyperlag.cli.terminal.output import paragraph, say, table
-from hyperlag.cli.terminal.requirements import show_requirements
+from hyperlag.cli.terminal.requirements import show_options, show_requirements
 from hyperlag.model.analysis.results import StatedBounds
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.measurements.statistics import Stats
@@ -211,8 +211,7 @@ def _show_phasings(result: Result) -> None:
     if rows:
         table("The worst phasing found", ["Task", ">Own offsets", ">Worst", ">Missed there"], rows)
     if options := replay_options(result):
-        pairs = (" ".join(options[index : index + 2]) for index in range(0, len(options), 2))
-        say("To replay the worst, add:\n  " + " \\\n  ".join(pairs) + "\n")
+        show_options("To replay the worst, add:", options)
 
 
 def show_spreads(spreads: "dict[str, Spread]") -> None:

@@ -27,6 +27,7 @@ from hyperlag.model.measurements.tables.cells import (
     is_ambiguous,
     read_cell,
     unit_word,
+    units_in_title,
 )
 
 _DELAYS = re.compile(r"(?i)\b(locks?|mutex|semaphore|resource|critical section|suspen|predecessor)")
@@ -34,7 +35,6 @@ _DELAYS = re.compile(r"(?i)\b(locks?|mutex|semaphore|resource|critical section|s
 _TIMES = ("period", "cost", "budget", "mean", "deadline", "offset", "jitter", "blocking")
 _BLANK = {"", "-", "--", "\u2013", "\u2014", "n/a", "na", "none"}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|\u03c3|utili[sz]ation)\b([^_]*)", re.I)
-_TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
 _RATE = re.compile(r"(?<![a-z])([km]?hz|fps)\b", re.I)
 _LEVELS = {"lowest": 1, "low": 2, "medium": 3, "normal": 3, "mid": 3, "high": 4, "highest": 5}
 _IS = r"(?: (?:numbers?|values?))?\W{0,4}(?:is |means )?(?:the )?"
@@ -126,7 +126,7 @@ class _TaskTable:
         if self.decimal is None and is_plain and not doubtful:
             self.decimal = "point"
         self.remarks = [remark[:500] for remark in self.remarks[:100]]
-        self.title_units = {*map(unit_word, _TITLE_UNIT.findall(" ".join(self.remarks)))} - {None}
+        self.title_units = units_in_title(" ".join(self.remarks))
 
     def _sort_row(self, number: int, row: list[str]) -> None:
         """Into units, remarks and tasks."""

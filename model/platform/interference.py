@@ -49,7 +49,7 @@ UNSTATED_LOAD = 0.25
 TYPICAL_SLOWDOWN = 0.11
 """For each memory-loaded core: MiBench ran 1.33 times as long beside three on a ZCU104."""
 
-_IN_GUEST = ("direct_delivery", "guest_handler", "guest_wakeup", "task_switch")
+GUEST_COSTS = ("direct_delivery", "guest_handler", "guest_wakeup", "task_switch")
 _UNAFFECTED = ("wire", "frame_interval", "frame_capture", "frame_processing")
 _MEASURE_BOARD = "`hyperlag measure pressure` on the board, and calibrating, would settle it"
 
@@ -258,10 +258,10 @@ class Pressure:
 
     def _curve_of(self, name: str) -> PressureCurve:
         own = self.costs.profile.interference
-        return (own.direct if name in _IN_GUEST else None) or own.path or ASSUMED_PATH
+        return (own.direct if name in GUEST_COSTS else None) or own.path or ASSUMED_PATH
 
     def _shield(self, curve: PressureCurve, name: str, colouring: Colouring | None) -> Shield:
-        in_guest = name in _IN_GUEST or self.costs.profile.kind != "vm"
+        in_guest = name in GUEST_COSTS or self.costs.profile.kind != "vm"
         if colouring is None or (in_guest and colouring == "hypervisor"):
             return _NO_SHIELD
         if in_guest:

@@ -9,6 +9,7 @@ from hyperlag.model.base.errors import abridged
 from hyperlag.model.base.units import format_duration
 from hyperlag.model.platform.costs import Costs
 from hyperlag.model.platform.interference import (
+    GUEST_COSTS,
     NO_LOAD,
     Effect,
     Pressure,
@@ -25,7 +26,6 @@ Mix = tuple[Kind, ...]
 CoreSet = frozenset[int]
 
 HOST_COSTS = ("idle_exit", *STAGES, "vcpu_switch", "scheduler_tick")
-GUEST_COSTS = ("direct_delivery", "guest_handler", "guest_wakeup", "task_switch")
 EXIT_COSTS = ("kernel_exit", "user_exit")
 PRESSED_COSTS = (*HOST_COSTS, *GUEST_COSTS, *EXIT_COSTS)
 """The costs to which pressure adds a delay. Handlers, captures and copies slow down as work."""

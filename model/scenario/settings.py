@@ -18,7 +18,10 @@ _NAMED_TABLES = {"vms", "tasks", "interrupts", "cameras", "chains", "pools"}
 def parse_value(text: str) -> object:
     """A value as typed on a command line: TOML if it reads as such, else plain text.
 
-    A list or a table may also be in JSON, as results give them."""
+    A list or a table may also be in JSON, as results give them. No text gives None, which
+    removes a key."""
+    if not text:
+        return None
     word = text.strip()
     if word.casefold() in ("true", "false"):
         return word.casefold() == "true"

@@ -22,9 +22,9 @@ from hyperlag.model.machine.pressure import (
     Sensitivity,
     TaskLoad,
 )
-from hyperlag.model.platform.interference import MEMORY, TaskSlowdown
+from hyperlag.model.platform.interference import GUEST_COSTS, MEMORY, TaskSlowdown
 from hyperlag.model.platform.profile import Colouring
-from hyperlag.model.scenario.neighbours import EXIT_COSTS, GUEST_COSTS, HOST_COSTS, Kind, Mix
+from hyperlag.model.scenario.neighbours import EXIT_COSTS, HOST_COSTS, Kind, Mix
 from hyperlag.model.scenario.system import System
 from hyperlag.model.simulation import streams
 from hyperlag.model.simulation.interrupts import LineWork

@@ -30,16 +30,13 @@ class Point:
 
     @property
     def settings(self) -> Settings:
-        return self.variant_settings | {path: read_value(text) for path, text in self.typed.items()}
+        return self.variant_settings | {
+            path: parse_value(text) for path, text in self.typed.items()
+        }
 
     def __str__(self) -> str:
         changes = [f"{path}={text}" for path, text in self.typed.items()]
         return ", ".join([self.variant, *changes] if self.variant else changes)
-
-
-def read_value(text: str) -> object:
-    """As --set reads it: nothing removes the key."""
-    return parse_value(text) if text else None
 
 
 def split_list(text: str) -> list[str]:
@@ -123,7 +120,7 @@ def parse_variants(options: Sequence[str]) -> dict[str, Settings]:
             raise InputError(f'--variant "{option[:100]}": write it as NAME:PATH=VALUE,PATH=VALUE')
         if name in variants:
             raise InputError(f'--variant "{name}": is given twice; rename one')
-        variants[name] = {path.strip(): read_value(value.strip()) for path, _, value in pairs}
+        variants[name] = {path.strip(): parse_value(value.strip()) for path, _, value in pairs}
     return variants
 
 

@@ -22,6 +22,7 @@ _CELL = re.compile(
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}(?:\1[0-9]{3})*")
 _TICKS = r"(?:ticks?|cycles?|counts?|clocks?)"
 _RATE = re.compile(r"(?<![0-9.,])[0-9][0-9.,]{0,15} ?[kmg]?hz")
+_TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
 
 
 def unit_word(word: str) -> int | None:
@@ -32,6 +33,10 @@ def unit_word(word: str) -> int | None:
     if name in ("min", "h"):
         return None
     return time_unit(name.replace("secs", "sec").replace("\u03bcsec", "usec"))
+
+
+def units_in_title(text: str) -> set[int | None]:
+    return {unit_word(word) for word in _TITLE_UNIT.findall(text)} - {None}
 
 
 def parse_unit(text: str) -> float:

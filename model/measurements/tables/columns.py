@@ -20,6 +20,7 @@ from hyperlag.model.measurements.tables.cells import (
     is_time,
     read_cell,
     unit_word,
+    units_in_title,
     words,
 )
 from hyperlag.model.measurements.tables.layout import TableLayout
@@ -38,7 +39,6 @@ _COUNT = f"n|counts?|freq(uency)?|occurrences|hits|samples|({_PLACE}|t) ?[0-9]+"
 _VALUES = r"values?|.*\b(cycles|ticks)\b.*"
 _WEIGHT = r".*\b(counts?|events|number|num|samples|weight|share|percent\w*|prob\w*)\b.*"
 
-_TITLE_UNIT = re.compile(r"(?:\bunits?\b[\s:=,;]*(?:is |are )?|\bin |[(\[])([^\W\d_]+)", re.I)
 Role = Literal["text", "group", "index", "stamp", "time", "count", "other"]
 _PICK = "pick the column of times by --column"
 
@@ -80,7 +80,7 @@ def column_unit(table: TableRows, name: str, given: float | None) -> float | Non
             table.source.note(f'"{name}" states its own unit, so the unit given was not used')
         return stated
     titles = " ".join(table.layout.titles[-20:])[:5000]
-    units = {unit_word(word) for word in _TITLE_UNIT.findall(titles)} - {None}
+    units = units_in_title(titles)
     return given or (units.pop() if len(units) == 1 else None)
 
 
