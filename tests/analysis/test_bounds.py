@@ -248,8 +248,8 @@ POISSON = {"storm": {"vm": "vm", "period": 1, "arrival": "poisson", "handler": "
 @pytest.mark.parametrize(
     ("scenario", "reason", "estimated"),
     [
-        (alone({"t": task(10, 1)}, "credit", vm={"cap": 50}), "credit", True),
-        (alone({"t": task(10, 1)}, "credit2", vm={"cap": 50}), "credit2", True),
+        (alone({"t": task(10, 1)}, "credit", vm={"cap": 100}), "credit", True),
+        (alone({"t": task(10, 1)}, "credit2", vm={"cap": 100}), "credit2", True),
         (alone({"t": task(10, 1)}, "linux"), "fair class", True),
         (alone({"t": task(10, 11)}), "overload", False),
         (alone({"t": task(10, LOGNORMAL)}), "unbounded distribution", True),

@@ -8,7 +8,7 @@ from hyperlag.model.simulation.intervals import over_batches, over_phasings
 IDEAL = 'platform.profile = "ideal"\n'
 BRIEF = 'duration = "200ms"\n'
 XEN = BRIEF + 'platform.profile = "ultrazed-xen"\n'
-CREDIT = IDEAL + BRIEF + 'hypervisor.scheduler = "credit2"\n'  # which has no bound
+CREDIT = IDEAL + BRIEF + 'hypervisor.scheduler = "credit2"\nvms.a.cap = 100\n'  # so no bound
 
 
 def lone(**keys):
