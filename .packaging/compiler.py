@@ -25,6 +25,7 @@ from mypyc.ir.rtypes import RInstance, RType, RVec, is_none_rprimitive, optional
 from mypyc.irbuild.mapper import Mapper
 from mypyc.namegen import NameGenerator
 from mypyc.options import CompilerOptions
+from setuptools import Extension
 
 GROUP = "hyperlag.model.machine._native"
 SETTINGS = {"group_name": GROUP, "include_runtime_files": False}  # or they would be inlined too
@@ -188,3 +189,18 @@ def generate(paths: list[str]) -> tuple[list[list[tuple[str, str]]], list[tuple[
         texts.append((name, "".join([text, *hints]) if "_internal" in name else text))
     needed = emitmodule.collect_source_dependencies(modules)
     return [texts], sorted((each.path, each.include_dirs, each.internal) for each in needed)
+
+
+def extensions(paths: list[str], debug_level: str, opt_level: str = "2") -> list[Extension]:
+    """Level 3 takes far longer to compile."""
+    modules = build.mypycify(
+        paths,
+        opt_level=opt_level,
+        debug_level=debug_level,
+        skip_cgen_input=generate(paths),
+        **SETTINGS,
+    )
+    if sys.platform != "win32":
+        # The first holds all the code. Reading two fields as a vector stalls after writing each.
+        modules[0].extra_compile_args = [*modules[0].extra_compile_args, "-fno-tree-slp-vectorize"]
+    return modules

@@ -16,16 +16,10 @@ MACHINE = Path("model/machine")
 SETUP = """
 import runpy, sys
 from pathlib import Path
-from mypyc.build import mypycify
 from setuptools import setup
-compiler = runpy.run_path(sys.argv.pop(1))
+extensions = runpy.run_path(sys.argv.pop(1))["extensions"]
 sources = sorted(str(p) for p in Path("hyperlag/model/machine").rglob("[!_]*.py"))
-code = compiler["generate"](sources)
-modules = mypycify(sources, debug_level="0", skip_cgen_input=code, **compiler["SETTINGS"])
-if sys.platform != "win32":
-    # Reading two fields as one vector stalls if they have just been written apart.
-    modules[0].extra_compile_args = [*modules[0].extra_compile_args, "-fno-tree-slp-vectorize"]
-setup(packages=[], ext_modules=modules)
+setup(packages=[], ext_modules=extensions(sources, debug_level="0"))
 """
 
 

@@ -41,7 +41,7 @@ class Version:
             env=os.environ | ({"PYTHONPATH": str(folder)} if folder else {}),
         )
 
-    def run(self, scenario: Document, engine: str = "native") -> tuple[float, Document]:
+    def run(self, scenario: Document, engine: str | None = "native") -> tuple[float, Document]:
         """CPU-seconds, building the machine and reading it included, and the result."""
         assert self.process.stdin
         assert self.process.stdout
@@ -100,7 +100,7 @@ def simso_rate(python: Path, name: str, seconds: int) -> float:
 
 
 def against_simso(today: Version, simso: Path) -> Iterator[bool]:
-    for name, their_seconds, our_seconds, target in ("W1", 20, 16000, 1000), ("W2", 4, 2400, 900):
+    for name, their_seconds, our_seconds, target in ("W1", 20, 24000, 1000), ("W2", 4, 3600, 900):
         scenario = workload(name, our_seconds) | ALIGNED
         ratios = [
             today.job_rate(scenario) / simso_rate(simso, name, their_seconds)
@@ -155,12 +155,13 @@ def against_release(today: Version, folder: Path) -> Iterator[bool]:
         former, slowed = full_system(host, profile), full_system(host, PROFILE) | ALIGNED
         same = full_system(host, profile, load="none") | ALIGNED
         rounds = [
-            (released.run(former)[0], today.run(same)[0], today.run(slowed)[0])
+            (released.run(former), today.run(same, None), today.run(same), today.run(slowed))
             for _ in range(REPEATS // 2 + 1)
         ]
-        yield report(f"Full system, {host}, times 0.1.0", [a / b for a, b, _ in rounds], 2)
-        report("  with interference, which 0.1.0 lacks", [a / c for a, _, c in rounds])
-        report("  simulated seconds a second, without it", [60 / b for _, b, _ in rounds])
+        alone, judged, whole = ([each[0][0] / each[n][0] for each in rounds] for n in (1, 2, 3))
+        yield report(f"Full system, {host}, the same run, times 0.1.0", alone, 2)
+        report("  with the further runs of a verdict", judged)
+        report("  with interference too, and today's profile", whole)
 
 
 def differences(former: Any, present: Any, path: str) -> Iterator[str]:

@@ -32,6 +32,11 @@ def add_to(totals: vec[i64], index: i64, amount: i64) -> None:
     totals[index] += amount
 
 
+def copy(target: vec[i64], source: vec[i64]) -> None:
+    for index in range(len(target)):
+        target[index] = source[index]
+
+
 def scaled(value: i64, part: i64, whole: i64) -> i64:
     """`value * part // whole`, even if the product passes 64 bits, up to any horizon."""
     if (value | part) >> _HALF_WORD:

@@ -7,6 +7,7 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import copy
 from hyperlag.model.machine.pressure import FULL_SPEED, Sensitivity
 
 WORK: Final = 0
@@ -119,7 +120,8 @@ class Waits:
         self.exits = other.exits
         self.stalls = other.stalls
         self.interference = other.interference
-        _copy(self.blame, other.blame)
+        if len(self.blame):
+            copy(self.blame, other.blame)
 
     def subtract_from(self, other: Waits) -> None:
         """Become `other` less this."""
@@ -133,11 +135,6 @@ class Waits:
         self.stalls = other.stalls - self.stalls
         self.interference = other.interference - self.interference
         _subtract_from(self.blame, other.blame)
-
-
-def _copy(own: vec[i64], other: vec[i64]) -> None:
-    for index in range(len(own)):
-        own[index] = other[index]
 
 
 def _subtract_from(own: vec[i64], other: vec[i64]) -> None:

@@ -7,7 +7,9 @@ from types import FunctionType, ModuleType
 from typing import Any, Final, final
 
 from librt.vecs import vec
+from mypy_extensions import i64
 
+from hyperlag.model.machine.arithmetic import copy
 from hyperlag.model.machine.draws import Draws
 
 _VECTOR: Final[Any] = vec
@@ -26,7 +28,7 @@ class Snapshot:
         self.objects: list[tuple[Any, Any]] = []  # the function that loads a state, and the state
         self.lists: list[tuple[list[Any], list[Any]]] = []
         self.containers: list[tuple[Any, Any, Any]] = []  # each with its filler and its content
-        self.vectors: list[tuple[Any, list[Any]]] = []
+        self.vectors: list[tuple[vec[i64], vec[i64]]] = []
         self.draws: list[Draws] = []
         ignored = _STATELESS | skipped
         seen: set[int] = set()
@@ -52,7 +54,7 @@ class Snapshot:
             self.containers.append((item, item.extend, item.copy()))
             return list(item)
         if isinstance(item, _VECTOR):
-            self.vectors.append((item, list(item)))
+            self.vectors.append((item, item[:]))
             return []
         if isinstance(item, tuple):
             return list(item)
@@ -74,9 +76,8 @@ class Snapshot:
             load(state)
         for items, saved in self.lists:
             items[:] = saved
-        for vector, saved in self.vectors:
-            for index, value in enumerate(saved):
-                vector[index] = value
+        for vector, values in self.vectors:
+            copy(vector, values)
         for container, fill, content in self.containers:
             container.clear()
             fill(content)
