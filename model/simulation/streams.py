@@ -24,6 +24,7 @@ Column = Sequence[ResolvedCost]
 """Costs that add up to one number of a row. Empty for zero."""
 
 _FIRST_BATCH = 32
+_USUAL_BATCH = 256
 _LARGEST_BATCH = 2048
 _BEYOND_ANY_RUN = 2 * LONGEST_TIME
 
@@ -73,7 +74,9 @@ class Batches:
 
     def __call__(self) -> vec[i64]:
         self.rows = min(self._next, _LARGEST_BATCH)
-        self._next, self.all_rows = 4 * self.rows, self.all_rows + self.rows
+        self.all_rows += self.rows
+        # Only the busiest sources come to hold large batches.
+        self._next = min(4 * self.rows, max(self.all_rows // 16, _USUAL_BATCH))
         return packed(self._make(self.rows))
 
 
