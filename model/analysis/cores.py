@@ -13,10 +13,10 @@ from hyperlag.model.theory.demand import (
     ONCE,
     Arrivals,
     Demand,
-    Lengths,
     Load,
     NoBound,
     StallDemand,
+    StallLengths,
     attempt,
     need,
 )
@@ -158,7 +158,7 @@ class HostWork:
                 if key not in known:
                     scale = stall.length.scale * assumptions.room(stall.length)
                     length = replace(stall.length, scale=scale)
-                    known[key] = Lengths(*masses(length, key[1]))
+                    known[key] = StallLengths(*masses(length, key[1]))
                 risk = assumptions.stall_risk / len(self.topology.stalls)
                 demands.append(StallDemand(known[key], stall.every / count, risk, carried))
         return demands

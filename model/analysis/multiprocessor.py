@@ -77,7 +77,7 @@ class _OwnCores:
     in_pieces = in_one_go
 
 
-class _Job:
+class _MigratingJob:
     def __init__(
         self, guests: Guests, task: ResolvedTask, view: type[_VcpuSupplies | _OwnCores]
     ) -> None:
@@ -210,7 +210,11 @@ def _is_light(guests: Guests, vm: str) -> bool:
 
 def multiprocessor_bound(guests: Guests, task: ResolvedTask) -> Bound:
     own_cores = guests.topology.is_static(cores_of(guests.system.vcpus[task.vm]))
-    found = [attempt(lambda: _Job(guests, task, _OwnCores if own_cores else _VcpuSupplies).bound())]
+    found = [
+        attempt(
+            lambda: _MigratingJob(guests, task, _OwnCores if own_cores else _VcpuSupplies).bound()
+        )
+    ]
     light = guests.once("density", task.vm, lambda: attempt(_is_light, guests, task.vm) is True)
     if light and task.deadline:
         cost = guests.workload.cost(task)

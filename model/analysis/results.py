@@ -142,7 +142,7 @@ class StatedBounds:
 
 
 @dataclass(frozen=True)
-class Reservation:
+class SizedReservation:
     budget_ns: int
     period_ns: int
 
@@ -165,7 +165,7 @@ class VmSupply:
     reason: str | None
     least_budget_ns: int | None = None
     """For its present period."""
-    cheapest: Reservation | None = None
+    cheapest: SizedReservation | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import get_args
 
-from hyperlag.model.analysis import sizing as sizes
 from hyperlag.model.analysis.assumptions import (
     ESTIMATE_QUANTILE,
     STALL_RISK,
@@ -25,6 +24,13 @@ from hyperlag.model.analysis.results import (
     StatedBounds,
     TaskBound,
     VmSupply,
+)
+from hyperlag.model.analysis.sizing import (
+    RESOLUTION,
+    budget_for,
+    period_for,
+    slack_for,
+    takes_budget,
 )
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.analysis.topology import Topology
@@ -308,7 +314,7 @@ def analyze(
     if sizing:
         vms = {name: _with_sizes(system, name, vm, assumptions) for name, vm in vms.items()}
         for name, task in tasks.items():
-            tasks[name] = replace(task, cost_slack_ns=sizes.slack_for(system, name, assumptions))
+            tasks[name] = replace(task, cost_slack_ns=slack_for(system, name, assumptions))
     chains = {name: builder.chain(name) for name in scenario.chains}
     conclusion = _conclude(builder)
     return Analysis(
@@ -438,12 +444,8 @@ def _with_sensitivity(
 
 def _with_sizes(system: System, name: str, found: VmSupply, assumptions: Assumptions) -> VmSupply:
     timed = any(task.deadline for task in system.tasks.values() if task.vm == name)
-    if not (timed and sizes.takes_budget(system, name)):
+    if not (timed and takes_budget(system, name)):
         return found
     period = system.vms[name].period
-    least = (
-        sizes.budget_for(system, name, period, assumptions, sizes.RESOLUTION) if period else None
-    )
-    return replace(
-        found, least_budget_ns=least, cheapest=sizes.period_for(system, name, assumptions)
-    )
+    least = budget_for(system, name, period, assumptions, RESOLUTION) if period else None
+    return replace(found, least_budget_ns=least, cheapest=period_for(system, name, assumptions))

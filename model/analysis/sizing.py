@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from hyperlag.model.analysis.assumptions import STALL_RISK, Assumptions, SupplyModel
 from hyperlag.model.analysis.requirements import holds, unmet
-from hyperlag.model.analysis.results import Reservation
+from hyperlag.model.analysis.results import SizedReservation
 from hyperlag.model.analysis.solver import Solution, solve
 from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.base.distributions import constant
@@ -92,14 +92,14 @@ def _round_periods(system: System, vm: str) -> list[int]:
 
 def period_for(
     system: System, vm: str, assumptions: Assumptions, periods: Iterable[int] | None = None
-) -> Reservation | None:
-    best: Reservation | None = None
+) -> SizedReservation | None:
+    best: SizedReservation | None = None
     # The longest first: of equal bandwidths it switches least, and it prunes the others.
     for period in sorted(_round_periods(system, vm) if periods is None else periods, reverse=True):
         most = None if best is None else (best.budget_ns * period - 1) // best.period_ns
         step = RESOLUTION * max(1, period // (_STEPS_PER_PERIOD * RESOLUTION))
         if budget := budget_for(system, vm, period, assumptions, step, most):
-            best = Reservation(budget, period)
+            best = SizedReservation(budget, period)
     return best
 
 

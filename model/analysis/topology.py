@@ -19,7 +19,7 @@ from hyperlag.model.scenario.system import (
 )
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
-from hyperlag.model.theory.demand import Arrivals, Lengths
+from hyperlag.model.theory.demand import Arrivals, StallLengths
 
 T = TypeVar("T")
 
@@ -201,7 +201,7 @@ class Topology:
         }
         """The tasks that have sections."""
         self.stalls = system.costs.stalls
-        self.stall_lengths: dict[tuple[int, int], Lengths] = {}
+        self.stall_lengths: dict[tuple[int, int], StallLengths] = {}
         """By stall and longest length; filled as they are needed."""
         self.linked = _linked_vcpus(system)
         self.sources = {source.name: source for source in find_sources(system, self.linked)}

@@ -23,7 +23,7 @@ from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
 from hyperlag.model.schedulers.base import Scheduler
 from hyperlag.model.simulation import streams
-from hyperlag.model.simulation.groundwork import Groundwork
+from hyperlag.model.simulation.cache import BuildCache
 from hyperlag.model.simulation.interrupts import LineBuilder, exponential
 from hyperlag.model.simulation.pressure import PressureBuilder
 from hyperlag.model.simulation.size import backlog
@@ -76,15 +76,15 @@ class Build:
         self,
         system: System,
         policies: Mapping[str, Policy] | None = None,
-        groundwork: Groundwork | None = None,
+        cache: BuildCache | None = None,
         restartable: bool = False,
     ) -> None:
-        self._groundwork = groundwork = groundwork or Groundwork()
+        self._cache = cache = cache or BuildCache()
         self.system = with_kernel_threads(system)
         self.seed = system.scenario.seed
         self.machine = Machine(system.scenario.duration)
         self.backlog = backlog(self.system)
-        self.line_builder = LineBuilder(self.system, self.machine, self.backlog, groundwork)
+        self.line_builder = LineBuilder(self.system, self.machine, self.backlog, cache)
         self.guests: dict[str, state.GuestState] = {}
         self.tasks: dict[str, state.TaskState] = {}
         self.devices: dict[str, state.InterruptSourceState] = {}
@@ -123,7 +123,7 @@ class Build:
         self._add_chains()
         self._add_stalls()
         if system.neighbours.act:
-            pressure = groundwork.part("pressure", lambda: PressureBuilder(self.system))
+            pressure = cache.part("pressure", lambda: PressureBuilder(self.system))
             lines = self.line_builder.work
             pressure.install(self.machine, self.seed, self.guests, self.tasks, lines)
         self._unstarted = Snapshot(self.machine, frozenset({Sensitivity})) if restartable else None
@@ -179,7 +179,7 @@ class Build:
     def _draws(self, source: str, *costs: ResolvedCost, least: int = 0) -> Draws:
         """Of the costs' sum."""
         key = source, *(cost.name for cost in costs)
-        law = self._groundwork.part(key, lambda: streams.row_law(source, [costs], least))
+        law = self._cache.part(key, lambda: streams.row_law(source, [costs], least))
         draws = streams.drawn(self.seed, law)
         self.drawn += [(draws, cost) for cost in costs]
         return draws
@@ -320,7 +320,7 @@ class Build:
 
     def _add_stalls(self) -> None:
         stalls = self.machine.stalls
-        for stall in self._groundwork.part("stalls", lambda: self.system.costs.stalls):
+        for stall in self._cache.part("stalls", lambda: self.system.costs.stalls):
             for number in stall.cores or range(len(self.machine.cores)):
                 source = f"core {number}/{stall.length.name}"
                 gap = ResolvedCost("gap", exponential(stall.every))

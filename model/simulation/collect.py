@@ -46,10 +46,10 @@ class CountedRuns:
         return sum(amounts[: len(self.drawn)]) / sum(run.phasing.duration for run in self.drawn)
 
     def miss_ratios(self, subject: Subject) -> list[float]:
-        showings = [run.showings[subject] for run in self.drawn]
-        if len(showings) == 1:
-            return [showings[0].missed / max(showings[0].started, 1)]
-        return [showing.miss_ratio for showing in showings]
+        summaries = [run.summaries[subject] for run in self.drawn]
+        if len(summaries) == 1:
+            return [summaries[0].missed / max(summaries[0].started, 1)]
+        return [summary.miss_ratio for summary in summaries]
 
 
 def summarise(recorded: Iterable[RecordedTimes]) -> tuple[Stats, Histogram]:
@@ -103,8 +103,8 @@ def _interval(
         return interval, _TOO_FEW_BURSTS if interval is None else None
     if length < intervals.RESPONSES_PER_TRIAL * queued:
         return None, _LONG_QUEUES
-    jobs = sum(run.showings[subject].started for run in drawn)
-    worst = max(run.showings[subject].miss_ratio for run in counted.runs)
+    jobs = sum(run.summaries[subject].started for run in drawn)
+    worst = max(run.summaries[subject].miss_ratio for run in counted.runs)
     return intervals.over_phasings(counted.miss_ratios(subject), jobs, worst), None
 
 
@@ -125,11 +125,11 @@ def _task(counted: CountedRuns, name: str, bursty: bool) -> results.TaskResult:
     interval: intervals.Interval | None = 0.0, 0.0
     if given.release != "busy":  # which the machine runs as one endless job
         subject = Subject("tasks", name, given.deadline)
-        showings = [run.showings[subject] for run in counted.runs]
-        released, missed = sum(s.started for s in showings), sum(s.missed for s in showings)
+        summaries = [run.summaries[subject] for run in counted.runs]
+        released, missed = sum(s.started for s in summaries), sum(s.missed for s in summaries)
         ratio = fmean(counted.miss_ratios(subject))
         interval, withheld = _interval(counted, subject, bursty)
-        worst = max(counted.runs, key=lambda run: run.showings[subject].severity)
+        worst = max(counted.runs, key=lambda run: run.summaries[subject].severity)
     return results.TaskResult(
         released=released,
         completed=sum(each.responses.count for each in outcomes),
@@ -173,7 +173,7 @@ def _interrupt(counted: CountedRuns, name: str) -> results.InterruptResult:
     return results.InterruptResult(
         raised=sum(line.raised for line in lines),
         lost=sum(line.lost for line in lines),
-        missed=subject.deadline and sum(run.showings[subject].missed for run in counted.runs),
+        missed=subject.deadline and sum(run.summaries[subject].missed for run in counted.runs),
         deadline_ns=subject.deadline,
         latency_ns=latencies,
         stages_ns={stage: stats(stage) for stage in STAGES},
@@ -203,13 +203,13 @@ def _camera(counted: CountedRuns, name: str) -> results.CameraResult:
 
 def _chain(counted: CountedRuns, name: str) -> results.ChainResult:
     subject = Subject.of_chain(counted.system, name)
-    showings = [run.showings[subject] for run in counted.runs]
+    summaries = [run.summaries[subject] for run in counted.runs]
     latencies, histogram = summarise(run.chains[name].latencies for run in counted.counts)
     flows = [run.reactions[name] for run in counted.counts if name in run.reactions]
     return results.ChainResult(
-        started=sum(showing.started for showing in showings),
-        completed=sum(showing.completed for showing in showings),
-        missed=sum(showing.missed for showing in showings),
+        started=sum(summary.started for summary in summaries),
+        completed=sum(summary.completed for summary in summaries),
+        missed=sum(summary.missed for summary in summaries),
         miss_ratio=fmean(counted.miss_ratios(subject)),
         deadline_ns=subject.deadline,
         latency_ns=latencies,

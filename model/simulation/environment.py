@@ -11,7 +11,7 @@ from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.simulation.counts import counts_of
 from hyperlag.model.simulation.process import MachineProcess
 from hyperlag.model.simulation.results import Result
-from hyperlag.model.simulation.run import judge, prepare
+from hyperlag.model.simulation.run import prepare, search_and_conclude
 from hyperlag.model.simulation.runs import Phasing, Policies, Progress
 
 WATCHABLE_STAGES = (*STAGES, "guest_handler", "guest_wakeup")
@@ -74,4 +74,4 @@ class Simulation:
         alone = self._raised or self._lengths.timing.unknown
         maker = replace(self._maker, repeatable=False) if alone else self._maker
         run = maker.finished(self._phasing, counts_of(self._build))
-        return judge(maker, self._lengths, [run], ())
+        return search_and_conclude(maker, self._lengths, [run], ())

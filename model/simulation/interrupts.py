@@ -17,9 +17,9 @@ from hyperlag.model.scenario.devices import Camera, Interrupt
 from hyperlag.model.scenario.system import ResolvedInterrupt, System, thread_name
 from hyperlag.model.scenario.workload import ResolvedTask, task_key
 from hyperlag.model.simulation import streams
+from hyperlag.model.simulation.cache import BuildCache
 from hyperlag.model.simulation.clocks import device_key
 from hyperlag.model.simulation.crowding import crowded_arrivals
-from hyperlag.model.simulation.groundwork import Groundwork
 from hyperlag.model.simulation.stress import often_longest
 
 PATH = (
@@ -53,10 +53,8 @@ class LineWork:
 
 
 class LineBuilder:
-    def __init__(
-        self, system: System, machine: Machine, backlog: int, groundwork: Groundwork
-    ) -> None:
-        self.groundwork = groundwork
+    def __init__(self, system: System, machine: Machine, backlog: int, cache: BuildCache) -> None:
+        self.cache = cache
         self.backlog = backlog
         self.system = system
         self.machine = machine
@@ -86,7 +84,7 @@ class LineBuilder:
             path = {part: own[part] if part in own else [self.system.costs[part]] for part in PATH}
             return path, streams.row_law(f"path/{name}", list(path.values()))
 
-        path, law = self.groundwork.part(f"path/{name}", path_and_law)
+        path, law = self.cache.part(f"path/{name}", path_and_law)
         costs = streams.drawn(self.seed, law)
         line = state.InterruptSourceState(len(self.machine.lines), name, costs)
         line.capacity = self.backlog

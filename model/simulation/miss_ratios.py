@@ -26,33 +26,33 @@ cluster. A probability that leaves less chance than this is rejected."""
 def _settled_batches(search: PhasingSearch, run: FinishedRun, subject: Subject) -> Sequence[int]:
     timing = search.lengths.timing
     start = max([timing.start, *run.phasing.offsets.values()]) + 2 * timing.longest
-    return run.showings[subject].batch_misses[start * BATCHES // run.phasing.duration + 1 :]
+    return run.summaries[subject].batch_misses[start * BATCHES // run.phasing.duration + 1 :]
 
 
 def _interval(search: PhasingSearch, run: FinishedRun, subject: Subject) -> ProbabilityInterval:
-    showing, settled = run.showings[subject], _settled_batches(search, run, subject)
-    low, high = _RARE_LUCK / showing.started if any(settled) else 0.0, 1.0
+    summary, settled = run.summaries[subject], _settled_batches(search, run, subject)
+    low, high = _RARE_LUCK / summary.started if any(settled) else 0.0, 1.0
     independent = run.phasing.duration // BATCHES >= intervals.RESPONSES_PER_TRIAL * run.queued
     if sum(map(bool, settled)) > BATCHES // 2 and not independent:
-        low = max(low, showing.miss_ratio / 10)  # a queue that lasts, and misses throughout
+        low = max(low, summary.miss_ratio / 10)  # a queue that lasts, and misses throughout
     if independent and 2 * len(settled) > BATCHES:
-        found = intervals.over_batches(showing.batch_misses, showing.started, is_bursty(run))
+        found = intervals.over_batches(summary.batch_misses, summary.started, is_bursty(run))
         if found is not None:
             enough = sum(map(bool, settled)) >= intervals.FEWEST_BURSTS
             low, high = found[0] if enough else low, found[1]
-    return ProbabilityInterval(showing.miss_ratio, low, high)
+    return ProbabilityInterval(summary.miss_ratio, low, high)
 
 
 def _long_phasings(
     search: PhasingSearch, drawn: Sequence[FinishedRun], subject: Subject, limit: float
 ) -> list[Phasing]:
     lengths = search.lengths
-    rate = sum(run.showings[subject].started / run.phasing.duration for run in drawn) / len(drawn)
+    rate = sum(run.summaries[subject].started / run.phasing.duration for run in drawn) / len(drawn)
     hopeless = rate * lengths.duration * limit < _FEWEST_EXPECTED
-    if not rate or (hopeless and not search.worst[subject].showings[subject].missed):
+    if not rate or (hopeless and not search.worst[subject].summaries[subject].missed):
         return []
     wanted = max(round(_MISSES_TO_SEE / limit / rate), lengths.for_stalls, 100 * lengths.trial)
-    ranked = sorted(drawn, key=lambda run: -run.showings[subject].miss_ratio)
+    ranked = sorted(drawn, key=lambda run: -run.summaries[subject].miss_ratio)
     worst = search.worst[subject]
     runs = [search.most_missed.get(subject, worst), worst, *ranked[:_WORST_DRAWN]]
     return [
@@ -71,7 +71,7 @@ def count_misses(
     """Met only if it also holds with the assumed costs at the top of their ranges."""
     maker, subject, limit = search.maker, Subject.of(requirement), requirement.limit
     maker = replace(maker, keep_jobs=False)
-    jobs = sum(run.showings[subject].started for run in drawn)
+    jobs = sum(run.summaries[subject].started for run in drawn)
     phasings, runs = [drawn[0].phasing], list(drawn)
     if search.movable:
         phasings = _long_phasings(search, drawn, subject, limit)
@@ -79,7 +79,9 @@ def count_misses(
     found = {run: _interval(search, run, subject) for run in runs}
     if search.movable and not any(each.low > limit for each in found.values()):
         for run in (run for run in drawn if any(_settled_batches(search, run, subject))):
-            found[run] = ProbabilityInterval(run.showings[subject].miss_ratio, _RARE_LUCK / jobs, 1)
+            found[run] = ProbabilityInterval(
+                run.summaries[subject].miss_ratio, _RARE_LUCK / jobs, 1
+            )
             if found[run].low <= limit:
                 del found[run]
     where = " in the worst phasing found" * bool(search.movable)
@@ -113,7 +115,7 @@ def _doubts(
     if phasings[0].duration < search.lengths.for_stalls:
         yield "the run is too short to show the rarest stalls; set a longer duration"
     for task in system.tasks_of(requirement):
-        longest = search.worst[subject].showings[subject].longest
+        longest = search.worst[subject].summaries[subject].longest
         if task.unstated_jitter and longest + task.unstated_jitter > requirement.time_ns:
             yield f"{subject} misses more often if its jitter counts; set deadline_from for it"
     if any(map(stress.is_uncertain, costs)) or system.neighbours.act:

@@ -92,10 +92,10 @@ def cover_phasings(
     movable = timing.clocks if search_phasing else timing.unknown
     if not (movable and maker.repeatable):
         only = maker.run(Phasing(lengths.duration, scenario.seed), engine, trace, progress)
-        return judge(maker, lengths, [only], ())
+        return search_and_conclude(maker, lengths, [only], ())
     drawn = _draw(maker, lengths, engine, progress)
     trials = _ASKED_TRIALS if search_phasing else lengths.trials(_FIRST_TRIALS)
-    return judge(maker, lengths, drawn, movable, trials, trace)
+    return search_and_conclude(maker, lengths, drawn, movable, trials, trace)
 
 
 def run_once(
@@ -136,7 +136,7 @@ def _draw(
     return [*runs, *rest]
 
 
-def judge(
+def search_and_conclude(
     maker: RunMaker,
     lengths: Lengths,
     drawn: Sequence[FinishedRun],
@@ -164,7 +164,7 @@ def _worth_counting(drawn: Sequence[FinishedRun], search: PhasingSearch) -> list
     Beside a single run of the stated offsets, only failures are."""
     spare = _SEARCHED_SHARE * sum(run.phasing.duration for run in drawn) if len(drawn) > 1 else 0
     kept: list[FinishedRun] = []
-    windows = [run for each, run in search.worst.items() if run.showings[each].worst_window]
+    windows = [run for each, run in search.worst.items() if run.summaries[each].worst_window]
     for run in [*(search.worst[subject] for subject in search.ranked), *search.failures]:
         if run not in drawn and run not in kept and (run.failed or run in windows or spare > 0):
             kept.append(run)
@@ -178,12 +178,12 @@ def _phasings(counted: CountedRuns, search: PhasingSearch) -> Phasings:
 
     def worst(subject: Subject) -> WorstPhasing:
         run = search.worst[subject]
-        showing = run.showings[subject]
+        summary = run.summaries[subject]
         as_given = run is own and run.phasing == Phasing(scenario.duration, scenario.seed)
         return WorstPhasing(
-            own_ns=None if own is None else own.showings[subject].longest_or_none,
-            worst_ns=showing.longest_or_none,
-            miss_ratio=showing.miss_ratio,
+            own_ns=None if own is None else own.summaries[subject].longest_or_none,
+            worst_ns=summary.longest_or_none,
+            miss_ratio=summary.miss_ratio,
             settings={} if as_given else run.phasing.settings,
         )
 

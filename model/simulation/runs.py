@@ -16,9 +16,9 @@ from hyperlag.model.scenario.requirements import Assessment, Requirement, Table
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import task_key
 from hyperlag.model.simulation.build import Build
+from hyperlag.model.simulation.cache import BuildCache
 from hyperlag.model.simulation.clocks import device_key
 from hyperlag.model.simulation.counts import RunCounts, counts_of
-from hyperlag.model.simulation.groundwork import Groundwork
 from hyperlag.model.simulation.size import event_rate
 
 Engine = Literal["native", "simpy"]
@@ -111,7 +111,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Showing:
+class SubjectSummary:
     """How a subject fared in one run."""
 
     started: int
@@ -164,13 +164,13 @@ class FinishedRun:
     """What is timed, in the order of the names, each with the requirements on it."""
 
     @cached_property
-    def showings(self) -> dict[Subject, Showing]:
-        return {subject: self._showing(subject, own) for subject, own in self.required.items()}
+    def summaries(self) -> dict[Subject, SubjectSummary]:
+        return {subject: self._summary(subject, own) for subject, own in self.required.items()}
 
-    def _showing(self, subject: Subject, required: Sequence[Requirement]) -> Showing:
+    def _summary(self, subject: Subject, required: Sequence[Requirement]) -> SubjectSummary:
         if subject.kind == "tasks":
             task = self.counts.tasks[subject.name]
-            return Showing(
+            return SubjectSummary(
                 task.released,
                 task.responses.count,
                 task.late + task.aborted + task.skipped + task.overdue,
@@ -184,7 +184,7 @@ class FinishedRun:
             )
         if subject.kind == "interrupts":
             line = self.counts.lines[subject.name]
-            return Showing(
+            return SubjectSummary(
                 line.raised,
                 line.latencies.count,
                 line.late + line.overdue + line.lost,
@@ -199,17 +199,17 @@ class FinishedRun:
         # Each write of the last task has an age.
         started = self.counts.tasks[members[-1 if subject.quantity == "age" else 0]].released
         done, longest = chain.latencies.count, chain.latencies.greatest
-        return Showing(started, done, chain.missed, 0, longest, None, requirements=required)
+        return SubjectSummary(started, done, chain.missed, 0, longest, None, requirements=required)
 
     def queued_by(self, subject: Subject) -> int:
         """A task's longest response if its jobs had to wait for their predecessors, or else 0."""
         period = self.system.tasks[subject.name].period if subject.kind == "tasks" else None
-        longest = self.showings[subject].longest
+        longest = self.summaries[subject].longest
         return longest if period and longest > period else 0
 
     @property
     def queued(self) -> int:
-        return max(map(self.queued_by, self.showings), default=0)
+        return max(map(self.queued_by, self.summaries), default=0)
 
     @property
     def lost(self) -> dict[str, int]:
@@ -217,7 +217,7 @@ class FinishedRun:
 
     @property
     def failed(self) -> bool:
-        return bool(self.lost) or any(showing.failed for showing in self.showings.values())
+        return bool(self.lost) or any(summary.failed for summary in self.summaries.values())
 
 
 def _subjects(system: System) -> Iterator[Subject]:
@@ -234,10 +234,10 @@ def _subjects(system: System) -> Iterator[Subject]:
             yield Subject("chains", name, chain.max_reaction, "reaction")
 
 
-def badness(subject: Subject, showing: Showing) -> tuple[bool, float, int]:
+def badness(subject: Subject, summary: SubjectSummary) -> tuple[bool, float, int]:
     """Orders subjects: by whether they failed, then by response over deadline."""
-    share = showing.longest / subject.deadline if subject.deadline and showing.requirements else 0
-    return showing.failed, share, showing.longest
+    share = summary.longest / subject.deadline if subject.deadline and summary.requirements else 0
+    return summary.failed, share, summary.longest
 
 
 @dataclass(frozen=True)
@@ -254,8 +254,8 @@ class RunMaker:
     workers: Workers = HERE
 
     @cached_property
-    def _groundwork(self) -> Groundwork:
-        return Groundwork()
+    def _cache(self) -> BuildCache:
+        return BuildCache()
 
     @cached_property
     def _kept(self) -> dict[tuple[str, ...], Build | None]:
@@ -285,7 +285,7 @@ class RunMaker:
             name: given if isinstance(given, Policy) else given()
             for name, given in self.policies.items()
         }
-        build = Build(phasing.applied_to(self.system), policies, self._groundwork)
+        build = Build(phasing.applied_to(self.system), policies, self._cache)
         return self._observed(build, trace)
 
     def borrow(self, phasing: Phasing, trace: tuple[int, int] | None = None) -> Build:
@@ -298,7 +298,7 @@ class RunMaker:
             return build
         if (reused := kept[order]) is None:
             system = replace(phasing, offsets={}).applied_to(self.system)
-            reused = kept[order] = Build(system, None, self._groundwork, restartable=True)
+            reused = kept[order] = Build(system, None, self._cache, restartable=True)
         reused.restart(phasing.duration, phasing.seed, phasing.offsets)
         return self._observed(reused, trace)
 

@@ -100,13 +100,15 @@ class PhasingSearch:
         """The worst first."""
         worst = self.worst
         return sorted(
-            worst, key=lambda each: badness(each, worst[each].showings[each]), reverse=True
+            worst, key=lambda each: badness(each, worst[each].summaries[each]), reverse=True
         )
 
     @property
     def closest(self) -> float:
         """The largest share of its deadline that any response has taken."""
-        shares = (badness(subject, run.showings[subject])[1] for subject, run in self.worst.items())
+        shares = (
+            badness(subject, run.summaries[subject])[1] for subject, run in self.worst.items()
+        )
         return max(shares, default=0)
 
     def explore(self, trials: int, until_failure: bool = False) -> None:
@@ -140,13 +142,13 @@ class PhasingSearch:
                 phasing = self.worst[subject].phasing
                 length = max([0, *phasing.offsets.values()]) + lengths.sufficient
                 run = maker.run(replace(phasing, duration=min(phasing.duration, length)))
-                latest[subject] = run.phasing, run.showings[subject].due or 0
+                latest[subject] = run.phasing, run.summaries[subject].due or 0
             phasing, instant = latest[subject]
             if not first:  # another of its jobs, and perhaps a moment at which it is under way
                 step = system.tasks[subject.name].period if subject.kind == "tasks" else None
                 step = step if step and random.random() < 0.8 else 1
                 instant = instant % step + random.randrange(phasing.duration // step + 1) * step
-                longest = max(self.worst[subject].showings[subject].longest, 1)
+                longest = max(self.worst[subject].summaries[subject].longest, 1)
                 instant += random.choice([0, 0, random.randrange(longest)])
             offsets = {**phasing.offsets, **crowding.aimed_offsets(system, periods, instant)}
             aimed = replace(phasing, offsets=offsets, duration=instant + lengths.trial)
@@ -161,13 +163,13 @@ class PhasingSearch:
         return run
 
     def _consider(self, run: FinishedRun) -> None:
-        for subject, showing in run.showings.items():
+        for subject, summary in run.summaries.items():
             rival = self.worst.get(subject)
-            if rival is None or showing.severity > rival.showings[subject].severity:
+            if rival is None or summary.severity > rival.summaries[subject].severity:
                 self.worst[subject] = run
-            if showing.missed:
+            if summary.missed:
                 rival = self.most_missed.setdefault(subject, run)
-                if showing.miss_ratio > rival.showings[subject].miss_ratio:
+                if summary.miss_ratio > rival.summaries[subject].miss_ratio:
                     self.most_missed[subject] = run
         if run.failed and not self.failures:
             self.failures.append(run)
@@ -228,7 +230,7 @@ class PhasingSearch:
             subject = Subject("tasks", task.name, task.deadline)
             run, key = self.worst[subject], offset_key(system, task)
             outcomes = run.counts.tasks[task.name]
-            span = max(run.showings[subject].longest, 0)
+            span = max(run.summaries[subject].longest, 0)
             wait = max(span - max(outcomes.start_to_finish.greatest, 0), 0)
             if chain.communication == "let" and task.deadline:
                 span, wait = task.deadline, 0
@@ -254,7 +256,7 @@ class PhasingSearch:
         subject = random.choice([ranked[0], random.choice(ranked)])
         run = self.worst[subject]
         offsets = {c.key: run.phasing.offsets.get(c.key, c.offset) for c in self.movable}
-        due = run.showings[subject].due
+        due = run.summaries[subject].due
         if due is None:
             due = random.choice(list(offsets.values()))
         elif due > max(offsets.values()) + self.lengths.trial - longest:
@@ -267,7 +269,7 @@ class PhasingSearch:
             size = longest * 10 ** random.uniform(-4, -0.3)
             if subject.deadline and random.random() < 0.4:
                 # A response often grows by as much as an offset moves, so try what is lacking.
-                size = (abs(subject.deadline - run.showings[subject].longest) + 1) * (1 + move)
+                size = (abs(subject.deadline - run.summaries[subject].longest) + 1) * (1 + move)
             step = round(random.choice([-1, 1]) * size)
             for each in self.movable if move < 0.65 else [clock]:
                 shifted = offsets[each.key] + step

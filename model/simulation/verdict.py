@@ -7,7 +7,7 @@ long enough, and if either a bound proves it or a search under the highest costs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hyperlag.model.base.units import format_duration as time
+from hyperlag.model.base.units import format_duration
 from hyperlag.model.base.verdicts import Conclusion, Verdict, worst
 from hyperlag.model.scenario.requirements import Assessment, Requirement
 from hyperlag.model.scenario.system import System
@@ -62,8 +62,8 @@ def _seen(
     search: PhasingSearch, requirement: Requirement, verdict: Verdict, reason: str
 ) -> Assessment:
     subject = Subject.of(requirement)
-    showing = search.worst[subject].showings[subject]
-    value = showing.worst_window if requirement.window else showing.longest_or_none
+    summary = search.worst[subject].summaries[subject]
+    value = summary.worst_window if requirement.window else summary.longest_or_none
     if requirement.probability or (verdict == "failed" and (value or 0) <= requirement.limit):
         value = None  # what fails is a job that was dropped or never finished
     return requirement.assessed(verdict, "simulation", reason, value)
@@ -72,8 +72,8 @@ def _seen(
 def _broken(evidence: SimulatedEvidence) -> dict[Requirement, Assessment]:
     search, found = evidence.search, {}
     for subject, run in search.worst.items():
-        showing = run.showings[subject]
-        for requirement in filter(showing.breaks, showing.requirements):
+        summary = run.summaries[subject]
+        for requirement in filter(summary.breaks, summary.requirements):
             reason = _misses(evidence, subject) + _assumed_pressure(evidence, subject)
             failed = _seen(search, requirement, "failed", reason)
             found[requirement] = replace(failed, replay=run.phasing.settings)
@@ -155,31 +155,31 @@ def _search_thoroughly(search: PhasingSearch) -> None:
 
 def _failure(evidence: SimulatedEvidence) -> str:
     search = evidence.search
-    if not any(run.showings[subject].failed for subject, run in search.worst.items()):
+    if not any(run.summaries[subject].failed for subject, run in search.worst.items()):
         name, lost = next(iter(search.failures[0].lost.items()))
         return f"{lost:,} interrupts of {name} were lost"
     return _misses(evidence, search.ranked[0])
 
 
 def _misses(evidence: SimulatedEvidence, subject: Subject) -> str:
-    drawn, showing = evidence.drawn, evidence.search.worst[subject].showings[subject]
+    drawn, summary = evidence.drawn, evidence.search.worst[subject].summaries[subject]
     what = f"{subject} misses"
-    if window := next((each.window for each in showing.requirements if each.window), None):
-        what += f" up to {showing.worst_window} of {window.in_any} successive jobs"
-        what += ", and too many" * (len(drawn) > 1 or not drawn[0].showings[subject].failed)
+    if window := next((each.window for each in summary.requirements if each.window), None):
+        what += f" up to {summary.worst_window} of {window.in_any} successive jobs"
+        what += ", and too many" * (len(drawn) > 1 or not drawn[0].summaries[subject].failed)
     elif subject.quantity and subject.deadline:
-        what = f"{subject} exceeds its limit of {time(subject.deadline)}"
-        excess = showing.longest - subject.deadline
-        what += f" by up to {time(excess)}" if excess > 0 else ""
-    hit = sum(run.showings[subject].failed for run in drawn)
+        what = f"{subject} exceeds its limit of {format_duration(subject.deadline)}"
+        excess = summary.longest - subject.deadline
+        what += f" by up to {format_duration(excess)}" if excess > 0 else ""
+    hit = sum(run.summaries[subject].failed for run in drawn)
     if not hit:
         return f"{what} in a phasing that the search found"
     if len(drawn) > 1:
         return f"{what} in {hit} of {len(drawn)} drawn phasings"
     if window or subject.quantity:
         return what
-    showing = drawn[0].showings[subject]
-    return f"{subject} missed {showing.missed:,} of {showing.started:,} deadlines"
+    summary = drawn[0].summaries[subject]
+    return f"{subject} missed {summary.missed:,} of {summary.started:,} deadlines"
 
 
 def _assumed_pressure(evidence: SimulatedEvidence, subject: Subject | None = None) -> str:
@@ -199,9 +199,9 @@ def _gaps(evidence: SimulatedEvidence) -> Gaps:
         return {None: unknowns[0]}
     length = evidence.drawn[0].phasing.duration
     return {
-        subject: f"{subject} completed no job in {time(length)}; run for longer"
+        subject: f"{subject} completed no job in {format_duration(length)}; run for longer"
         for subject in map(Subject.of, evidence.system.requirements)
-        if not any(run.showings[subject].completed for run in evidence.drawn)
+        if not any(run.summaries[subject].completed for run in evidence.drawn)
     }
 
 
@@ -214,14 +214,14 @@ def _gaps_without_bound(evidence: SimulatedEvidence, hard: Sequence[Requirement]
         yield {None: overload}
     if (length := drawn[0].phasing.duration) < lengths.sufficient:
         yield {
-            None: f"a run of {time(length)} is too short for the periods and deadlines; set "
-            f"duration to at least {time(lengths.sufficient)}"
+            None: f"a run of {format_duration(length)} is too short for the periods and "
+            f"deadlines; set duration to at least {format_duration(lengths.sufficient)}"
         }
     yield _lack_of_room(evidence.search, hard, "")
     if sum(run.phasing.duration for run in drawn) < lengths.for_stalls:
         yield {
             None: "the run is too short to show the rarest stalls; set duration to at least "
-            f"{time(lengths.for_stalls)}"
+            f"{format_duration(lengths.for_stalls)}"
         }
     if lengths.timing.unknown and not maker.repeatable:
         yield {
@@ -276,10 +276,10 @@ def _overloads(evidence: SimulatedEvidence) -> Iterator[str]:
 
 
 def _peaks_at_end(run: FinishedRun, subject: Subject, period: int) -> bool:
-    showing = run.showings[subject]
-    if showing.due is None or showing.longest <= period:
+    summary = run.summaries[subject]
+    if summary.due is None or summary.longest <= period:
         return False
-    return showing.due + showing.longest + 2 * period > 0.9 * run.phasing.duration
+    return summary.due + summary.longest + 2 * period > 0.9 * run.phasing.duration
 
 
 def _lack_of_room(search: PhasingSearch, required: Sequence[Requirement], when: str) -> Gaps:
@@ -289,20 +289,20 @@ def _lack_of_room(search: PhasingSearch, required: Sequence[Requirement], when: 
     gaps: Gaps = {}
     for requirement in required:
         subject, members = Subject.of(requirement), system.tasks_of(requirement)
-        room = requirement.time_ns - search.worst[subject].showings[subject].longest
+        room = requirement.time_ns - search.worst[subject].summaries[subject].longest
         jitter = members[0].unstated_jitter if members and not subject.quantity else 0
         if jitter > max(room, 0):
             gaps[subject] = (
-                f"{subject} is late{when} if its jitter of {time(jitter)} counts; "
+                f"{subject} is late{when} if its jitter of {format_duration(jitter)} counts; "
                 f"set deadline_from for {members[0].name}"
             )
         if subject.quantity and search.movable:
             # A chain's worst case needs several worst responses at once, which a search can miss.
             own = (Subject("tasks", task.name, task.deadline) for task in members)
-            if room < sum(search.worst[each].showings[each].longest for each in own):
+            if room < sum(search.worst[each].summaries[each].longest for each in own):
                 gaps[subject] = (
-                    f"{subject} has only {time(room)} to spare{when}, and a search can overlook "
-                    "that much; leave more room, or state the offsets"
+                    f"{subject} has only {format_duration(room)} to spare{when}, and a search can "
+                    "overlook that much; leave more room, or state the offsets"
                 )
         vcpus = [vcpu for vm in system.vms_of(requirement) for vcpu in system.vcpus[vm]]
         cores = {core for vcpu in vcpus for core in vcpu.cores}
@@ -312,9 +312,9 @@ def _lack_of_room(search: PhasingSearch, required: Sequence[Requirement], when: 
         slip = max((task.period or 0 for task in members), default=0) if subject.quantity else 0
         for stall, longest in stalls:
             if longest + jitter + slip > room and cores.intersection(stall.cores or cores):
-                spare = f"{time(room)} to spare" if room > 0 else "no time to spare"
+                spare = f"{format_duration(room)} to spare" if room > 0 else "no time to spare"
                 text = f"{subject} has {spare}{when}, and the {stall.length.name} may last "
-                gaps.setdefault(subject, text + time(longest))
+                gaps.setdefault(subject, text + format_duration(longest))
     return gaps
 
 
@@ -342,7 +342,7 @@ def _under_stress(evidence: SimulatedEvidence, required: Sequence[Requirement]) 
     if not search.failures:
         return _lack_of_room(search, required, " under the highest costs")
     run, subject = search.failures[0], search.ranked[0]
-    broken = run.showings[subject].requirements
+    broken = run.summaries[subject].requirements
     what = f"{subject} misses" + " too often" * any(each.window for each in broken)
     what = f"{subject} is beyond its limit" if subject.quantity else what
     what = "interrupts are lost" if run.lost else what
@@ -382,7 +382,7 @@ def _under_crowding(evidence: SimulatedEvidence, required: Sequence[Requirement]
     maker = replace(evidence.maker, system=stress.with_highest_costs(system), keep_jobs=False)
     for run in evidence.search.crowded(maker, evidence.lengths.trials(TRIALS)):
         if run.failed:
-            late = next((each for each, showing in run.showings.items() if showing.failed), None)
+            late = next((each for each, summary in run.summaries.items() if summary.failed), None)
             what = f"{late} misses" if late else "interrupts or jobs are lost"
             return {
                 late: f"{what} when random arrivals fall together, which no run happened to draw; "
@@ -404,7 +404,7 @@ def _at_extremes(evidence: SimulatedEvidence, required: Sequence[Requirement]) -
     for known in runs:
         length = max([0, *known.phasing.offsets.values()]) + max(lengths.sufficient, wanted)
         run = maker.run(replace(known.phasing, duration=length))
-        for subject in (each for each in subjects if run.showings[each].failed):
+        for subject in (each for each in subjects if run.summaries[each].failed):
             what = "is beyond its limit" if subject.quantity else "misses"
             return {
                 subject: f"{subject} {what} with costs and random arrivals at both ends of their "

@@ -16,10 +16,10 @@ def assess_estimate(requirement: Requirement, found: RareMisses) -> Assessment:
     sure = interval.converged or interval.low > requirement.limit
     assessed = requirement.estimated(replace(interval, converged=sure), "estimate", how)
     reason, value = assessed.reason, assessed.value
-    if assessed.verdict == "inconclusive" and found.doubt:
+    if assessed.verdict == "inconclusive" and found.caveat:
         lacking = _lacking_samples(requirement, found)
         reason, value = (
-            found.doubt + f", or {lacking}" * bool(lacking and "; " in found.doubt),
+            found.caveat + f", or {lacking}" * bool(lacking and "; " in found.caveat),
             None,
         )
     elif assessed.verdict == "inconclusive":

@@ -133,7 +133,7 @@ def _estimated(
     assessed = [assess_estimate(requirement, estimate)] if estimate else []
     # That search gives samples a safety factor, which stands for no probability.
     sampled = any(c.is_open_ended and not c.sample_limit for c in stress.costs_of(maker.system))
-    if not settled and (estimate.doubt == NO_MISS_FOUND if estimate else not sampled):
+    if not settled and (estimate.caveat == NO_MISS_FOUND if estimate else not sampled):
         hard = replace(requirement, kind="deadline", probability=None)
         strict = replace(
             maker, system=replace(maker.system, requirements=(hard,)), until=limit.until

@@ -237,7 +237,7 @@ def poisson_limit(mean: float, risk: float) -> int:
     return count
 
 
-class Lengths:
+class StallLengths:
     """The lengths of one source's stalls, as Chernoff's bound needs them."""
 
     def __init__(self, lengths: Floats, probabilities: Floats) -> None:
@@ -255,7 +255,7 @@ class StallDemand:
     Chernoff's bound on their sum, which suits frequent ones that are mostly short.
     """
 
-    lengths: Lengths
+    lengths: StallLengths
     every: float
     risk: float
     carried: int = 0

@@ -72,8 +72,8 @@ def phased_scenario(seed, host):
     )
     runs = list(further_phasings(scenario, 8, "deadlines"))
     deadlines = {}
-    for subject in runs[0].showings:
-        longest = max(run.showings[subject].longest for run in runs)
+    for subject in runs[0].summaries:
+        longest = max(run.summaries[subject].longest for run in runs)
         key = f"vms.{subject.name.replace('.', '.tasks.')}.deadline"
         deadlines[key] = f"{int(longest * random.uniform(1, 1.6))}ns"
     return scenario.with_settings(deadlines)

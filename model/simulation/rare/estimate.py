@@ -37,7 +37,7 @@ _CURVE_ROUNDS = 14
 class RareMisses:
     probability: ProbabilityInterval
     """Its interval covers the sampling, the extrapolated tails, and the ranges of assumed costs."""
-    doubt: str | None
+    caveat: str | None
     """Why it has not converged, and what would help."""
     windows: int
     """How many were simulated."""
@@ -175,7 +175,7 @@ class _Estimation:
         return replace(found, curve=curve_of(sampler.tallies, anchor))
 
 
-def _doubt(samplers: list[Sampler], limits: tuple[DataLimit, ...]) -> str | None:
+def _caveat(samplers: list[Sampler], limits: tuple[DataLimit, ...]) -> str | None:
     for limit in limits:
         if limit.finding:
             return f"draws are taken as independent, but in {limit.cost} {limit.finding}"
@@ -215,18 +215,18 @@ def estimate_misses(
     low = 0 if best.is_capped else estimation.lower_limit(readings.low, best)
     for high in highs if low <= requirement.limit else ():
         estimation.sharpen(high)
-    doubt = _doubt(highs, readings.limits)
+    caveat = _caveat(highs, readings.limits)
     estimate = best.interval.estimate
     interval = ProbabilityInterval(
         estimate,
         min(low, estimate),
         max(estimate, *(each.interval.high for each in highs)),
-        converged=doubt is None,
+        converged=caveat is None,
     )
     settings = best.plan.phasing.settings if _movable(best.plan) else {}
     found = RareMisses(
         interval,
-        doubt,
+        caveat,
         sum(each.windows for each in estimation.samplers),
         {key: value for key, value in settings.items() if key not in ("duration", "seed")},
         measured_down_to=max((1 / limit.samples for limit in readings.limits), default=None),

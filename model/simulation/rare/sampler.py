@@ -60,7 +60,7 @@ class WeightedResponses(NamedTuple):
     weights: Floats
 
 
-class Examples(NamedTuple):
+class TrainingWindows(NamedTuple):
     """Windows to learn from."""
 
     plan: WindowPlan
@@ -133,7 +133,7 @@ class Round:
         shares = [batch.cut_off.sum() for batch in self.batches]
         return float(masses @ shares / masses.sum()) if masses.any() else 0.0
 
-    def examples(self, time: float, random: np.random.Generator) -> Examples:
+    def examples(self, time: float, random: np.random.Generator) -> TrainingWindows:
         """The windows with a longer response. The fit's own light ones are thinned out."""
         weights = self.beyond(time)
         least = min(_MOST_EXAMPLES / np.count_nonzero(weights), 1)
@@ -141,7 +141,7 @@ class Round:
         chances[self.joined("is_fitted") == 0] = 1
         kept = np.flatnonzero((weights > 0) & (random.random(len(weights)) < chances))
         foci = self.joined("foci")[kept].astype(np.intp)
-        return Examples(
+        return TrainingWindows(
             self.plan, self.counts_of(kept), (weights / chances)[kept] * len(weights), foci
         )
 
@@ -165,7 +165,7 @@ class Sampler:
     stalled: int = 0
     """Rounds since the longest response last grew."""
     _seen: tuple[Indices, Floats] | None = None
-    _misses: list[Examples] = field(default_factory=list)
+    _misses: list[TrainingWindows] = field(default_factory=list)
     _follows_leads: bool = False
     _lead_rounds: int = 0
     _guess: float = 0

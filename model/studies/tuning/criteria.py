@@ -210,22 +210,22 @@ class BySimulation:
 
     def _slack(self, run: FinishedRun, requirement: Requirement, thorough: bool) -> Slack:
         subject = Subject.of(requirement)
-        showing = run.showings[subject]
-        ratio, longest = showing.miss_ratio, max(showing.longest, 0)
+        summary = run.summaries[subject]
+        ratio, longest = summary.miss_ratio, max(summary.longest, 0)
         if requirement.window is not None:
-            seen = f"{subject} misses {requirement.written(showing.worst_window)}"
-            return _slack(self.system, requirement, showing.worst_window, seen)
+            seen = f"{subject} misses {requirement.written(summary.worst_window)}"
+            return _slack(self.system, requirement, summary.worst_window, seen)
         if requirement.probability is not None:
-            seen = f"{subject} misses {showing.missed:,} of {showing.started:,} in one phasing"
+            seen = f"{subject} misses {summary.missed:,} of {summary.started:,} in one phasing"
             return _slack(self.system, requirement, ratio, seen)
-        if thorough and self.miss_ratio and showing.started:
+        if thorough and self.miss_ratio and summary.started:
             # A queue's misses come together, so each burst is one trial.
             burst = 1
             if subject.kind == "tasks" and (period := self.system.tasks[subject.name].period):
                 burst = max(longest // period, 1)
-            ratio = wilson_interval(ratio, max(showing.started // burst, 1))[1]
+            ratio = wilson_interval(ratio, max(summary.started // burst, 1))[1]
         if ratio > self.miss_ratio:
-            seen = f"{subject} misses {showing.missed:,} of {showing.started:,} in one phasing"
+            seen = f"{subject} misses {summary.missed:,} of {summary.started:,} in one phasing"
             return _slack(self.system, requirement, None, seen)
         first = self.system.tasks_of(requirement)[:1] if requirement.kind == "deadline" else []
         response = longest + sum(task.unstated_jitter for task in first)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 Part = TypeVar("Part")
 
 
-class Groundwork:
+class BuildCache:
     """Keep here only what no run changes, and what no seed, offset or order of VMs affects."""
 
     def __init__(self) -> None:
