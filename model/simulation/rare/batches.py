@@ -199,7 +199,7 @@ class Brancher:
         for line in self.machine.lines:
             line.nominal = NEVER
         for rows, (values, width) in zip(self.rows, self._ordinary, strict=True):
-            first = int(self.random.random() * len(values) / width / 2) * width
+            first = int(self.random.random() * float(len(values)) / width / 2) * width
             rows.draws.load(values, first, len(values))
 
     def _usual_rows(self) -> Indices:
