@@ -28,12 +28,12 @@ from hyperlag.model.simulation.rare.proposal import (
     PAST_SPANS,
     Component,
     Counts,
-    Defences,
+    DefensiveMixture,
     Likelihoods,
     acted_on,
     first_component,
 )
-from hyperlag.model.simulation.rare.sources import ChanceSource, Tape, find_sources, parts_at
+from hyperlag.model.simulation.rare.sources import RandomSource, Tape, find_sources, parts_at
 from hyperlag.model.simulation.rare.windows import (
     PARTS,
     PAST_PARTS,
@@ -78,7 +78,7 @@ class Timeline:
 
 @dataclass(frozen=True, eq=False)
 class SampledBatch:
-    sources: Sequence[ChanceSource]
+    sources: Sequence[RandomSource]
     defensive: Sequence[Component]
     counts: Counts
     weights: Floats
@@ -100,7 +100,7 @@ class _Proposed:
 
     def __init__(
         self,
-        sources: Sequence[ChanceSource],
+        sources: Sequence[RandomSource],
         mixture: Sequence[Component],
         size: int,
         random: np.random.Generator,
@@ -156,7 +156,7 @@ def _places(usual: Indices) -> _Places:
     return np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), PARTS)
 
 
-class Brancher:
+class BatchRunner:
     """A machine, its sources of chance, and the starts of one batch."""
 
     def __init__(self, plan: WindowPlan, random: np.random.Generator) -> None:
@@ -240,7 +240,7 @@ class Brancher:
         by_window = np.repeat(np.argsort(instants), WINDOWS_PER_START)
         pending = np.repeat(self._take_starts(sorted(instants.tolist())), WINDOWS_PER_START, axis=0)
         usual_rows, size = self._usual_rows(), len(by_window)
-        defences = Defences(
+        defences = DefensiveMixture(
             first_component(plan, self.sources), self.sources, self._usual_draws(usual_rows), random
         )
         defensive = defences.components(order.fitted, order.defensive_share)
@@ -253,7 +253,7 @@ class Brancher:
         responses, old_draws = self._run_windows(chance, places)
         counts = chance.counts()
         weights = np.exp(-Likelihoods(counts, mixture).mixed)
-        weights *= start_weights[by_window] / plan.slab.jobs
+        weights *= start_weights[by_window] / plan.counted.jobs
         longest = np.array([max(each, default=-1) for each in responses], dtype=float)
         is_fitted = (chance.chosen < len(order.fitted)).astype(np.intp)
         late = weights * (longest > plan.threshold)
@@ -323,9 +323,9 @@ class Brancher:
         return now
 
     def _finish(self, window: int, now: int) -> list[float]:
-        """The responses of the slab's jobs."""
+        """The responses of the jobs that count."""
         focus, start = self.focus, self.starts[window // WINDOWS_PER_START][0]
-        focus.start, focus.end, focus.responses = start, start + self.plan.slab.width, []
+        focus.start, focus.end, focus.responses = start, start + self.plan.counted.width, []
         now = self._run(now, start)
         before = arrived(self.subject)
         now = self._run(now, focus.end)
@@ -385,7 +385,7 @@ class Brancher:
         first = PAST_PARTS - np.argmax(rarity > rarity.max() - 1)
         self.build.keep_trace(focus + int(self.plan.edges[first]), NEVER)
         subject, end, dues = self.subject, focus + self.plan.end, []
-        self.focus.start, self.focus.end = focus, focus + self.plan.slab.width
+        self.focus.start, self.focus.end = focus, focus + self.plan.counted.width
         self.focus.responses = []
         while now < end:
             before, instant, now = arrived(subject), now, self.machine.step(now)
@@ -419,4 +419,4 @@ def level_of(longest: Floats, is_fitted: Indices, threshold: int) -> float:
 
 
 def run_batch(order: BatchOrder) -> SampledBatch:
-    return Brancher(order.plan, np.random.default_rng(order.seed)).sample(order)
+    return BatchRunner(order.plan, np.random.default_rng(order.seed)).sample(order)

@@ -59,7 +59,7 @@ def _at_quantile(probability: float, cost: ResolvedCost) -> ResolvedCost:
 
 def _movable(plan: WindowPlan) -> tuple[Clock, ...]:
     """The clocks whose phase is not stated, and those that drift through every phase."""
-    timing, step = timing_of(plan.system), plan.slab.step
+    timing, step = timing_of(plan.system), plan.counted.step
     drifting = [c for c in timing.clocks if c.period and c.period % step and step % c.period]
     return tuple(dict.fromkeys([*timing.unknown, *drifting * (not plan.foci.repeats)]))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hyperlag.model.simulation.rare.proposal import Likelihoods, first_component
 from hyperlag.model.simulation.rare.sampler import Sampler, WeightedResponses
-from hyperlag.model.simulation.rare.sources import ChanceSource
+from hyperlag.model.simulation.rare.sources import RandomSource
 
 LOWEST_SHOWN = 1e-12
 _POINTS = 160
@@ -40,7 +40,7 @@ class ExceedanceCurve:
         return next((time for time, chance in pairs if chance <= probability), None)
 
 
-def _named(source: ChanceSource) -> str:
+def _named(source: RandomSource) -> str:
     if source.densities is None:
         return f"arrivals of {_owner(source.name)}"
     owner, _, label = source.name.rpartition("/")

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from hyperlag.model.base.distributions import Floats
 from hyperlag.model.simulation.rare.densities import BINS, PLAIN_TILTS
-from hyperlag.model.simulation.rare.sources import ChanceSource
+from hyperlag.model.simulation.rare.sources import RandomSource
 from hyperlag.model.simulation.rare.windows import (
     FUTURE_PARTS,
     PARTS,
@@ -112,24 +112,24 @@ def _padded(logs: Floats) -> Floats:
     return np.append(logs, np.zeros(BINS - len(logs)))
 
 
-def first_component(plan: WindowPlan, sources: Sequence[ChanceSource]) -> Component:
+def first_component(plan: WindowPlan, sources: Sequence[RandomSource]) -> Component:
     """The true law, except that jobs which seldom arrive are made to."""
-    logs, slab = np.zeros((3, len(sources), BINS)), plan.slab
+    logs, counted = np.zeros((3, len(sources), BINS)), plan.counted
     for index, source in enumerate(sources):
-        if source.name == slab.clock:
-            logs[1, index] = _at_rate(max(1 / (source.rate * slab.width), 1))
-            if not slab.is_direct:
+        if source.name == counted.clock:
+            logs[1, index] = _at_rate(max(1 / (source.rate * counted.width), 1))
+            if not counted.is_direct:
                 logs[0, index] = _at_rate(max(1 / (source.rate * plan.past), 1))
     return Component(logs, _ANY_START, _ANY_END)
 
 
-class Defences:
+class DefensiveMixture:
     """Makes the defensive components. Some are chosen at random, anew for each batch."""
 
     def __init__(
         self,
         first: Component,
-        sources: Sequence[ChanceSource],
+        sources: Sequence[RandomSource],
         usual: Floats,
         random: np.random.Generator,
     ) -> None:
@@ -278,7 +278,7 @@ def _trusted(weights: Floats, members: int) -> Floats:
 
 def _fitted(
     old: Component,
-    sources: Sequence[ChanceSource],
+    sources: Sequence[RandomSource],
     counts: Counts,
     weights: Floats,
     reaches: Sequence[Floats],
@@ -308,7 +308,7 @@ def _fitted(
 
 def _improved(
     components: Sequence[Component],
-    sources: Sequence[ChanceSource],
+    sources: Sequence[RandomSource],
     counts: Counts,
     weights: Floats,
 ) -> list[Component]:
@@ -348,7 +348,7 @@ def _begun_earlier(component: Component) -> Component:
     return replace(component, logs=logs)
 
 
-def _fitted_to_one(sources: Sequence[ChanceSource], counts: Counts) -> Component:
+def _fitted_to_one(sources: Sequence[RandomSource], counts: Counts) -> Component:
     found = Component(np.zeros((3, len(sources), BINS)), _ANY_START, _ANY_END)
     reaches = [_ANY_START[None], _ANY_END[None]]
     for _ in range(2):
@@ -358,7 +358,7 @@ def _fitted_to_one(sources: Sequence[ChanceSource], counts: Counts) -> Component
 
 
 def leads(
-    fitted: Sequence[Component], sources: Sequence[ChanceSource], counts: Counts, weights: Floats
+    fitted: Sequence[Component], sources: Sequence[RandomSource], counts: Counts, weights: Floats
 ) -> dict[int, Component]:
     """Components for the misses that no fitted one explains, however little they weigh.
 
@@ -389,7 +389,7 @@ def leads(
 def refit(
     fitted: Sequence[Component],
     defensive: Sequence[Component],
-    sources: Sequence[ChanceSource],
+    sources: Sequence[RandomSource],
     counts: Counts,
     weights: Floats,
 ) -> list[Component]:

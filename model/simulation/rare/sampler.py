@@ -14,7 +14,7 @@ from hyperlag.model.scenario.requirements import ProbabilityInterval
 from hyperlag.model.simulation.rare.batches import (
     WINDOWS_PER_START,
     BatchOrder,
-    Brancher,
+    BatchRunner,
     SampledBatch,
     level_of,
     run_batch,
@@ -173,7 +173,7 @@ class Sampler:
     _batches: int = 1
 
     def __post_init__(self) -> None:
-        self.sources = Brancher(self.plan, np.random.default_rng(self.seed)).sources
+        self.sources = BatchRunner(self.plan, np.random.default_rng(self.seed)).sources
         self.fitted = [first_component(self.plan, self.sources)]
 
     def learn_from(self, other: "Sampler") -> None:

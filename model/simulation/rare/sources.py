@@ -25,7 +25,7 @@ from hyperlag.model.simulation.streams import ArrivalLaw, Integers, RowLaw, law_
 
 
 @dataclass(frozen=True)
-class ChanceSource:
+class RandomSource:
     name: str
     densities: Densities | None
     """None for the arrivals of a Poisson process."""
@@ -35,7 +35,7 @@ class ChanceSource:
     """The Poisson process for each of whose arrivals it is drawn."""
 
 
-class Chance(Protocol):
+class WindowRandomness(Protocol):
     """Draws under each window's own density, and keeps count of what it gave."""
 
     random: np.random.Generator
@@ -88,15 +88,15 @@ class CostRows:
         ]
         return np.asarray(self._values(columns).sum(axis=1) * (-1 if self.falls else 1))
 
-    def sources(self, clock: str | None) -> Iterator[ChanceSource]:
+    def sources(self, clock: str | None) -> Iterator[RandomSource]:
         for index, label in enumerate(self.law.labels):
             densities = densities_for(partial(self._load_of, index))
-            yield ChanceSource(f"{self.law.source}/{label}", densities, clock=clock)
+            yield RandomSource(f"{self.law.source}/{label}", densities, clock=clock)
 
     def ordinary(self, count: int, random: np.random.Generator) -> Integers:
         return self._values([random.random(count * times) for times in self.law.repeats])
 
-    def draw(self, chance: Chance, windows: Indices, parts: Indices) -> Integers:
+    def draw(self, chance: WindowRandomness, windows: Indices, parts: Indices) -> Integers:
         """One row for each of these, which are in the order of their windows."""
         if not len(windows):
             return np.zeros((0, 1), dtype=np.int64)
@@ -108,7 +108,7 @@ class CostRows:
             numbers.append(uniforms)
         return self._values(numbers)
 
-    def count(self, chance: Chance, windows: Indices, read: Indices) -> None:
+    def count(self, chance: WindowRandomness, windows: Indices, read: Indices) -> None:
         """Only the rows before each window's `read` have had an effect, so only they count."""
         for name, rows, parts, bins in self._drawn:
             used = rows < read[windows[rows]]
@@ -147,14 +147,14 @@ class RandomClock:
     def _poisson_mean(self) -> int:
         return self.law.extra_gap.mean if isinstance(self.law.extra_gap, Exponential) else 0
 
-    def sources(self) -> Iterator[ChanceSource]:
+    def sources(self) -> Iterator[RandomSource]:
         law, extra = self.law, self.law.extra_gap
         if self._poisson_mean:
-            yield ChanceSource(law.source, None, 1 / self._poisson_mean)
+            yield RandomSource(law.source, None, 1 / self._poisson_mean)
         elif extra is not None:
-            yield ChanceSource(f"{law.source}/gap", densities_for(lambda u: -self._gaps(u)))
+            yield RandomSource(f"{law.source}/gap", densities_for(lambda u: -self._gaps(u)))
         if law.jitter:
-            yield ChanceSource(f"{law.source}/jitter", densities_for(self._delays))
+            yield RandomSource(f"{law.source}/jitter", densities_for(self._delays))
         for rows in self.followers:
             yield from rows.sources(law.source if self._poisson_mean else None)
 
@@ -173,7 +173,7 @@ class RandomClock:
         return self.law.offset + number * self.law.gap, raised
 
     def draw(
-        self, chance: Chance, edges: Integers, due: Integers, raised: Integers
+        self, chance: WindowRandomness, edges: Integers, due: Integers, raised: Integers
     ) -> DrawnArrivals:
         """`due` and `raised` are each window's `pending`, the first counted from its focus."""
         law = self.law
@@ -202,7 +202,7 @@ class RandomClock:
 
     def _drawn(
         self,
-        chance: Chance,
+        chance: WindowRandomness,
         label: str,
         time: Callable[[Floats], Integers],
         windows: Indices,
@@ -213,7 +213,7 @@ class RandomClock:
         return time(numbers)
 
     def _successive(
-        self, chance: Chance, edges: Integers, due: Integers
+        self, chance: WindowRandomness, edges: Integers, due: Integers
     ) -> tuple[Indices, Integers]:
         windows, times = np.arange(len(due)), due
         found = [(windows[:0], times[:0])]
@@ -230,7 +230,7 @@ class RandomClock:
         order = np.argsort(windows, kind="stable")
         return windows[order], times[order]
 
-    def _poisson(self, chance: Chance, edges: Integers) -> tuple[Indices, Integers]:
+    def _poisson(self, chance: WindowRandomness, edges: Integers) -> tuple[Indices, Integers]:
         """A least gap is dead time: an arrival in it is dropped, and it is no exposure."""
         random, dead, widths = chance.random, self.law.gap, np.diff(edges)
         counts = random.poisson(chance.rates(self.law.source) * widths / self._poisson_mean)

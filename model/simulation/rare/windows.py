@@ -1,6 +1,6 @@
 """The stretch of time that is simulated for one sample.
 
-Time 0 of a window is its focus. The jobs that count are those that arrive in a short slab from
+Time 0 of a window is its focus. The jobs that count are those that arrive in a short span from
 there on; the window begins `past` before them, and ends once they are done or late.
 """
 
@@ -59,7 +59,7 @@ def set_off_by(line: InterruptSourceState) -> list[InterruptSourceState | TaskSt
 
 
 @dataclass(frozen=True)
-class Slab:
+class CountedSpan:
     width: int
     jobs: float
     """How many arrive in it on average."""
@@ -83,33 +83,33 @@ class WindowPlan:
     threshold: int
     """Responses are followed up to this."""
     past: int
-    slab: Slab
+    counted: CountedSpan
     foci: Foci
     offsets: Mapping[str, int]
     """Those of the phasing. Where clocks drift, it is put off until the machine has settled."""
 
     @property
     def end(self) -> int:
-        return self.slab.width + self.threshold
+        return self.counted.width + self.threshold
 
     @cached_property
     def edges(self) -> Integers:
         """Where each part begins, and the last ends."""
         before = -self.past * np.linspace(1, 0, PAST_PARTS + 1) ** 2
-        core = self.slab.core_width
+        core = self.counted.core_width
         after = core + (self.end - core) * np.linspace(0, 1, FUTURE_PARTS + 1) ** 1.5
         return np.rint(np.append(before, after)).astype(np.int64)
 
     @property
     def oldest(self) -> int:
         """The length of the first stretch. If misses depend on that, the past is too short."""
-        return min(max(self.past // 3, self.slab.step), max(self.past - 1, 1))
+        return min(max(self.past // 3, self.counted.step), max(self.past - 1, 1))
 
     @property
     def events(self) -> float:
         """The work of one window. A job's exits are not events, but ten draws take as long."""
         exits = sum(
-            (task.given.exits.kernel + task.given.exits.user) / (task.period or self.slab.step)
+            (task.given.exits.kernel + task.given.exits.user) / (task.period or self.counted.step)
             for task in self.system.tasks.values()
         )
         return (event_rate(self.system) + exits / 10) * (self.past + self.end)
@@ -120,7 +120,7 @@ class WindowPlan:
         return self.foci.count + event_rate(self.system) * (self.foci.first + 3 * self.foci.length)
 
     def with_past(self, past: int) -> "WindowPlan":
-        step = self.slab.step
+        step = self.counted.step
         return replace(self, past=-(-past // step) * step if 2 * past > step else past)
 
     def build(self, seed: int) -> Build:
@@ -136,7 +136,7 @@ def arrived(subject: TaskState | InterruptSourceState) -> int:
     return subject.outcomes.released if isinstance(subject, TaskState) else subject.raised
 
 
-def _slab(build: Build, requirement: Requirement) -> Slab | None:
+def _counted_span(build: Build, requirement: Requirement) -> CountedSpan | None:
     subject, machine = subject_in(build, requirement), build.machine
     for line in machine.lines:
         law = arrivals_of(line)
@@ -145,48 +145,50 @@ def _slab(build: Build, requirement: Requirement) -> Slab | None:
         direct, extra = subject in (line, line.task), law.extra_gap
         if extra is None:
             core = min(law.jitter + (law.burst - 1) * law.burst_gap + 1, law.gap)
-            return Slab(core if direct else law.gap, law.burst, core, law.gap, law.offset)
+            return CountedSpan(core if direct else law.gap, law.burst, core, law.gap, law.offset)
         gap = max(law.gap + round(extra.expectation), 1)
         if not isinstance(extra, Exponential):
-            return Slab(gap, 1, gap, gap, None)
+            return CountedSpan(gap, 1, gap, gap, None)
         width = min(gap, requirement.time_ns // 2 + 1)
         direct = direct and law.burst == 1 and not law.jitter
-        return Slab(width, law.burst * width / gap, width, width, None, law.source, direct)
+        return CountedSpan(width, law.burst * width / gap, width, width, None, law.source, direct)
     machine.horizon = min(round(_PILOT_EVENTS / max(event_rate(build.system), 1e-7)), LONGEST_TIME)
     machine.run(0, NEVER)
     if not arrived(subject):
         return None
     gap = machine.horizon // arrived(subject) + 1
-    return Slab(gap, gap * arrived(subject) / machine.horizon, gap, gap, None)
+    return CountedSpan(gap, gap * arrived(subject) / machine.horizon, gap, gap, None)
 
 
-def _first_past(system: System, timing: Timing, slab: Slab, deadline: int) -> int:
+def _first_past(system: System, timing: Timing, counted: CountedSpan, deadline: int) -> int:
     """Room for a predecessor that overruns, and for whatever has spent a budget."""
     costs = [*stress.costs_of(system), *(stall.length for stall in system.costs.stalls)]
     draw = max(cost.scale * float(cost.distribution.quantile(1 - DEEPEST)) for cost in costs)
-    reach = min(2 * round(slab.width / slab.jobs if slab.clock else slab.step), round(2 * draw))
-    if slab.clock and slab.is_direct:
+    reach = min(
+        2 * round(counted.width / counted.jobs if counted.clock else counted.step), round(2 * draw)
+    )
+    if counted.clock and counted.is_direct:
         reach = min(reach, 8 * deadline)
     cycles = [2 * cycle.period for cycle in timing.cycles if cycle.edges]
-    return max(deadline, reach, 2 * slab.core_width, *cycles)
+    return max(deadline, reach, 2 * counted.core_width, *cycles)
 
 
 def _laid_out(
     system: System, requirement: Requirement, phasing: Phasing
-) -> tuple[Timing, Slab | None]:
+) -> tuple[Timing, CountedSpan | None]:
     phased = replace(phasing, duration=LONGEST_TIME).applied_to(system)
     aligned = phased.scenario.model_copy(update={"phasing": "aligned"})
-    return timing_of(replace(phased, scenario=aligned)), _slab(Build(phased), requirement)
+    return timing_of(replace(phased, scenario=aligned)), _counted_span(Build(phased), requirement)
 
 
 def plan_window(system: System, requirement: Requirement, phasing: Phasing) -> WindowPlan | None:
     """None if no job ever arrives."""
-    timing, slab = _laid_out(system, requirement, phasing)
-    if slab is None:
+    timing, counted = _laid_out(system, requirement, phasing)
+    if counted is None:
         return None
-    deadline, step, offsets = requirement.time_ns, slab.step, phasing.offsets
-    past = _first_past(system, timing, slab, deadline)
-    length = timing.hyperperiod if slab.origin is None else math.lcm(timing.hyperperiod, step)
+    deadline, step, offsets = requirement.time_ns, counted.step, phasing.offsets
+    past = _first_past(system, timing, counted, deadline)
+    length = timing.hyperperiod if counted.origin is None else math.lcm(timing.hyperperiod, step)
     length *= -(-step // length)
     stretch = max(
         round(_STRETCH_EVENTS / max(event_rate(system), 1e-9)), timing.start + 3 * timing.longest
@@ -202,11 +204,11 @@ def plan_window(system: System, requirement: Requirement, phasing: Phasing) -> W
             **offsets,
             **{c.key: (c.offset + later) % c.period for c in timing.clocks if c.period},
         }
-        timing, slab = _laid_out(system, requirement, replace(phasing, offsets=offsets))
-        assert slab is not None
-    first = later + (0 if slab.origin is None else (slab.origin - later) % step)
-    near = min(step, deadline) // 2, slab.core_width + deadline
+        timing, counted = _laid_out(system, requirement, replace(phasing, offsets=offsets))
+        assert counted is not None
+    first = later + (0 if counted.origin is None else (counted.origin - later) % step)
+    near = min(step, deadline) // 2, counted.core_width + deadline
     count = -(-length // step)
-    foci = Foci(timing, first, length, count, slab.origin is not None, repeats, near)
-    plan = WindowPlan(system, requirement, phasing, deadline, past, slab, foci, offsets)
+    foci = Foci(timing, first, length, count, counted.origin is not None, repeats, near)
+    plan = WindowPlan(system, requirement, phasing, deadline, past, counted, foci, offsets)
     return plan.with_past(past)
