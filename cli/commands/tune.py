@@ -61,9 +61,9 @@ _KNOBS = ["periods", "pinning", "priorities", "weights", "caps", "colouring"]
 @click.option(
     "--time-limit",
     type=click.FloatRange(0, min_open=True),
-    default=10,
     metavar="SECONDS",
-    help="Of CPU for each criterion and value; a search then gives the best so far. Default: 10.",
+    help="Of CPU; a search then gives the best so far. Default: 10 for each criterion; with "
+    "--maximize, 75 in all.",
 )
 @set_option
 @worker_options
@@ -79,7 +79,7 @@ def command(
     margin: str | None,
     supply: Literal["scheduler", "periodic"],
     keep: tuple[str, ...],
-    time_limit: float,
+    time_limit: float | None,
     settings: tuple[str, ...],
     jobs: int | None,
     cluster: str | None,
@@ -92,7 +92,7 @@ def command(
     from hyperlag.model.base.files import write_file
     from hyperlag.model.studies.editing import rewritten
     from hyperlag.model.studies.tuning import capacity
-    from hyperlag.model.studies.tuning.search import tune
+    from hyperlag.model.studies.tuning.search import SECONDS, tune
 
     scenario = open_scenario(scenario_file, settings)
     check_outputs(Output(output), force=force)
@@ -109,7 +109,7 @@ def command(
             margin=_margin(margin),
             supply=supply,
             keep=keep,
-            seconds=time_limit,
+            seconds=time_limit or (SECONDS if maximize is None else capacity.SECONDS),
             workers=workers,
             progress=advance,
         )

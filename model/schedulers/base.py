@@ -287,6 +287,10 @@ class Scheduler(Description):
 
     # Tuning.
 
+    def independent_cores(self, planner: Planner) -> Candidate:
+        """Settings under which pinned vCPUs do not affect the scheduling of other cores."""
+        return Candidate()
+
     def candidates(self, planner: Planner) -> Iterable[Candidate]:
         """Settings worth trying, those closest to the user's own first."""
         return [Candidate()]

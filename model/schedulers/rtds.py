@@ -125,6 +125,11 @@ class RtdsScheduler(TimedXenScheduler):
         for names, candidate in product(options, planner.budgets_for_all()):
             yield candidate | planner.set_vms(names, extratime=False)
 
+    def independent_cores(self, planner: Planner) -> Candidate:
+        """A vCPU in extratime can delay the refills on every core of its pool."""
+        extra = [name for name in planner.pool.vms if planner.system.vms[name].extratime]
+        return planner.set_vms(extra, extratime=False)
+
     def xl_domain(self, exporter: Exporter, name: str, vm: Vm, domain: str) -> Iterator[str]:
         budget, period = reservation(vm)
         period = exporter.microseconds(f"vms.{name}.period", period)

@@ -5,6 +5,8 @@ from support.capacity import against_exhaustive
 
 from hyperlag import Scenario, analyze, check, load_scenario, maximize, parse_scenario, tune
 from hyperlag.model.base.errors import InputError
+from hyperlag.model.studies.tuning.climb import Question, fit
+from hyperlag.model.studies.tuning.cpu_limit import CpuLimit
 
 FLEET = """duration = "200ms"
 platform = { profile = "ideal", cores = 2 }
@@ -127,3 +129,34 @@ def test_simulation_goes_on_where_there_is_no_bound():
 @pytest.mark.parametrize("number", [2, 7, 10])
 def test_it_equals_exhaustive_search(number):
     assert against_exhaustive(number)[0] == "equal"
+
+
+def test_when_the_time_is_spent_the_best_value_so_far_is_checked(monkeypatch):
+    def fit_in_time(question, value, *others):
+        if value["vms.ied.count"] > 4:
+            question.limit.charge(1e6)
+        return fit(question, value, *others)
+
+    monkeypatch.setattr("hyperlag.model.studies.tuning.climb.fit", fit_in_time)
+    found = maximize(fleet(), "vms.ied.count")  # six would fit
+    assert (found.value, found.verdict, found.beyond.value) == (4, "met", 5)
+    assert "more may fit" in found.notes[0]
+
+
+def test_cores_with_different_budget_periods_are_put_together_under_rtds():
+    """Extratime on one core would put off the refills on the others."""
+    loop = {"period": "10ms", "cost": "1ms"}
+    scenario = Scenario.from_document(
+        {
+            "platform": {"profile": "ideal", "cores": 2},
+            "hypervisor": {"scheduler": "rtds"},
+            "vms": {
+                "drive": {"count": 2, "cores": [0], "tasks": {"loop": loop | {"deadline": "3ms"}}},
+                "linux": {"cores": [1], "period": "7ms", "tasks": {"build": {"busy": True}}},
+            },
+        }
+    )
+    question = Question(scenario, "bound", True, 0, "scheduler", frozenset(), 600, CpuLimit(600))
+    found = fit(question, {}, None)
+    assert found.settings["vms.linux.extratime"] is False
+    assert analyze(scenario.with_settings(found.settings)).verdict == "met"

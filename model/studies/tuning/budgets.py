@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from hyperlag.model.scenario.placement import ResolvedPool
@@ -59,6 +59,13 @@ class Sizing:
             key = self.planner.kinds[n], crowd[n], self.budgets[n], self.candidate.periods[n]
             groups.setdefault(key, []).append(n)
         return list(groups.values())
+
+    def share_cores(self, names: Collection[str], others: Collection[str]) -> bool:
+        """Whether a vCPU of one group can compete with one of the other."""
+        own = {core for vcpu in self.pool.vcpus if vcpu.vm in names for core in vcpu.cores}
+        return self.pool.scheduler.one_vcpu_at_a_time or any(
+            vcpu.vm in others and own.intersection(vcpu.cores) for vcpu in self.pool.vcpus
+        )
 
     def filling(self, names: list[str]) -> float:
         """The budget with which these VMs, which are alike, would fill their cores."""
@@ -130,7 +137,9 @@ def size(start: Sizing, test: Test, below: float, precision: float) -> Sizing | 
 
     None if that takes a cost of `below` or more.
     """
-    if len(start.budgets) > 1 and start.planner.system.scenario.chains:
+    system = start.planner.system
+    spans = (start.budgets.keys() & system.vms_of(each) for each in system.requirements)
+    if any(len(vms) > 1 for vms in spans):
         return _sized_together(start, test, below, precision)
     sizing, failing = start, list(start.budgets)
     for _ in range(_ROUNDS):
@@ -164,7 +173,11 @@ def _raised(
     slope = (sizing.having(names, period).cost - sizing.cost) / max(period - least, 1)
     most = min(period, least + (below - sizing.cost) / slope) if slope > 0 else period
     # A large budget may overload the host, so step down to one that passes before bisecting.
-    steps = _LADDER[:1] if most < period and len(sizing.budgets) == 1 else _LADDER
+    alone = sizing.pool.scheduler.needs_budget and not any(
+        sizing.share_cores([n], set(sizing.pool.vms) - {n}) for n in names
+    )
+    alone = alone and sizing.filling(names) == period
+    steps = _LADDER[:1] if alone or (most < period and len(sizing.budgets) == 1) else _LADDER
     top = min(most, max(sizing.filling(names), least))
     budgets = [*(least + (top - least) * step for step in steps), most]
     rungs = dict.fromkeys(max(sizing.fitted(name, each, math.floor), least) for each in budgets)

@@ -1,6 +1,5 @@
 """How much fits? The largest value of one key for which some settings meet every requirement."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -17,11 +16,16 @@ from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning.beyond import Beyond, beyond_capacity, first_to_fail
 from hyperlag.model.studies.tuning.candidates import admitted
 from hyperlag.model.studies.tuning.climb import Climb, Fit, Question, fit
+from hyperlag.model.studies.tuning.cpu_limit import CpuLimit
 from hyperlag.model.studies.tuning.criteria import CriterionName, SupplyName
 from hyperlag.model.studies.tuning.quantities import Quantity, Value, quantity_at
 from hyperlag.model.studies.tuning.search import MARGIN, Change, changes_between
 from hyperlag.model.studies.tuning.tuner import Tuner
 
+SECONDS = 75
+_FOR_A_VALUE = 2 / 15
+_FOR_A_CLIMB = 0.6
+"""Of the time that is left. The rest is for the next criterion, and to confirm the answer."""
 _MOST_CHECKS = 5
 _STARVED = 0.05
 
@@ -75,7 +79,7 @@ def maximize(
     margin: float | None = None,
     supply: SupplyName = "scheduler",
     keep: Iterable[str] = (),
-    seconds: float = 10,
+    seconds: float = SECONDS,
     workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Capacity:
@@ -83,25 +87,27 @@ def maximize(
 
     It goes as far as bounds allow, and then on by simulation. `margin` is the part of each limit to
     leave unused: by default none with a bound, and 0.1 in simulation, which shows no worst case.
-    `seconds` is the CPU time for the settings of each value.
+    After `seconds` of CPU time it tries no more settings, and checks the best that it has.
     """
     if not (0 <= (margin or 0) < 1 and seconds > 0):
         raise InputError("--margin runs from 0 to below 100%, and --time-limit is above 0")
-    quantity, started = quantity_at(scenario, path), time.monotonic()
+    quantity, limit, share = quantity_at(scenario, path), CpuLimit(seconds), _FOR_A_VALUE * seconds
     first = Question(
-        scenario, "bound", True, margin or 0, supply, frozenset(keep), seconds, workers
+        scenario, "bound", True, margin or 0, supply, frozenset(keep), share, limit, workers
     )
     stated = scenario.with_settings(quantity.settings(quantity.start))
     tuner = _first_tuner(first, stated, scenario, quantity)
 
     def tick() -> None:
-        if progress:  # the number of values to try is not known
-            progress(1 - 1 / (1 + (time.monotonic() - started) / seconds))
+        if progress:
+            progress(min(limit.used / seconds, 1))
 
     def climb(name: CriterionName, cautious: bool, above: int | None) -> Climb:
         wanted = MARGIN * (name == "simulation") if margin is None else margin
-        found = Climb(replace(first, by=name, cautious=cautious, margin=wanted), quantity, tick)
+        question = replace(first, by=name, cautious=cautious, margin=wanted)
+        found = Climb(replace(question, limit=limit.part(_FOR_A_CLIMB)), quantity, tick)
         found.run(above)
+        found.question = question
         climbs.append(found)
         return found
 

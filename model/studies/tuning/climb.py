@@ -10,6 +10,7 @@ from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import criteria
 from hyperlag.model.studies.tuning.candidates import admitted
 from hyperlag.model.studies.tuning.colouring import colourings
+from hyperlag.model.studies.tuning.cpu_limit import CpuLimit
 from hyperlag.model.studies.tuning.criteria import CriterionName, SupplyName
 from hyperlag.model.studies.tuning.pools import Goal, Parts
 from hyperlag.model.studies.tuning.quantities import Quantity
@@ -18,6 +19,7 @@ from hyperlag.model.studies.tuning.tuner import Tuner
 _COARSE = 1.02
 """Values this close are not told apart by simulation, or by a new search for budgets."""
 _DESCENT = (1, 1 / 4, 1 / 64, 1 / 4096)
+_OUT_OF_TIME = "the time ran out"
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,18 @@ class Question:
     supply: SupplyName
     keep: frozenset[str]
     seconds: float
+    """For one value."""
+    limit: CpuLimit
+    """For all of them."""
     workers: Workers = HERE
     goal: Goal = "fitting"
     parts: Parts = field(default_factory=dict, compare=False)
 
     def tuner(self, scenario: Scenario) -> Tuner:
-        keep = set(self.keep)
-        return Tuner(scenario, self.supply, keep, self.seconds, None, self.goal, self.workers)
+        keep, seconds = set(self.keep), self.seconds
+        return Tuner(
+            scenario, self.supply, keep, seconds, None, self.goal, self.workers, self.limit
+        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class Fit:
 
 def fit(question: Question, value: Settings, former: Fit | None, search: bool = True) -> Fit:
     """Settings that serve with `value`. Those of a `former` value are tried first."""
+    if question.limit.left <= 0:
+        return Fit(None, _OUT_OF_TIME, ran_out=True)
     tried, ran_out = 0, False
     try:
         scenario = question.scenario.with_settings(value)
@@ -75,7 +84,8 @@ def fit(question: Question, value: Settings, former: Fit | None, search: bool = 
             if answer:
                 settings = start | colours | answer.settings
                 return Fit(settings, "", answer.tightest.margin, answer.has_budgets, tried)
-        reason = tuner.last_failure or "the VMs cannot be placed so that each core has room"
+        no_room = "the VMs cannot be placed so that each core has room"
+        reason = tuner.last_failure or (_OUT_OF_TIME if ran_out else no_room)
     except InputError as error:
         reason = str(error).removeprefix(f"{question.scenario.where}: ")
     return Fit(None, reason, tried=tried, ran_out=ran_out)

@@ -9,9 +9,15 @@ class OutOfTimeError(Exception):
 
 
 class CpuLimit:
-    def __init__(self, seconds: float, on_test: Callable[[float], None] | None = None) -> None:
-        """`on_test` gets the seconds that are left."""
-        self.seconds, self.on_test = seconds, on_test
+    def __init__(
+        self,
+        seconds: float,
+        on_test: Callable[[float], None] | None = None,
+        within: "CpuLimit | None" = None,
+    ) -> None:
+        """`on_test` gets the seconds that are left. It ends no later than `within` does."""
+        self.seconds = min(seconds, within.left) if within else seconds
+        self.on_test, self.within = on_test, within
         self._started = time.process_time()
 
     @property
@@ -25,6 +31,12 @@ class CpuLimit:
     def charge(self, seconds: float) -> None:
         """For work that another process did."""
         self._started -= seconds
+        if self.within:
+            self.within.charge(seconds)
+
+    def part(self, share: float) -> "CpuLimit":
+        """Of what is left."""
+        return CpuLimit(share * self.left, within=self)
 
     def begin_test(self) -> None:
         left = self.left

@@ -137,7 +137,16 @@ class Packer:
             for vm in members
             for cores in [placement.get(vm, ())]
         )
-        return key, members
+        neighbours = self._neighbours(members, placement)
+        return (key, *((kinds[vm], len(set(placement[vm]))) for vm in neighbours)), members
+
+    def _neighbours(self, members: list[str], placement: Placement) -> list[str]:
+        """VMs without deadlines that slow these from other cores. Budgets that are sized without
+        them fail once the cores are put together."""
+        if not (self.planner.system.neighbours.act and self.planner.pool.scheduler.needs_budget):
+            return []
+        others = (vm for vm in self.planner.rest if vm in placement and vm not in members)
+        return [vm for vm in others if self._links[vm] <= {vm}]
 
     def _fits(self, key: object, members: list[str], placement: Placement) -> bool:
         own = {name: placement[name] for name in members if name in placement}
@@ -150,7 +159,9 @@ class Packer:
         if waiting or not own.keys() & self.planner.needs:
             return True
         if key not in self._known:
-            part = self.scenario.with_settings(_only(self.scenario, members) | _pinning(own))
+            own |= {name: placement[name] for name in self._neighbours(members, placement)}
+            only = _only(self.scenario, [*members, *own])
+            part = self.scenario.with_settings(only | _pinning(own))
             self._known[key] = members, self.settle(part)
         return self._known[key][1] is not None
 
@@ -196,12 +207,13 @@ def _only(scenario: Scenario, names: list[str]) -> Settings:
 
 
 def _renamed(candidate: Candidate, names: dict[str, str]) -> Candidate:
-    def path(old: str) -> str:
-        table, name, *rest = old.split(".")
-        return ".".join([table, names[name], *rest]) if table == "vms" else old
-
-    return replace(
-        candidate,
-        settings={path(old): value for old, value in candidate.settings.items()},
-        periods={names[vm]: period for vm, period in candidate.periods.items()},
-    )
+    """Without the settings of any other VM."""
+    settings: Settings = {}
+    for path, value in candidate.settings.items():
+        table, name, *rest = path.split(".")
+        if table != "vms":
+            settings[path] = value
+        elif name in names:
+            settings[".".join([table, names[name], *rest])] = value
+    periods = {names[vm]: period for vm, period in candidate.periods.items() if vm in names}
+    return replace(candidate, settings=settings, periods=periods)

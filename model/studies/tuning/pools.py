@@ -133,15 +133,18 @@ class SettingsSearch:
     def _packed(self, planner: Planner, rejected: list[Candidate]) -> Iterator[Sizing | None]:
         if not planner.may_pin:
             return
-        scenario = self.system.scenario.with_settings(self._settled)
-        if packed := Packer(planner, scenario, partial(self._settle, planner.pool.name)).packed():
+        apart = planner.pool.scheduler.independent_cores(planner)
+        scenario = self.system.scenario.with_settings(self._settled | apart.settings)
+        settle = partial(self._settle, planner.pool.name, bool(apart.settings))
+        if packed := Packer(planner, scenario, settle).packed():
             pinning, start = packed
+            start = replace(start, candidate=apart | start.candidate)
             if start.candidate not in rejected:
                 yield self._finished(size(start, self._test, math.inf, _PRECISION))
             # The cores can also delay each other: through the cache, or by interrupts.
             yield from self._with(planner, [pinning], rejected)
 
-    def _settle(self, pool: str, part: Scenario) -> Sizing | None:
+    def _settle(self, pool: str, is_changed: bool, part: Scenario) -> Sizing | None:
         try:
             system = resolve(part.with_settings(changes := admitted(part)))
         except InputError:
@@ -154,7 +157,7 @@ class SettingsSearch:
             planner = next(each for each in search._planners() if each.pool.name == pool)
             before = self.limit.used
             try:
-                found = search._cheapest_in(planner, [Candidate()] if changes else [])
+                found = search._cheapest_in(planner, [Candidate()] if changes or is_changed else [])
             except OutOfTimeError:
                 self.last_failure = search.last_failure
                 if self.limit.used > 2 * before:  # it would take the next value's time too
@@ -268,7 +271,10 @@ class SettingsSearch:
 
     def _sized(self, start: Sizing, below: float) -> Sizing | None:
         best = None
-        for fill in _FILLS if start.has_rest else _FILLS[:1]:
+        # A bound takes the other cores as busy, whatever their budgets.
+        apart = not start.share_cores(start.planner.needs, start.planner.rest)
+        matters = start.has_rest and not (apart and self.criterion.name == "bound")
+        for fill in _FILLS if matters else _FILLS[:1]:
             if found := size(replace(start, fill=fill), self._test, below, _PRECISION):
                 best, below = found, found.cost
             # What fails when the others get nothing, fails whatever they get.

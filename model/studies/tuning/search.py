@@ -26,6 +26,7 @@ from hyperlag.model.studies.tuning.criteria import (
 from hyperlag.model.studies.tuning.tuner import Tuner
 
 MARGIN = 0.1
+SECONDS = 10
 _MARGIN_STEPS = 4
 """Colouring must gain one such part of the wanted margin to be worth its cost."""
 
@@ -123,7 +124,7 @@ def tune(
     margin: float | None = None,
     supply: SupplyName = "scheduler",
     keep: Iterable[str] = (),
-    seconds: float = 10,
+    seconds: float = SECONDS,
     workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Tuning:

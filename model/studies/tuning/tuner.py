@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import get_args
 
 from hyperlag.model.analysis import analyze
@@ -15,7 +16,13 @@ from hyperlag.model.schedulers.base import Candidate
 from hyperlag.model.simulation import stress
 from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import criteria
-from hyperlag.model.studies.tuning.candidates import Planner, needs, on_cores_of_their_own, reserved
+from hyperlag.model.studies.tuning.candidates import (
+    Planner,
+    needs,
+    on_cores_of_their_own,
+    pinned,
+    reserved,
+)
 from hyperlag.model.studies.tuning.cpu_limit import CpuLimit, OutOfTimeError
 from hyperlag.model.studies.tuning.criteria import (
     Analyses,
@@ -58,8 +65,9 @@ class Tuner:
         progress: Callable[[float], None] | None,
         goal: Goal = "cheapest",
         workers: Workers = HERE,
+        within: CpuLimit | None = None,
     ) -> None:
-        self.goal, self.workers = goal, workers
+        self.goal, self.workers, self.within = goal, workers, within
         self.scenario, self.keep, self.seconds, self.progress = scenario, keep, seconds, progress
         self.provisional = provisional_budgets(scenario)
         self.system = resolve(scenario.with_settings(self.provisional))
@@ -106,7 +114,8 @@ class Tuner:
             return self.search(criterion, wanted, prefers_bounds)
 
         whole = {slack.subject: margin for slack in alone}
-        most = {s.subject: margin if s.margin >= margin else max(s.margin / 2, 0) for s in alone}
+        reach = self._with_whole_budgets(criterion) or alone
+        most = {s.subject: margin if s.margin >= margin else max(s.margin / 2, 0) for s in reach}
         found = attempt(whole) if can_gain and whole != most else None
         found = found or attempt(most)
         if found is None and any(most.values()) and (found := attempt({})):
@@ -133,6 +142,29 @@ class Tuner:
                 break
         return slacks
 
+    def _with_whole_budgets(self, criterion: Criterion) -> list[Slack] | None:
+        """With a core for every vCPU, but under the host's own servers, whose overheads can put a
+        margin out of reach. None where that shows nothing."""
+        system, pool = self.system, self.system.pools[0]
+        servers = pool.scheduler.needs_budget and not pool.scheduler.has_slots
+        if not servers or criterion.name != "bound" or system.scenario.pools:
+            return None
+        planner = Planner(system, pool, self.needs, self.keep)
+        settings = on_cores_of_their_own(system) | planner.guest_priorities()[-1].settings
+        del settings["hypervisor.scheduler"]
+        settings |= pool.scheduler.independent_cores(planner).settings
+        stated = (pool.scheduler.period_of(vm) or 0 for vm in system.vms.values())
+        period = write_duration(max(*stated, min(need.deadline for need in self.needs.values())))
+        cores = count()
+        for name, vm in system.vms.items():
+            settings |= pinned(name, list(islice(cores, vm.vcpus)))
+            settings |= {f"vms.{name}.budget": period, f"vms.{name}.period": period}
+        try:
+            slacks = criterion.slacks(system.scenario.with_settings(settings), {}, ())
+        except InputError:
+            return None
+        return None if criteria.failures(slacks, {}, self.needs) else slacks
+
     def search(
         self,
         criterion: Criterion,
@@ -143,7 +175,7 @@ class Tuner:
         parts = {} if parts is None else parts
         rank = self.analyses.distance_from_bound if prefers_bounds else None
         seconds = _SHARE_OF_TIME * max(self._seconds_left[criterion.name], self.seconds / 2)
-        limit = CpuLimit(seconds, self._on_test)
+        limit = CpuLimit(seconds, self._on_test, self.within)
         search = SettingsSearch(
             self.system, criterion, wanted, self.keep, limit, rank, self.goal, self.workers, parts
         )
