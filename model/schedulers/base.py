@@ -254,9 +254,6 @@ class Scheduler(Description):
         """The vCPUs that can take a core from it while it has budget. Each time costs switches."""
         return sharing.preemptors(vcpu)
 
-    def has_guarantee(self) -> bool:
-        return type(self).guarantee is not Scheduler.guarantee
-
     def rank(self, vm: Vm) -> tuple[int, int]:
         """A vCPU is never put before one of higher rank."""
         return 0, 0

@@ -81,9 +81,6 @@ class _WeightedScheduler(TimedXenScheduler):
             return Guarantee("a whole core", DEDICATED)
         return share_by_weight(sharing, vcpu, turn, Fraction(cap, 100))
 
-    def has_guarantee(self) -> bool:
-        return False
-
     def _pool_choices(self, planner: Planner) -> list[list[Candidate]]:
         return [planner.shorter("ratelimit", [n * MICROSECOND for n in (500, 100, 0)])]
 

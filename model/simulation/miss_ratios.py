@@ -97,11 +97,11 @@ def count_misses(
         unsettled = requirement.assessed("inconclusive", "simulation", reason)
         return replace(unsettled, miss_probability=widest)
     counted = requirement.estimated(widest, "simulation", f"by counting{where}")
-    gap = next(_doubts(search, maker, phasings, requirement), None)
+    gap = next(_gaps(search, maker, phasings, requirement), None)
     return counted if gap is None else replace(counted, verdict="inconclusive", reason=gap)
 
 
-def _doubts(
+def _gaps(
     search: PhasingSearch, maker: RunMaker, phasings: Sequence[Phasing], requirement: Requirement
 ) -> Iterator[str]:
     system, subject, limit = maker.system, Subject.of(requirement), requirement.limit

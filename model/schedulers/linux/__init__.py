@@ -330,9 +330,6 @@ class LinuxScheduler(Scheduler):
     def cycle(self, pool: ResolvedPool) -> tuple[int, tuple[int, ...]]:
         return self.real_time_limit()[1], ()
 
-    def has_guarantee(self) -> bool:
-        return True
-
     def overrun(self) -> int:
         return 0 if self.hrtick else self.tick
 

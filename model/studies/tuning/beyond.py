@@ -18,7 +18,7 @@ _SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Beyond:
+class LimitingFactor:
     """What gives way first at the next value, under the same settings."""
 
     value: Value
@@ -30,7 +30,9 @@ class Beyond:
     reason: str
 
 
-def beyond_capacity(climb: Climb, step: int, found: Fit, refuted: dict[int, Check]) -> Beyond:
+def beyond_capacity(
+    climb: Climb, step: int, found: Fit, refuted: dict[int, Check]
+) -> LimitingFactor:
     following = min(n for n in (*climb.fits, *refuted) if n > step)
     value, scenario = climb.quantity.value(following), climb.question.scenario
     try:
@@ -44,7 +46,7 @@ def beyond_capacity(climb: Climb, step: int, found: Fit, refuted: dict[int, Chec
             refuted[following] = check(larger, seconds=_SECONDS, remedies=False, workers=workers)
     except InputError as error:
         reason = climb.fits[following].reason or str(error)
-        return Beyond(value, "failed", None, None, reason)
+        return LimitingFactor(value, "failed", None, None, reason)
     return first_to_fail(value, refuted[following])
 
 
@@ -67,11 +69,11 @@ def _like_its_copies(name: str, tuned: Scenario, larger: Scenario, settings: Set
     return own | (pinned(name, cores) if f"vms.{name}.cores" in own and not vm.pinning else {})
 
 
-def first_to_fail(value: Value, checked: Check) -> Beyond:
+def first_to_fail(value: Value, checked: Check) -> LimitingFactor:
     """A failure, or else a requirement that has lost its bound, or else the least margin."""
     failed = [each for each in checked.requirements if each.verdict == "failed"]
     if checked.verdict == "failed" and not failed:
-        return Beyond(value, "failed", None, None, checked.reason)
+        return LimitingFactor(value, "failed", None, None, checked.reason)
     unbounded = [each for each in checked.analysis.requirements if each.verdict != "met"]
     first = min(failed or unbounded or checked.requirements, key=lambda each: each.margin or 0)
     reason = first.named_conclusion.reason
@@ -79,4 +81,4 @@ def first_to_fail(value: Value, checked: Check) -> Beyond:
         reason = f"{first.subject} has no bound within its limit, though no miss was found"
     elif checked.verdict == "met":
         reason = f"{first.subject} keeps {first.margin or 0:.1%} of its limit, below the margin"
-    return Beyond(value, checked.verdict, first.subject, first.kind, reason)
+    return LimitingFactor(value, checked.verdict, first.subject, first.kind, reason)

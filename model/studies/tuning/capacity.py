@@ -13,7 +13,7 @@ from hyperlag.model.scenario.requirements import Assessment, summary_of
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies.check import Check, check
 from hyperlag.model.studies.grid import Settings
-from hyperlag.model.studies.tuning.beyond import Beyond, beyond_capacity, first_to_fail
+from hyperlag.model.studies.tuning.beyond import LimitingFactor, beyond_capacity, first_to_fail
 from hyperlag.model.studies.tuning.candidates import admitted
 from hyperlag.model.studies.tuning.climb import Climb, Fit, Question, fit
 from hyperlag.model.studies.tuning.cpu_limit import CpuLimit
@@ -39,7 +39,7 @@ class Capacity(Tabular):
     verdict: Verdict
     """That of `check` on the scenario."""
     reason: str
-    beyond: Beyond
+    beyond: LimitingFactor
     tried: int
     notes: tuple[str, ...]
     criterion: CriterionName | None = None
@@ -113,8 +113,8 @@ def maximize(
 
     climbs: list[Climb] = []
     refuted: dict[int, Check] = {}
-    answer, doubts = None, [each.cautious for each in tuner.criteria(by, 0)]
-    for cautious in dict.fromkeys(doubts):
+    answer, cautions = None, [each.cautious for each in tuner.criteria(by, 0)]
+    for cautious in dict.fromkeys(cautions):
         own: list[Climb] = []
         for name in [by] if by else ("bound", "simulation"):
             own.append(climb(name, cautious, own[0].passed[0] if own and own[0].passed else None))
@@ -126,7 +126,7 @@ def maximize(
     beyond = beyond_capacity(best, step, found, refuted)
     proved = next((c.passed[0] for c in climbs[:1] if c.passed and by != "simulation"), None)
     hoped: list[int] = []
-    if best.question.cautious and not all(doubts):
+    if best.question.cautious and not all(cautions):
         hoped = climb("bound", False, step).passed
     settings = quantity.settings(step)
     valued = scenario.with_settings(settings)
@@ -217,7 +217,7 @@ def _nothing(quantity: Quantity, climbs: list[Climb], refuted: dict[int, Check])
     # A bound beyond the deadline shows nothing, and nor does a search that was cut short.
     shown = last.question.by == "simulation" and not (last.passed or last.fits[least].ran_out)
     verdict: Verdict = "failed" if shown else "inconclusive"
-    beyond = Beyond(quantity.value(least), verdict, None, None, last.fits[least].reason)
+    beyond = LimitingFactor(quantity.value(least), verdict, None, None, last.fits[least].reason)
     if least in refuted:
         beyond = first_to_fail(beyond.value, refuted[least])
     reason = f"no settings were found even for {beyond.value}: {beyond.reason}"
