@@ -112,7 +112,8 @@ class _VariantTrial:
 
     def _tuned(self) -> Variant:
         """Tuning never costs a variant its verdict."""
-        tuning = search.tune(self.scenario, seconds=_FOR_TUNING * self.seconds)
+        each = _FOR_TUNING * self.seconds
+        tuning = search.tune(self.scenario, seconds=each, total_seconds=self.seconds)
         if tuning.scenario is None:
             why = next(iter(tuning.binding), tuning.reason)
             changes = provisional_budgets(self.scenario)
@@ -163,8 +164,8 @@ def compare(
 ) -> Comparison:
     """Check the scenario under each named set of changes, for about `seconds` at most.
 
-    With `tune`, each gets the settings that `tune` finds for it first. `workers` share the
-    variants.
+    With `tune`, each gets the settings that `tune` finds for it first, in as much CPU time
+    again. `workers` share the variants.
     """
     trials = [
         _VariantTrial(*own, name=name, settings=variants[name], seconds=seconds, tunes=tune)

@@ -121,7 +121,7 @@ def test_the_command_replays_and_writes_its_answer(cli, tmp_path):
 
 def test_simulation_goes_on_where_there_is_no_bound():
     scenario = fleet(hypervisor__scheduler="credit2", vms__ied__tasks__protect__cost="600us")
-    found = maximize(scenario, "vms.ied.count")
+    found = maximize(scenario.with_settings({"vms.ied.cap": 100}), "vms.ied.count", keep=["caps"])
     assert (found.value, found.verdict, found.beyond.verdict) == (2, "met", "failed")
     assert (found.criterion, found.by_bound) == ("simulation", None)
 
@@ -141,6 +141,7 @@ def test_when_the_time_is_spent_the_best_value_so_far_is_checked(monkeypatch):
     found = maximize(fleet(), "vms.ied.count")  # six would fit
     assert (found.value, found.verdict, found.beyond.value) == (4, "met", 5)
     assert "more may fit" in found.notes[0]
+    assert found.beyond.verdict != "met" or "time ran out" in found.beyond.reason
 
 
 def test_cores_with_different_budget_periods_are_put_together_under_rtds():

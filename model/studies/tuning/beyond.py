@@ -1,7 +1,7 @@
 """What gives way first when the value is raised past the capacity."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.verdicts import Verdict
@@ -35,6 +35,7 @@ def beyond_capacity(
 ) -> LimitingFactor:
     following = min(n for n in (*climb.fits, *refuted) if n > step)
     value, scenario = climb.quantity.value(following), climb.question.scenario
+    ran_out = following in climb.fits and climb.fits[following].ran_out
     try:
         if following not in refuted:
             last = scenario.with_settings(climb.quantity.settings(step))
@@ -46,8 +47,11 @@ def beyond_capacity(
             refuted[following] = check(larger, seconds=_SECONDS, remedies=False, workers=workers)
     except InputError as error:
         reason = climb.fits[following].reason or str(error)
-        return LimitingFactor(value, "failed", None, None, reason)
-    return first_to_fail(value, refuted[following])
+        return LimitingFactor(value, "inconclusive" if ran_out else "failed", None, None, reason)
+    first = first_to_fail(value, refuted[following])
+    if ran_out and first.verdict == "met":
+        return replace(first, reason="it passes `check`, but the time ran out to seek its margin")
+    return first
 
 
 def _like_its_copies(name: str, tuned: Scenario, larger: Scenario, settings: Settings) -> Settings:

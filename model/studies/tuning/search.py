@@ -18,6 +18,7 @@ from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning import criteria
 from hyperlag.model.studies.tuning.candidates import reserved
 from hyperlag.model.studies.tuning.colouring import colourings
+from hyperlag.model.studies.tuning.cpu_limit import CpuLimit
 from hyperlag.model.studies.tuning.criteria import (
     Confirmation,
     CriterionName,
@@ -125,13 +126,15 @@ def tune(
     supply: SupplyName = "scheduler",
     keep: Iterable[str] = (),
     seconds: float = SECONDS,
+    total_seconds: float = math.inf,
     workers: Workers = HERE,
     progress: Callable[[float], None] | None = None,
 ) -> Tuning:
     """By default by bound, and by simulation where no settings have one.
 
-    `margin` is the part of each deadline to leave unused: 0.1, unless misses are allowed. `workers`
-    share the candidates of a slow search.
+    `margin` is the part of each deadline to leave unused: 0.1, unless misses are allowed. `seconds`
+    is the CPU time for each criterion, and `total_seconds` for all. `workers` share the candidates
+    of a slow search.
     """
     if by == "bound" and miss_ratio is not None:
         raise InputError("--miss-ratio is found by simulation; remove it, or remove --by bound")
@@ -143,7 +146,10 @@ def tune(
         margin = 0.0 if allowed else MARGIN
     if not 0 <= margin < 1 or (margin and allowed):
         raise InputError("--margin runs from 0 to below 100%, and only where no miss is allowed")
-    kept = set(keep)
+    kept, limit = set(keep), CpuLimit(total_seconds)
+
+    def tuner_of(own: Scenario) -> Tuner:
+        return Tuner(own, supply, kept, seconds, progress, workers=workers, within=limit)
 
     def search(tuner: Tuner, fixed: Settings) -> Tuning:
         found = _search(tuner, by, allowed, margin, prefers_bounds)
@@ -153,7 +159,7 @@ def tune(
             found, changes=changes_between(scenario, found.scenario, fixed | found.settings)
         )
 
-    plain = Tuner(scenario, supply, kept, seconds, progress, workers=workers)
+    plain = tuner_of(scenario)
     if not plain.needs:
         raise InputError(f'{scenario.where}: no task has a deadline; give one a "period"')
     best = search(plain, {})
@@ -161,10 +167,7 @@ def tune(
     for colouring in () if "colouring" in kept else colourings(plain.system, plain.needs):
         if best.impossible or _merit(best) == (True, True, _MARGIN_STEPS):
             break
-        tuner = Tuner(
-            scenario.with_settings(colouring), supply, kept, seconds, progress, workers=workers
-        )
-        found = search(tuner, colouring)
+        found = search(tuner_of(scenario.with_settings(colouring)), colouring)
         best = replace(max(best, found, key=_merit), tried=best.tried + found.tried)
     return best
 
