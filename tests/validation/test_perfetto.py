@@ -49,7 +49,7 @@ def test_times_are_microseconds_on_named_threads(tmp_path):
 
 
 def test_a_trace_is_never_cut_short_in_silence(tmp_path, monkeypatch):
-    for module in ("build", "collect"):
+    for module in ("build", "counts", "collect"):
         monkeypatch.setattr(f"hyperlag.model.simulation.{module}.TRACE_SPANS", 5)
     with pytest.raises(InputError, match="shorter window"):
         threads_of(behind_linux(), tmp_path, (0, 10**8))

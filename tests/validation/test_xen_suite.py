@@ -12,10 +12,11 @@ def suite():
 
 
 def test_every_recording_is_counted_and_no_fewer_pass_than_before(suite):
-    every, reference, _, afterwards = suite.findings.counts
-    assert len({case.labels["recording"] for case in suite.findings.cases}) == every.judged == 131
-    assert every.passed >= 127 > every.baseline_passed
+    every, reference, _, afterwards, several_cores, *_ = suite.findings.counts
+    assert len({case.labels["recording"] for case in suite.findings.cases}) == every.judged == 162
+    assert every.passed >= 156 > every.baseline_passed
     assert (reference.passed, afterwards.passed) == (39, 26)
+    assert (several_cores.judged, several_cores.passed) == (25, 24)
     assert {case.origin for case in suite.findings.cases} == {"emulated"}
 
 
