@@ -26,6 +26,8 @@ LIMITS = {
         "p99": (12, 0.055),
         "fast_median": (12, 0.04),
         "miss_ratio": (1, 0.055),
+        "rt_app_median": (17, 0.065),
+        "rt_app_p99": (16, 0.15),
         "frame": (11, 0.04),
         "above_bound": (7, 0.001),
     },
