@@ -191,7 +191,8 @@ def test_every_command_has_help_and_json(cli):
 
 def test_ctrl_c_stops_a_long_run(scenario):
     program = (
-        "import sys, hyperlag;"
+        "import signal, sys, hyperlag;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"  # a background job ignores it
         "scenario = hyperlag.load_scenario(sys.argv[1], {'duration': '8000h'});"
         "hyperlag.simulate(scenario, progress=lambda done: print(done, flush=True))"
     )
