@@ -79,7 +79,7 @@ def command(
         if sizing:
             _show_sizing(analysis)
         _show_notes(analysis)
-        say(f"\nVerdict: {analysis.verdict}. {analysis.reason}.")
+        say(f"\nVerdict: {analysis.verdict} - {analysis.reason}.")
     return int(check and analysis.verdict != "met")
 
 

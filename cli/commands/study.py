@@ -287,4 +287,4 @@ def _show_effects(result: "SensitivityStudy") -> None:
         say(f"Measure {clear.cost} first: of the clear effects, it has the largest.")
     else:
         say("No cost has a clear effect; a longer duration or more replications may show one.")
-    say(f"Verdict: {result.verdict}. {result.reason}.")
+    say(f"Verdict: {result.verdict} - {result.reason}.")

@@ -208,7 +208,7 @@ def _show(result: "Sweep", keys: "list[FigureKey]", output: Path | None) -> None
     for reason, (first, *others) in list(unsettled.items())[:5]:
         more = f" and {len(others)} more" if others else ""
         say(f"Inconclusive at {first}{more}: {reason}.")
-    say(f"Verdict: {result.verdict}. {result.conclusion.reason}.")
+    say(f"Verdict: {result.verdict} - {result.conclusion.reason}.")
     if result.resumed:
         note(f"{result.resumed} runs were taken from the journal.")
     if output:

@@ -60,7 +60,7 @@ def show_check(result: "Check") -> None:
         costs = ", ".join(result.assumed_costs)
         notes.append(f"These costs are assumed, and count at the top of their ranges: {costs}.")
     paragraph(f"Assumptions: {' '.join(notes)}")
-    paragraph(f"Verdict: {result.verdict}. {result.reason}.")
+    paragraph(f"Verdict: {result.verdict} - {result.reason}.")
 
 
 def show_rare_misses(subject: str, found: "RareMisses") -> None:

@@ -240,4 +240,4 @@ def show_verdict(result: Result) -> None:
         for name, chain in result.chains.items()
         if chain.missed
     )
-    paragraph("\n".join([*lines, f"Verdict: {result.verdict}. {result.reason}."]))
+    paragraph("\n".join([*lines, f"Verdict: {result.verdict} - {result.reason}."]))

@@ -17,7 +17,7 @@ def show(result: Tuning | Capacity) -> None:
         _show_capacity(result)
     for text in result.notes:
         say(f"Note: {text}.")
-    say(f"Verdict: {result.verdict}. {result.reason}.")
+    say(f"Verdict: {result.verdict} - {result.reason}.")
 
 
 def _show_capacity(result: Capacity) -> None:

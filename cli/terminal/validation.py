@@ -121,7 +121,7 @@ def _print_summary(validation: "Validation") -> None:
         for s in suites
     ]
     output.table("", ("Suite", "Verdict", ">Pass", ">Fail", ">Baseline passes"), rows)
-    output.say(f"Verdict: {validation.conclusion.verdict}: {validation.conclusion.reason}.")
+    output.say(f"Verdict: {validation.conclusion.verdict} - {validation.conclusion.reason}.")
 
 
 def deliver(validation: "Validation", folder: Path | None, as_json: bool) -> None:

@@ -81,7 +81,7 @@ def test_each_point_has_a_verdict_in_every_form(cli, rig, tmp_path):
     done = cli(*words, "--json")
     verdicts = [point["verdict"] for point in done.json["points"]]
     assert (done.status, done.json["verdict"], verdicts) == (1, "failed", ["met", "failed"])
-    assert "Verdict: failed. 1 of 2 points are met" in cli(*words).out  # from the journal
+    assert "Verdict: failed - 1 of 2 points are met" in cli(*words).out  # from the journal
     with (tmp_path / "out" / "sweep.csv").open() as file:
         rows = {(row[BUDGET], row["verdict"]) for row in csv.DictReader(file)}
     assert rows == {("4ms", "met"), ("1ms", "failed")}
