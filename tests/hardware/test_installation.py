@@ -11,7 +11,7 @@ pytestmark = pytest.mark.hardware
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_demo_runs_from_a_wheel(tmp_path):
+def test_demo_and_check_run_from_a_wheel(tmp_path):
     def run(*words):
         return subprocess.check_output(words, cwd=tmp_path, text=True)
 
@@ -21,5 +21,6 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     run("env/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", wheel)
     run("env/bin/hyperlag", "demo", "-o", "out")
     assert "UltraZed" in (tmp_path / "out/report.html").read_text()
+    assert "Verdict: met" in run("env/bin/hyperlag", "check", "zcu104-drive", "--time", "2")
     compiled = run("env/bin/python", "-c", "import hyperlag.model.machine as m; print(m.COMPILED)")
     assert compiled.strip() == "True"

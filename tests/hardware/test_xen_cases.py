@@ -56,7 +56,8 @@ def predict(scheduler, timeslice, ratelimit, guests):
         for number, (task, weight, cap) in enumerate(guests, 1)
     }
     document = {"duration": WINDOW, "platform": {"profile": "ideal"}, "hypervisor": hypervisor}
-    result = simulate(Scenario.from_document(document | {"vms": vms}))
+    # The recording is of one phasing: all the guests start together.
+    result = simulate(Scenario.from_document(document | {"phasing": "aligned", "vms": vms}))
     figures = {f"{vm} share": result.vms[vm].cpu_share for vm in vms}
     for vm in (vm for vm in vms if vms[vm]["tasks"]["load"] is not HOG):
         response = result.tasks[f"{vm}.load"].response_ns
