@@ -5,21 +5,19 @@ from dataclasses import dataclass, field, replace
 
 from hyperlag.model.base.errors import InputError
 from hyperlag.model.base.remembered import reading_once
-from hyperlag.model.base.serialization import plain
-from hyperlag.model.base.tabular import Records, Summary, Tabular
+from hyperlag.model.base.tabular import Records, Summary
 from hyperlag.model.base.verdicts import Verdict
 from hyperlag.model.base.workers import HERE, Workers
 from hyperlag.model.scenario.requirements import Assessment, summary_of
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.studies.check import Check, check
-from hyperlag.model.studies.grid import Settings
 from hyperlag.model.studies.tuning.beyond import LimitingFactor, beyond_capacity, first_to_fail
 from hyperlag.model.studies.tuning.candidates import admitted
 from hyperlag.model.studies.tuning.climb import Climb, Fit, Question, fit
 from hyperlag.model.studies.tuning.cpu_limit import CpuLimit
 from hyperlag.model.studies.tuning.criteria import CriterionName, SupplyName
 from hyperlag.model.studies.tuning.quantities import Quantity, Value, quantity_at
-from hyperlag.model.studies.tuning.search import MARGIN, Change, changes_between
+from hyperlag.model.studies.tuning.search import MARGIN, Change, TunedSettings, changes_between
 from hyperlag.model.studies.tuning.tuner import Tuner
 
 SECONDS = 75
@@ -31,7 +29,7 @@ _STARVED = 0.05
 
 
 @dataclass(frozen=True, repr=False)
-class Capacity(Tabular):
+class Capacity(TunedSettings):
     scenario: Scenario | None = field(repr=False, metadata={"json": False})
     """None if no value was found."""
     path: str
@@ -52,14 +50,6 @@ class Capacity(Tabular):
     and neighbours are typical. It shows what measuring could gain."""
     changes: tuple[Change, ...] = ()
     requirements: tuple[Assessment, ...] = ()
-
-    @property
-    def settings(self) -> Settings:
-        return {change.path: change.after for change in self.changes}
-
-    def to_json(self) -> dict[str, object]:
-        tuned = self.scenario and self.scenario.to_document()
-        return {"found": tuned is not None, "set": self.settings, **plain(self), "scenario": tuned}
 
     def _tables(self) -> dict[str, Records]:
         return {"changes": self.changes, "requirements": self.requirements}

@@ -40,8 +40,23 @@ class Change:
     """None is a key that is left out."""
 
 
+class TunedSettings(Tabular):
+    """What `tune` gives, with or without `--maximize`."""
+
+    scenario: Scenario | None
+    changes: tuple[Change, ...]
+
+    @property
+    def settings(self) -> Settings:
+        return {change.path: change.after for change in self.changes}
+
+    def to_json(self) -> dict[str, object]:
+        tuned = self.scenario and self.scenario.to_document()
+        return {"found": tuned is not None, "set": self.settings, **plain(self), "scenario": tuned}
+
+
 @dataclass(frozen=True, repr=False)
-class Tuning(Tabular):
+class Tuning(TunedSettings):
     scenario: Scenario | None = field(metadata={"json": False})
     """None if no settings were found."""
     verdict: Verdict
@@ -61,14 +76,6 @@ class Tuning(Tabular):
     impossible: bool = False
     """`binding` holds whatever the settings, and not just for those tried."""
     notes: tuple[str, ...] = ()
-
-    @property
-    def settings(self) -> Settings:
-        return {change.path: change.after for change in self.changes}
-
-    def to_json(self) -> dict[str, object]:
-        tuned = self.scenario and self.scenario.to_document()
-        return {"found": tuned is not None, "set": self.settings, **plain(self), "scenario": tuned}
 
     def _tables(self) -> dict[str, Records]:
         figures = self.confirmation.figures if self.confirmation else ()
