@@ -15,7 +15,7 @@ from hyperlag.model.analysis.results import MissProbability
 from hyperlag.model.analysis.samples import beyond_samples
 from hyperlag.model.analysis.solver import Solution
 from hyperlag.model.scenario.workload import ResolvedTask
-from hyperlag.model.theory.demand import Arrivals, NoBound, attempt, need
+from hyperlag.model.theory.demand import Arrivals, NoBound, attempt, need, or_none
 from hyperlag.model.theory.supply import DEDICATED, Leftover
 
 MOST_STREAMS = 64
@@ -106,7 +106,7 @@ def probable_bound(
         return response and response + problems.deadline - problem.limit + task.counted_jitter
 
     found = attempt(find) if task.deadline else None
-    return None if isinstance(found, NoBound) else found
+    return or_none(found)
 
 
 def miss_probability(

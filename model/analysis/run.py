@@ -44,7 +44,7 @@ from hyperlag.model.scenario.placement import ResolvedVcpu
 from hyperlag.model.scenario.requirements import Assessment, Requirement, Table, conclude
 from hyperlag.model.scenario.schema import Scenario
 from hyperlag.model.scenario.system import System, resolve
-from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.demand import NoBound, attempt, need, or_none
 from hyperlag.model.theory.response import EFFORT, Bound
 from hyperlag.model.theory.supply import Leftover
 
@@ -57,10 +57,6 @@ _INDEPENDENCE = (
 
 def _total(bound: Bound | NoBound) -> int | None:
     return bound.total if isinstance(bound, Bound) else None
-
-
-def _figure(found: int | NoBound) -> int | None:
-    return None if isinstance(found, NoBound) else found
 
 
 def _reason(bound: object) -> str | None:
@@ -164,17 +160,17 @@ class AnalysisBuilder:
         own = [r for r in self.system.requirements if (r.table, r.name) == ("chains", name)]
         conclusion = self._conclusions.get(("chains", name))
         return ChainBound(
-            bound_ns=_figure(age),
+            bound_ns=or_none(age),
             schedulable=all(holds(self.with_stalls, each) for each in own),
-            bound_without_stalls_ns=_figure(attempt(age_bound, self.without_stalls, name)),
+            bound_without_stalls_ns=or_none(attempt(age_bound, self.without_stalls, name)),
             deadline_ns=self.system.scenario.chains[name].max_age,
             reason=_reason(age) or _reason(reaction),
             terms_ns={},
-            bound_with_margins_ns=_figure(attempt(age_bound, self.verdicts.cautious, name)),
+            bound_with_margins_ns=or_none(attempt(age_bound, self.verdicts.cautious, name)),
             verdict=conclusion.verdict if conclusion else None,
             verdict_reason=conclusion.reason if conclusion else None,
-            age_bound_ns=_figure(age),
-            reaction_bound_ns=_figure(reaction),
+            age_bound_ns=or_none(age),
+            reaction_bound_ns=or_none(reaction),
         )
 
     def chain(self, name: str) -> ChainBound:
@@ -360,7 +356,7 @@ def stated_bounds(system: System) -> StatedBounds:
     scenario, solution = system.scenario, _beside_simulation(system).with_stalls
     data = [name for name, chain in scenario.chains.items() if chain.shares_data]
     ages, reactions = (
-        {name: _figure(attempt(bound, solution, name)) for name in data}
+        {name: or_none(attempt(bound, solution, name)) for name in data}
         for bound in (age_bound, reaction_bound)
     )
     return StatedBounds(

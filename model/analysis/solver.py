@@ -19,7 +19,7 @@ from hyperlag.model.analysis.topology import Topology
 from hyperlag.model.analysis.workload import Workload
 from hyperlag.model.base.limits import LONGEST_TIME
 from hyperlag.model.scenario.system import System
-from hyperlag.model.theory.demand import NoBound, attempt, need
+from hyperlag.model.theory.demand import NoBound, attempt, need, or_none
 from hyperlag.model.theory.response import EFFORT, Bound
 from hyperlag.model.theory.supply import OVERLOAD
 
@@ -88,7 +88,7 @@ class Solution:
 
     def chain_bound(self, name: str) -> int | None:
         latency = attempt(self._chain_latency, name)
-        return None if isinstance(latency, NoBound) else latency
+        return or_none(latency)
 
     def _chain_latency(self, name: str) -> int:
         def bound(task: str) -> int:

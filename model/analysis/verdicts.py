@@ -28,7 +28,7 @@ from hyperlag.model.scenario.requirements import (
 )
 from hyperlag.model.scenario.system import System
 from hyperlag.model.scenario.workload import ResolvedTask
-from hyperlag.model.theory.demand import NoBound, attempt, divide_up, need
+from hyperlag.model.theory.demand import NoBound, attempt, divide_up, need, or_none
 from hyperlag.model.theory.supply import DEDICATED, SlotSupply, Supply
 
 _RARE = 1e-6
@@ -207,7 +207,7 @@ class Verdicts:
         if holds(self.stated, requirement):
             return 0
         found = self._probability_bound(requirement, high=False)
-        return None if isinstance(found, NoBound) else found
+        return or_none(found)
 
     def _conclusion(self, requirement: Requirement) -> Conclusion:
         if holds(self.stated, requirement, either_way=False):
@@ -450,7 +450,7 @@ def _room_to_grow(cost: ResolvedCost) -> float:
 
 def _figure(solution: Solution, requirement: Requirement) -> int | None:
     bound = bound_on(solution, requirement, either_way=True)
-    return None if isinstance(bound, NoBound) else bound
+    return or_none(bound)
 
 
 def _loses(solution: Solution, requirement: Requirement) -> str:

@@ -41,6 +41,10 @@ def need(value: T | NoBound) -> T:
     return value
 
 
+def or_none(value: T | NoBound) -> T | None:
+    return None if isinstance(value, NoBound) else value
+
+
 def divide_up(dividend: int | Fraction, divisor: int | Fraction = 1) -> int:
     return -(-dividend // divisor)
 
